@@ -1,0 +1,167 @@
+/** @file
+ * Channels: named streams of GPU frames from one process to others, with no copy. Names are as in socket.h.
+ *
+ * The producer loans a frame, queues work that fills it, and publishes it. A consumer receives it when that work has
+ * finished, queues work that reads it, and releases it. Neither needs to synchronize a stream. A frame is an
+ * sn_buffer that cannot be exported or captured. */
+#ifndef SENNET_CHANNEL_H
+#define SENNET_CHANNEL_H
+
+#include <sennet/core.h>
+
+#define SN_MAX_CONSUMERS 64
+#define SN_MAX_SLOTS 1024
+#define SN_MAX_PARTS 1024
+#define SN_MAX_USER_SIZE 65536
+#define SN_MAX_RANK 8
+
+typedef enum sn_element {
+    SN_U8 = 0,
+    SN_I8 = 1,
+    SN_U16 = 2,
+    SN_I16 = 3,
+    SN_U32 = 4,
+    SN_I32 = 5,
+    SN_U64 = 6,
+    SN_I64 = 7,
+    SN_F16 = 8,
+    SN_BF16 = 9,
+    SN_F32 = 10,
+    SN_F64 = 11,
+    SN_BOOL = 12,
+    SN_F8_E4M3 = 13,
+    SN_F8_E5M2 = 14
+} sn_element;
+
+/** One array in a frame, such as a plane of NV12 or a tensor of a batch. It must lie within the frame. */
+typedef struct sn_part {
+    char name[112];  /**< Ends with a zero. */
+    uint64_t offset; /**< In bytes, from the frame's start. */
+    sn_element element;
+    uint32_t rank;
+    uint64_t shape[SN_MAX_RANK];   /**< Outermost first. */
+    uint64_t strides[SN_MAX_RANK]; /**< In bytes. Publish all zeros for a dense array: consumers get them filled in. */
+} sn_part;
+
+/** What goes with a frame. A middle stage can publish the one it received, while it still holds that frame. */
+typedef struct sn_frame_info {
+    uint32_t struct_size;
+    uint32_t part_count;
+    const sn_part *parts; /**< On receiving, this and `user` are valid until the frame is released. */
+    const void *user;     /**< Your own bytes. */
+    uint64_t user_size;
+    uint64_t size;     /**< How many bytes of the slot are the frame. 0 publishes them all. */
+    int64_t time_ns;   /**< Of CLOCK_MONOTONIC. 0 publishes the time of publishing. */
+    uint64_t sequence; /**< From 1, in the order of publishing. Publishing ignores this and `missed`. */
+    uint64_t missed;   /**< How many frames a latest-frame consumer skipped just before this one. */
+} sn_frame_info;
+
+typedef struct sn_producer_options {
+    uint32_t struct_size;
+    uint32_t slots;         /**< Frames in the ring (8). Deep rings are much faster than shallow ones. */
+    uint32_t loans;         /**< How many loans may be out at once (1). */
+    uint32_t max_parts;     /**< For each frame (8). */
+    uint32_t max_user_size; /**< For each frame (256). */
+    uint32_t keep_last;     /**< Nonzero starts each new consumer on the last frame published. It takes one slot. */
+    uint32_t allow_group;   /**< Nonzero admits the members of `group`. Otherwise only this user may connect. */
+    uint32_t group;
+} sn_producer_options;
+
+/** Makes the ring and takes the name. One that a dead producer left is taken over, and a live one is SN_IN_USE. */
+SN_API sn_status sn_producer_create(sn_device device, const char *name, size_t frame_size,
+                                    const sn_producer_options *options, sn_producer *out);
+
+/** Ends the channel in good order, and waits for the published frames to finish. Consumers still get them all. */
+SN_EXPORT sn_status sn_producer_release(sn_producer producer);
+
+/** Ends the channel as failed: after the published frames, consumers get SN_PEER_GONE with up to 255 bytes of `reason`
+ * in the message. Loans and publishing give SN_CLOSED from now on. You still release the producer. */
+SN_API sn_status sn_producer_fail(sn_producer producer, const char *reason);
+
+/** Waits until at least `count` consumers have joined. A frame published before a consumer joins is not for it. */
+SN_API sn_status sn_producer_await_consumers(sn_producer producer, int count, int timeout_ms);
+
+/** Takes a free slot to write the next frame into.
+ *
+ * Waits up to `timeout_ms` while consumers hold every slot, then returns SN_TIMEOUT and names them. A loan beyond the
+ * `loans` option is SN_LIMIT. The frame is yours until you publish or release it. Its bytes are an older frame's. */
+SN_API sn_status sn_producer_loan(sn_producer producer, int timeout_ms, sn_buffer *frame);
+
+/** Hands a loan to the consumers, behind the work now queued on every stream that used it. Returns at once.
+ *
+ * On success, the loan's handle and its slices are dead. A loan that no stream has used is refused, since that means a
+ * forgotten sn_buffer_address(). `info` may be null. */
+SN_API sn_status sn_producer_publish(sn_producer producer, sn_buffer frame, const sn_frame_info *info);
+
+/** Gives a descriptor for poll or epoll, or -1. Do not read or close it.
+ *
+ * It is readable while a loan would not wait, and sometimes earlier: loan with a timeout of 0, and expect SN_TIMEOUT.
+ */
+SN_API sn_status sn_producer_descriptor(sn_producer producer, int *fd);
+
+/** Makes the calls that are waiting on this producer return SN_INTERRUPTED, or the next one if none is. */
+SN_API sn_status sn_producer_interrupt(sn_producer producer);
+
+typedef struct sn_consumer_options {
+    uint32_t struct_size;
+    /** Nonzero takes the newest finished frame and skips older ones, so the producer never waits for this consumer. The
+     * ring needs loans + 1 slots, and the `max_held` of each such consumer on top, or joining is SN_LIMIT. */
+    uint32_t latest;
+    uint32_t
+        max_held; /**< How many frames it may hold at once: by default 2 with `latest`, and otherwise any number. */
+    uint32_t writable; /**< Nonzero asks for frames to write to. It must be the only consumer, or gets SN_IN_USE. */
+    /** Nonzero makes opening return at once, and receiving join whichever producer has the name. Each producer's end is
+     * reported once. The frame size may differ afterwards. */
+    uint32_t reconnect;
+    uint32_t reserved; /**< Leave it 0. */
+    sn_device device;  /**< Another GPU to read from, by peer access. By default, the producer's. */
+} sn_consumer_options;
+
+/** Joins a channel, waiting up to `timeout_ms` for its producer to start. */
+SN_API sn_status sn_consumer_open(const char *name, const sn_consumer_options *options, int timeout_ms,
+                                  sn_consumer *out);
+
+/** Leaves the channel. Frames that you hold stay valid until you release them. */
+SN_EXPORT sn_status sn_consumer_release(sn_consumer consumer);
+
+/** Gives the device that frames are for, or SN_NOT_FOUND while a reconnecting consumer has yet to meet a producer. */
+SN_API sn_status sn_consumer_device(sn_consumer consumer, sn_device *out);
+
+/** Takes the next whole frame, which does not change while you hold it or a slice of it. `info` may be null.
+ *
+ * sn_buffer_release() gives it back, behind the work queued on it. After the last frame comes SN_CLOSED if the producer
+ * ended in good order, and SN_PEER_GONE if not. Asking while you hold `max_held` frames is SN_LIMIT. */
+SN_API sn_status sn_consumer_receive(sn_consumer consumer, int timeout_ms, sn_buffer *frame, sn_frame_info *info);
+
+/** As sn_producer_descriptor(): readable while there is a frame or an end to receive. It outlasts reconnections. */
+SN_API sn_status sn_consumer_descriptor(sn_consumer consumer, int *fd);
+
+/** Makes the calls that are waiting on this consumer return SN_INTERRUPTED, or the next one if none is. */
+SN_API sn_status sn_consumer_interrupt(sn_consumer consumer);
+
+typedef struct sn_consumer_stats {
+    int32_t process; /**< As the producer sees it: 0 when it is outside the producer's PID namespace. */
+    uint16_t latest;
+    uint16_t writable;
+    uint64_t lag;    /**< Frames published after the last one it received. */
+    uint64_t held;   /**< Frames that it holds, or has released with work still running. */
+    uint64_t missed; /**< Frames that it has skipped. */
+} sn_consumer_stats;
+
+typedef struct sn_channel_stats {
+    uint32_t struct_size;
+    uint32_t slots;
+    uint64_t frame_size;
+    uint64_t published;
+    int32_t process; /**< The producer's, as it sees itself. */
+    uint32_t consumer_count;
+    sn_consumer_stats consumers[SN_MAX_CONSUMERS];
+} sn_channel_stats;
+
+/** Fills `stats`, whose `struct_size` you have set. */
+SN_API sn_status sn_producer_stats(sn_producer producer, sn_channel_stats *stats);
+
+/** The same from any process, without joining or starting CUDA. With no producer, it returns SN_NOT_FOUND at once. */
+SN_API sn_status sn_channel_observe(const char *name, int timeout_ms, sn_channel_stats *stats);
+
+#endif

@@ -1,0 +1,78 @@
+/** @file
+ * Statuses, handles, and the rules that hold for every call.
+ *
+ * - Any thread may make any call. No call but sn_device_make_current() changes the thread's CUDA context.
+ * - A call that fails zeroes its outputs, and leaves a message in sn_last_error().
+ * - Timeouts are milliseconds: 0 polls and SN_FOREVER waits. Signals do not end a wait.
+ * - A struct that begins with `struct_size` may grow. Set that field to `sizeof` the struct. Any other field left at
+ *   zero takes its default, and null options mean all the defaults. */
+#ifndef SENNET_CORE_H
+#define SENNET_CORE_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#define SN_VERSION_MAJOR 0
+#define SN_VERSION_MINOR 0
+#define SN_VERSION_PATCH 0
+
+#ifdef __cplusplus
+#define SN_EXPORT extern "C" __attribute__((visibility("default")))
+#else
+#define SN_EXPORT __attribute__((visibility("default")))
+#endif
+#define SN_API SN_EXPORT __attribute__((warn_unused_result))
+
+/** A timeout that never ends. */
+#define SN_FOREVER (-1)
+
+typedef enum sn_status {
+    SN_OK = 0,
+    SN_TIMEOUT = 1,          /**< Not yet. Nothing changed, so the call can be repeated. */
+    SN_INTERRUPTED = 2,      /**< Another thread ended the wait. */
+    SN_CLOSED = 3,           /**< The other side ended in good order. */
+    SN_PEER_GONE = 4,        /**< The other side died or failed. */
+    SN_INVALID_ARGUMENT = 5, /**< The message names the argument. */
+    SN_BAD_HANDLE = 6,       /**< A handle is null, released, or of another kind. */
+    SN_OUT_OF_RANGE = 7,     /**< A range reaches outside its buffer. */
+    SN_OUT_OF_MEMORY = 8,    /**< On the device or the host. */
+    SN_LIMIT = 9,            /**< A limit of sennet's, or of the process, such as open files. */
+    SN_NOT_FOUND = 10,       /**< Nothing has that name. */
+    SN_IN_USE = 11,          /**< Something else has it, such as a capture a stream. */
+    SN_DENIED = 12,          /**< Permission is missing, or the memory is read-only. */
+    SN_BAD_MESSAGE = 13,     /**< Another process sent something malformed. */
+    SN_UNSUPPORTED = 14,     /**< The device or driver cannot do it. The message gives the remedy. */
+    SN_NO_DRIVER = 15,       /**< No usable NVIDIA driver is installed. */
+    SN_NO_DEVICE = 16,       /**< There is no such GPU. */
+    SN_FORKED = 17,          /**< This process was forked from one that had used CUDA or sennet. */
+    SN_DEVICE_FAULT = 18,    /**< A kernel faulted. Only releases work from now on. */
+    SN_DRIVER_ERROR = 19,    /**< Any other driver failure. The message has its call and code. */
+    SN_SYSTEM_ERROR = 20     /**< Any other system call failure. */
+} sn_status;
+
+/** The status as it is spelled above. Never null. */
+SN_EXPORT const char *sn_status_name(sn_status status);
+
+/** Why this thread's latest failed call failed, or "". It stays until the next failure on this thread. */
+SN_EXPORT const char *sn_last_error(void);
+
+/* A handle is passed by value. Zero is the null handle, and releasing it does nothing. Releasing any other kills it,
+ * and every copy of it, at once. The object goes later, when queued work and other objects are done with it. */
+// clang-format off
+typedef struct sn_device { uint64_t id; } sn_device;     /**< A GPU. It is never released. */
+typedef struct sn_stream { uint64_t id; } sn_stream;     /**< A queue of work on one device. */
+typedef struct sn_event { uint64_t id; } sn_event;       /**< A point in a stream's work. */
+typedef struct sn_buffer { uint64_t id; } sn_buffer;     /**< A range of memory that a device can reach. */
+typedef struct sn_pool { uint64_t id; } sn_pool;         /**< Memory that is allocated and freed in stream order. */
+typedef struct sn_range { uint64_t id; } sn_range;       /**< Device addresses, with or without memory behind them. */
+typedef struct sn_physical { uint64_t id; } sn_physical; /**< Device memory that has no address of its own. */
+typedef struct sn_library { uint64_t id; } sn_library;   /**< Device code, loaded on one device. */
+typedef struct sn_kernel { uint64_t id; } sn_kernel;     /**< One function of a library. */
+typedef struct sn_parcel { uint64_t id; } sn_parcel;     /**< Named things on their way to another process. */
+typedef struct sn_listener { uint64_t id; } sn_listener; /**< A name that other processes can connect to. */
+typedef struct sn_producer { uint64_t id; } sn_producer; /**< The writing end of a channel. */
+typedef struct sn_consumer { uint64_t id; } sn_consumer; /**< A reading end of a channel. */
+// clang-format on
+
+#endif

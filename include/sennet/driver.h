@@ -1,0 +1,25 @@
+/** @file
+ * The driver, which is loaded by the first call that needs it.
+ *
+ * The environment variable SENNET_DRIVER picks it: `cuda` (the default) is libcuda.so.1, `soft` is the software device,
+ * and `auto` is `cuda` where there is a GPU and `soft` elsewhere. A failure to load is final for the process. */
+#ifndef SENNET_DRIVER_H
+#define SENNET_DRIVER_H
+
+#include <sennet/core.h>
+
+/** Gives "cuda" or "soft", as a string that lives for ever. */
+SN_API sn_status sn_driver_name(const char **out);
+
+/** Gives the newest CUDA version that the driver supports, as 1000 * major + 10 * minor. */
+SN_API sn_status sn_driver_version(int *out);
+
+/** A function of the driver. Cast it to its real type before you call it. */
+typedef void (*sn_driver_function)(void);
+
+/** Looks up any driver call by its plain name ("cuMemAlloc"), with the signature that it had in CUDA `version`.
+ *
+ * Returns SN_NOT_FOUND for an unknown name, and SN_UNSUPPORTED when `version` is newer than the driver. */
+SN_API sn_status sn_driver_lookup(const char *name, int version, sn_driver_function *out);
+
+#endif

@@ -1,0 +1,85 @@
+/** @file
+ * Launching kernels, with their arguments checked.
+ *
+ *     sn_launch_config config = {.struct_size = sizeof config, .grid = {blocks}, .block = {256}};
+ *     status = sn_launch(kernel, &config, stream, SN_ARGS(out_buffer, in_buffer, 2.0f, count));
+ */
+#ifndef SENNET_LAUNCH_H
+#define SENNET_LAUNCH_H
+
+#include <sennet/core.h>
+#include <sennet/macros.h>
+
+/** The most arguments in one launch. SN_ARGS() takes up to 24 in C. */
+#define SN_MAX_ARGS 64
+
+typedef struct sn_launch_config {
+    uint32_t struct_size;
+    uint32_t grid[3];      /**< Blocks along x, y and z. x must be set; y and z default to 1. */
+    uint32_t block[3];     /**< Threads in a block, likewise. */
+    uint32_t shared_bytes; /**< Dynamic shared memory for each block. */
+} sn_launch_config;
+
+typedef enum sn_arg_kind {
+    SN_ARG_VALUE = 0, /**< The kernel gets these bytes. */
+    SN_ARG_BUFFER = 1 /**< The bytes are an sn_buffer. The kernel gets its address, and the launch counts as a use. */
+} sn_arg_kind;
+
+/** One argument. SN_ARGS() makes these; fill them yourself when the list is only known at run time. */
+typedef struct sn_arg {
+    const void *value;
+    uint32_t size;
+    sn_arg_kind kind;
+} sn_arg;
+
+typedef struct sn_args {
+    const sn_arg *items;
+    size_t count;
+} sn_args;
+
+/** Queues a kernel. The arguments are finished with on return.
+ *
+ * From driver 12.4 on, a wrong count or size of arguments is SN_INVALID_ARGUMENT, and nothing is launched. Types of
+ * one size, such as int and float, cannot be told apart. A buffer inside a struct is only bytes: give the struct the
+ * result of sn_buffer_address(). */
+SN_API sn_status sn_launch(sn_kernel kernel, const sn_launch_config *config, sn_stream stream, sn_args args);
+
+/** @def SN_ARGS
+ * The arguments of one sn_launch() call: buffers, and values of any other type. Each is evaluated once. */
+#ifdef __cplusplus
+#define SN_ARGS(...) sn_args_of_(__VA_ARGS__)
+
+/** @cond */
+template <size_t N> struct sn_arg_list_ {
+    sn_arg items[N + 1];
+    operator sn_args() const {
+        return sn_args{items, N};
+    }
+};
+inline sn_arg sn_arg_of_(const sn_buffer &buffer) {
+    return sn_arg{&buffer, sizeof buffer, SN_ARG_BUFFER};
+}
+template <typename T> sn_arg sn_arg_of_(const T &value) {
+    return sn_arg{&value, sizeof(T), SN_ARG_VALUE};
+}
+template <typename T, size_t N> sn_arg sn_arg_of_(const T (&)[N]) = delete; /* Pass &array[0]. */
+template <typename... T> sn_arg_list_<sizeof...(T)> sn_args_of_(const T &...values) {
+    return {{sn_arg_of_(values)..., sn_arg{nullptr, 0, SN_ARG_VALUE}}};
+}
+/** @endcond */
+#else
+#define SN_ARGS(...) \
+    ((sn_args){(const sn_arg[]){SN_EACH_(SN_ARG_, __VA_ARGS__){NULL, 0, SN_ARG_VALUE}}, SN_COUNT_(__VA_ARGS__)})
+
+/** @cond */
+/* An array of one element gives any expression an address, and the comma makes an array decay to a pointer. */
+#define SN_ARG_TYPE_(x) __typeof__((void)0, (x))
+#define SN_ARG_(position, x)                           \
+    {(SN_ARG_TYPE_(x)[1]){x}, sizeof(SN_ARG_TYPE_(x)), \
+     _Generic((x), sn_buffer                           \
+              : SN_ARG_BUFFER, default                 \
+              : SN_ARG_VALUE)},
+/** @endcond */
+#endif
+
+#endif

@@ -1,0 +1,23 @@
+/** @file
+ * All of sennet's host interface. Start with core.h, which gives the rules for every call. */
+#ifndef SENNET_SENNET_H
+#define SENNET_SENNET_H
+
+#include <sennet/buffer.h>
+#include <sennet/channel.h>
+#include <sennet/core.h>
+#include <sennet/device.h>
+#include <sennet/driver.h>
+#include <sennet/event.h>
+#include <sennet/ipc.h>
+#include <sennet/launch.h>
+#include <sennet/library.h>
+#include <sennet/parcel.h>
+#include <sennet/pool.h>
+#include <sennet/release.h>
+#include <sennet/socket.h>
+#include <sennet/soft.h>
+#include <sennet/stream.h>
+#include <sennet/vmm.h>
+
+#endif

@@ -1,0 +1,29 @@
+/** @file
+ * Finding another process by name, for those who have no Unix socket of their own to send parcels over.
+ *
+ * A name, here and for channels, is a socket in the folder $SENNET_DIR, or in /tmp/sennet-UID without that. A name with
+ * a slash in it is a path. The whole path may have 107 bytes, and its last part may not begin with a dot. */
+#ifndef SENNET_SOCKET_H
+#define SENNET_SOCKET_H
+
+#include <sennet/core.h>
+
+typedef struct sn_listener_options {
+    uint32_t struct_size;
+    uint32_t allow_group; /**< Nonzero admits the members of `group`. Otherwise only this user may connect. */
+    uint32_t group;
+} sn_listener_options;
+
+/** Takes a name. One that a dead process left is taken over, and a live one is SN_IN_USE. */
+SN_API sn_status sn_listener_create(const char *name, const sn_listener_options *options, sn_listener *out);
+
+/** Gives the name up. A blocked sn_listener_accept() returns SN_INTERRUPTED. */
+SN_EXPORT sn_status sn_listener_release(sn_listener listener);
+
+/** Waits for a connection, and gives a blocking SOCK_SEQPACKET socket that you close, or -1. */
+SN_API sn_status sn_listener_accept(sn_listener listener, int timeout_ms, int *unix_socket);
+
+/** Waits for a listener to take the name, and gives a socket of the same kind, or -1. */
+SN_API sn_status sn_connect(const char *name, int timeout_ms, int *unix_socket);
+
+#endif
