@@ -1,0 +1,110 @@
+#include "base/reclaimer.h"
+
+#include "base/clock.h"
+#include "base/process.h"
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static pthread_cond_t changed;
+static struct job *incoming, **incoming_end = &incoming;
+static bool started, running;
+static atomic_bool exiting;
+static uint64_t hurries_asked, hurries_served;
+static _Thread_local bool is_reclaimer, hurried;
+
+/* Runs the jobs that are due, and returns when the next one is. */
+static int64_t run_jobs(struct job **list) {
+    int64_t began = now(), next = NEVER;
+    while (*list && !exiting) {
+        struct job *job = *list, *after = job->next;
+        if (hurried || job->due <= began) {
+            if (job->run(job)) {
+                *list = after;
+                continue;
+            }
+            int64_t delay = earlier(later((began - job->submitted) / 4, 50 * MICROSECOND), 10 * MILLISECOND);
+            job->due = began + (job->period ? job->period : delay);
+        }
+        next = earlier(next, job->due);
+        list = &job->next;
+    }
+    /* However many jobs wait, polling them takes at most a fifth of a core. */
+    int64_t ended = now();
+    return later(next, ended + earlier(4 * (ended - began), 100 * MILLISECOND));
+}
+
+static void *reclaim(void *unused) {
+    is_reclaimer = true;
+    struct job *jobs = NULL;
+    LOCK(&lock);
+    for (int64_t next = 0; !exiting;) {
+        hurried = hurries_served != hurries_asked;
+        if (!incoming && !hurried && condition_wait(&changed, &lock, next))
+            continue;
+        *incoming_end = jobs;
+        jobs = TAKE(incoming);
+        incoming_end = &incoming;
+        uint64_t serving = hurried ? hurries_asked : hurries_served;
+        running = true;
+        pthread_mutex_unlock(&lock);
+        next = run_jobs(&jobs);
+        pthread_mutex_lock(&lock);
+        running = false;
+        if (!hurried || !incoming) /* What one job hands to another belongs to the same hurry. */
+            hurries_served = serving;
+        pthread_cond_broadcast(&changed);
+    }
+    return unused;
+}
+
+/* This is registered after the driver's own exit handlers, so it runs before them. A job that is in the driver gets a
+ * moment to come out. */
+static void stop_at_exit(void) {
+    if (forked || is_reclaimer)
+        return;
+    LOCK(&lock);
+    exiting = true;
+    for (int64_t deadline = now() + 200 * MILLISECOND; running && condition_wait(&changed, &lock, deadline);) {
+    }
+}
+
+static bool start(void) {
+    if (started)
+        return true;
+    condition_init(&changed);
+    started = thread_start("sennet-reclaim", reclaim, NULL);
+    if (started)
+        atexit(stop_at_exit);
+    return started;
+}
+
+sn_status reclaimer_start(void) {
+    LOCK(&lock);
+    return start() ? SN_OK : fail_errno("cannot start a thread");
+}
+
+void reclaimer_submit(struct job *job, bool (*run)(struct job *)) {
+    *job = (struct job){.run = run, .period = job->period, .submitted = now()};
+    LOCK(&lock);
+    *incoming_end = job;
+    incoming_end = &job->next;
+    if (start()) /* If not, the job stays queued for the next try. */
+        pthread_cond_broadcast(&changed);
+}
+
+void reclaimer_hurry(void) {
+    LOCK(&lock);
+    if (!started || is_reclaimer)
+        return;
+    uint64_t mine = ++hurries_asked;
+    pthread_cond_broadcast(&changed);
+    for (int64_t deadline = now() + SECOND; hurries_served < mine && condition_wait(&changed, &lock, deadline);) {
+    }
+}
+
+bool reclaimer_is_hurried(void) {
+    return hurried;
+}
+
+bool on_reclaimer(void) {
+    return is_reclaimer;
+}

@@ -1,0 +1,23 @@
+/* The reclaimer: a background thread for clean-up that must wait for the GPU, or may block in the driver. */
+#pragma once
+
+#include "base/status.h"
+
+/* A job is embedded in what it cleans up, so handing one over cannot fail. */
+struct job {
+    /* Returns true when finished, and may then free the job. Otherwise it is run again later. */
+    bool (*run)(struct job *);
+    int64_t period; /* between runs; 0 backs off from 50 us to 10 ms */
+    int64_t submitted, due;
+    struct job *next;
+};
+
+/* Starts the thread now, for callers that can still report a failure. Submitting starts it too. */
+sn_status reclaimer_start(void);
+void reclaimer_submit(struct job *job, bool (*run)(struct job *));
+
+/* Memory is short: runs every job once, in a hurry, and waits up to a second for that. */
+void reclaimer_hurry(void);
+bool reclaimer_is_hurried(void);
+
+bool on_reclaimer(void);

@@ -1,0 +1,123 @@
+#include "base/status.h"
+
+#include <errno.h>
+#include <stdarg.h>
+#include <stdio.h>
+
+enum { HEAD = sizeof(uint32_t), MAX_STRUCT_SIZE = 16384 };
+
+_Thread_local struct thread_state this_thread;
+
+const char *sn_last_error(void) {
+    return this_thread.message;
+}
+
+const char *sn_status_name(sn_status status) {
+#define NAME(status) [status] = #status
+    static const char *const names[] = {NAME(SN_OK),           NAME(SN_TIMEOUT),      NAME(SN_INTERRUPTED),
+                                        NAME(SN_CLOSED),       NAME(SN_PEER_GONE),    NAME(SN_INVALID_ARGUMENT),
+                                        NAME(SN_BAD_HANDLE),   NAME(SN_OUT_OF_RANGE), NAME(SN_OUT_OF_MEMORY),
+                                        NAME(SN_LIMIT),        NAME(SN_NOT_FOUND),    NAME(SN_IN_USE),
+                                        NAME(SN_DENIED),       NAME(SN_BAD_MESSAGE),  NAME(SN_UNSUPPORTED),
+                                        NAME(SN_NO_DRIVER),    NAME(SN_NO_DEVICE),    NAME(SN_FORKED),
+                                        NAME(SN_DEVICE_FAULT), NAME(SN_DRIVER_ERROR), NAME(SN_SYSTEM_ERROR)};
+    return (size_t)status < COUNT_OF(names) ? names[status] : "unknown status";
+}
+
+/* Formats aside first, since an argument may be the old message: a user can pass on sn_last_error(). */
+static __attribute__((format(printf, 2, 0))) void write_message(bool append, const char *format, va_list arguments) {
+    char text[sizeof this_thread.message], *message = this_thread.message;
+    vsnprintf(text, sizeof text, format, arguments);
+    if (!append)
+        snprintf(message, sizeof text, "%s: ", this_thread.call ? this_thread.call : "sennet");
+    strncat(message, text, sizeof text - 1 - strlen(message));
+}
+
+#define WRITE_MESSAGE(append, format)         \
+    va_list arguments;                        \
+    va_start(arguments, format);              \
+    write_message(append, format, arguments); \
+    va_end(arguments)
+
+void explain(const char *format, ...) {
+    WRITE_MESSAGE(false, format);
+}
+
+void explain_more(const char *format, ...) {
+    WRITE_MESSAGE(true, format);
+}
+
+sn_status explain_errno(const char *format, ...) {
+    int code = errno;
+    WRITE_MESSAGE(false, format);
+    explain_more(": %s", strerror_r(code, (char[128]){0}, 128));
+    switch (code) {
+    case ENOMEM:
+    case ENOBUFS:
+        return SN_OUT_OF_MEMORY;
+    case EMFILE:
+    case ENFILE:
+    case ETOOMANYREFS:
+        explain_more("; raise the limit on open files (ulimit -n)");
+        return SN_LIMIT;
+    case EACCES:
+    case EPERM:
+        return SN_DENIED;
+    case ENOENT:
+        return SN_NOT_FOUND;
+    default:
+        return SN_SYSTEM_ERROR;
+    }
+}
+
+sn_status make_room(void *array, size_t count, size_t *capacity, size_t item_size) {
+    if (count < *capacity)
+        return SN_OK;
+    void *grown = realloc(*(void **)array, (2 * count + 1) * item_size);
+    if (!grown)
+        return fail_no_memory();
+    *(void **)array = grown;
+    *capacity = 2 * count + 1;
+    return SN_OK;
+}
+
+sn_status refuse_call(void) {
+    if (forked)
+        return fail(SN_FORKED, "this process was forked from one that had used CUDA or sennet, and neither survives a "
+                               "fork; fork before the first use, or start the child with exec or spawn");
+    return fail(SN_INVALID_ARGUMENT, "only releases are allowed inside a stream's callback; hand the work to a thread");
+}
+
+static size_t stated_size(const void *theirs) {
+    return *(const uint32_t *)theirs;
+}
+
+static sn_status check_struct(const void *theirs, size_t first_size, const char *type) {
+    if (!theirs)
+        return fail(SN_INVALID_ARGUMENT, "the %s is null", type);
+    if (stated_size(theirs) < first_size || stated_size(theirs) > MAX_STRUCT_SIZE)
+        return fail(SN_INVALID_ARGUMENT, "struct_size is %zu; set it to sizeof(%s)", stated_size(theirs), type);
+    return SN_OK;
+}
+
+sn_status read_struct(void *ours, size_t size, const void *theirs, size_t first_size, const char *type) {
+    memset(ours, 0, size);
+    if (!theirs)
+        return SN_OK;
+    TRY(check_struct(theirs, first_size, type));
+    for (size_t i = size; i < stated_size(theirs); i++)
+        if (((const char *)theirs)[i])
+            return fail(SN_UNSUPPORTED, "the %s sets a field at byte %zu, which needs a newer sennet", type, i);
+    memcpy(ours, theirs, smaller(size, stated_size(theirs)));
+    return SN_OK;
+}
+
+sn_status clear_struct(void *theirs, size_t first_size, const char *type) {
+    TRY(check_struct(theirs, first_size, type));
+    memset((char *)theirs + HEAD, 0, stated_size(theirs) - HEAD);
+    return SN_OK;
+}
+
+void write_struct(void *theirs, const void *ours, size_t size) {
+    memcpy((char *)theirs + HEAD, (const char *)ours + HEAD, smaller(size, stated_size(theirs)) - HEAD);
+}

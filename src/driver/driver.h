@@ -1,0 +1,42 @@
+/* The driver table: the one seam between sennet and whatever runs its work. */
+#pragma once
+
+#include "base/status.h"
+#include "driver/types.h"
+
+/* The two functions that a provider exports. Everything else comes through the second. */
+struct provider {
+    const char *name;
+    CUresult (*get_version)(int *out);
+    CUresult (*look_up)(const char *name, void **out, int version, uint64_t flags, CUdriverProcAddressQueryResult *why);
+};
+
+struct driver {
+#define CALL(need, name, version, ...) CUresult (*name)(__VA_ARGS__);
+#include "driver/calls.h"
+#undef CALL
+    struct provider provider;
+    int version;
+};
+
+/* Constant once driver_load has succeeded. Clean-up code calls through it directly, and so sets no message. */
+extern struct driver driver;
+
+sn_status driver_load(void);
+
+/* Whether the result means that a kernel has faulted. The context then gives it for every call. */
+bool is_fault(CUresult result);
+#define fail_faulted() fail(SN_DEVICE_FAULT, "a kernel has faulted, and the device is lost to this process; restart it")
+
+sn_status driver_failed(CUresult result, const char *call);
+sn_status driver_lacks(const char *call);
+
+static inline sn_status driver_check(CUresult result, const char *call) {
+    return result == CUDA_SUCCESS ? SN_OK : failure(driver_failed(result, call));
+}
+
+/* Makes a driver call and gives an sn_status, with the message set on failure. */
+#define DRIVER(call, ...) (driver.call ? driver_check(driver.call(__VA_ARGS__), #call) : failure(driver_lacks(#call)))
+
+/* Passes on the status of importing a descriptor, with the driver's many ways to say "not mine" made into one. */
+sn_status imported_from(int fd, sn_status status);

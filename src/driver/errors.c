@@ -1,0 +1,69 @@
+/* From the driver's codes to statuses and messages. */
+#include "driver/driver.h"
+
+bool is_fault(CUresult result) {
+    return result == CUDA_ERROR_ECC_UNCORRECTABLE || result == CUDA_ERROR_NVLINK_UNCORRECTABLE ||
+           result == CUDA_ERROR_ILLEGAL_ADDRESS || result == CUDA_ERROR_LAUNCH_TIMEOUT || result == CUDA_ERROR_ASSERT ||
+           (result >= CUDA_ERROR_HARDWARE_STACK_ERROR && result <= CUDA_ERROR_LAUNCH_FAILED);
+}
+
+static sn_status explain_code(CUresult result) {
+    if (is_fault(result))
+        return fail_faulted();
+    switch (result) {
+    case CUDA_ERROR_INVALID_VALUE:
+    case CUDA_ERROR_INVALID_HANDLE:
+        return fail(SN_INVALID_ARGUMENT, "the driver refused an argument");
+    case CUDA_ERROR_OUT_OF_MEMORY:
+        return fail(SN_OUT_OF_MEMORY, "the driver is out of memory");
+    case CUDA_ERROR_NOT_INITIALIZED: /* We always initialize it, so this is what it says in a forked child. */
+        return fail(SN_FORKED, "CUDA was started before this process was forked, and does not survive a fork; fork "
+                               "before the first use, or start the child with exec or spawn");
+    case CUDA_ERROR_STUB_LIBRARY:
+        return fail(SN_NO_DRIVER, "libcuda.so.1 is the toolkit's stub; take its folder out of LD_LIBRARY_PATH");
+    case CUDA_ERROR_NO_DEVICE:
+        return fail(SN_NO_DEVICE, "the driver finds no GPU; check nvidia-smi and CUDA_VISIBLE_DEVICES");
+    case CUDA_ERROR_INVALID_IMAGE:
+    case CUDA_ERROR_INVALID_PTX:
+    case CUDA_ERROR_INVALID_SOURCE:
+        return fail(SN_INVALID_ARGUMENT, "the image is not valid PTX, cubin or fatbin");
+    case CUDA_ERROR_NO_BINARY_FOR_GPU:
+        return fail(SN_UNSUPPORTED, "the image has no code for this device; build it for this one");
+    case CUDA_ERROR_UNSUPPORTED_PTX_VERSION:
+        return fail(SN_UNSUPPORTED, "the PTX is newer than the driver; update the driver or use an older nvcc");
+    case CUDA_ERROR_NOT_FOUND:
+        return fail(SN_NOT_FOUND, "nothing has that name");
+    case CUDA_ERROR_NOT_READY:
+        return fail(SN_TIMEOUT, "the work has not finished");
+    case CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES:
+        return fail(SN_LIMIT, "the block needs more registers than the device has; use fewer threads in it");
+    case CUDA_ERROR_NOT_PERMITTED:
+        return fail(SN_DENIED, "the driver does not permit this");
+    case CUDA_ERROR_NOT_SUPPORTED:
+    case CUDA_ERROR_PEER_ACCESS_UNSUPPORTED:
+        return fail(SN_UNSUPPORTED, "this device or driver does not support it");
+    default:
+        return fail(SN_DRIVER_ERROR, "the driver failed");
+    }
+}
+
+sn_status driver_failed(CUresult result, const char *call) {
+    sn_status status = explain_code(result);
+    const char *name = NULL;
+    if (!driver.cuGetErrorName || driver.cuGetErrorName(result, &name) != CUDA_SUCCESS || !name)
+        name = "error";
+    explain_more(" (%s: %s %u)", call, name, result);
+    return status;
+}
+
+sn_status driver_lacks(const char *call) {
+    return fail(SN_UNSUPPORTED, "this needs %s, which the \"%s\" driver (CUDA %d.%d) lacks; use a newer NVIDIA driver",
+                call, driver.provider.name, driver.version / 1000, driver.version % 1000 / 10);
+}
+
+sn_status imported_from(int fd, sn_status status) {
+    if (status != SN_DRIVER_ERROR && status != SN_INVALID_ARGUMENT)
+        return status;
+    explain_more("; descriptor %d is not one that CUDA exported for this", fd);
+    return SN_INVALID_ARGUMENT;
+}
