@@ -1,0 +1,192 @@
+/* Devices, contexts, and the rules that every call checks. */
+#include <sennet/soft.h>
+#include <stdio.h>
+
+#include "soft/soft.h"
+
+struct soft soft = {.lock = PTHREAD_MUTEX_INITIALIZER, .progress = PTHREAD_COND_INITIALIZER};
+
+static _Thread_local struct {
+    CUcontext stack[16]; /* the current one is at `depth` */
+    size_t depth;
+    CUstreamCaptureMode capture_mode;
+    unsigned calls_to_failure;
+} thread;
+
+unsigned sn_soft_fail_call(unsigned nth) {
+    unsigned left = thread.calls_to_failure;
+    thread.calls_to_failure = nth;
+    return left;
+}
+
+size_t sn_soft_live_objects(void) {
+    if (forked)
+        return 0;
+    LOCK(&soft.lock);
+    return soft.live_objects;
+}
+
+CUresult check_rules(unsigned rules) {
+    if (rules & NEEDS_CONTEXT)
+        ONLY_IF(current_context(), INVALID_CONTEXT);
+    if ((rules & UNSAFE) && thread.capture_mode != CU_STREAM_CAPTURE_MODE_RELAXED)
+        CHECK(ruin_captures(true));
+    if (rules & GIVES_BACK)
+        return CUDA_SUCCESS;
+    ONLY_IF(thread.calls_to_failure == 0 || --thread.calls_to_failure > 0, OUT_OF_MEMORY);
+    return soft.fault;
+}
+
+CUresult soft_cuInit(unsigned flags) {
+    SOFT_CALL(GIVES_BACK);
+    if (soft.device_count > 0)
+        return CUDA_SUCCESS;
+    const char *list = secure_getenv("SENNET_SOFT_DEVICES"), *memory = secure_getenv("SENNET_SOFT_MEMORY");
+    soft.memory = (memory ? strtoull(memory, NULL, 10) : 16384) << 20;
+    /* Like CUDA_VISIBLE_DEVICES, the list ends at the first entry that makes no sense. */
+    CUdevice known;
+    for (list = list ? list : "0"; (*list == '0' || *list == '1') && ordinal_of(*list - '0', &known); list += 2) {
+        soft.devices[soft.device_count] = (struct soft_device){*list - '0', .primary = {soft.device_count}};
+        soft.device_count++;
+        if (list[1] != ',')
+            break;
+    }
+    return soft.device_count > 0 ? CUDA_SUCCESS : CUDA_ERROR_NO_DEVICE;
+}
+
+bool is_device(CUdevice device) {
+    return device >= 0 && device < soft.device_count;
+}
+
+CUresult ordinal_of(int identity, CUdevice *out) {
+    for (*out = 0; *out < soft.device_count; ++*out)
+        if (soft.devices[*out].identity == identity)
+            return CUDA_SUCCESS;
+    return CUDA_ERROR_INVALID_DEVICE;
+}
+
+CUresult take_memory(CUdevice device, size_t size) {
+    ONLY_IF(fits(soft.devices[device].used, size, soft.memory), OUT_OF_MEMORY);
+    soft.devices[device].used += size;
+    return CUDA_SUCCESS;
+}
+
+CUresult soft_cuMemGetInfo(size_t *free_bytes, size_t *total_bytes) {
+    SOFT_CALL(NEEDS_CONTEXT);
+    *total_bytes = soft.memory;
+    *free_bytes = soft.memory - soft.devices[current_context()->device].used;
+    return CUDA_SUCCESS;
+}
+
+CUresult soft_cuDeviceGetCount(int *out) {
+    SOFT_CALL(0);
+    *out = soft.device_count;
+    return CUDA_SUCCESS;
+}
+
+#define DEVICE_CALL(device) \
+    SOFT_CALL(0);           \
+    ONLY_IF(is_device(device), INVALID_DEVICE)
+
+CUresult soft_cuDeviceGet(CUdevice *out, int ordinal) {
+    DEVICE_CALL(ordinal);
+    *out = ordinal;
+    return CUDA_SUCCESS;
+}
+
+CUresult soft_cuDeviceGetName(char *out, int capacity, CUdevice device) {
+    DEVICE_CALL(device);
+    snprintf(out, (size_t)capacity, "sennet software device %d", soft.devices[device].identity);
+    return CUDA_SUCCESS;
+}
+
+CUresult soft_cuDeviceGetUuid(CUuuid *out, CUdevice device) {
+    DEVICE_CALL(device);
+    *out = (CUuuid){"0-sennet-soft"};
+    out->bytes[0] = soft.devices[device].identity ? '1' : '0';
+    return CUDA_SUCCESS;
+}
+
+CUresult soft_cuDeviceGetAttribute(int *out, CUdevice_attribute attribute, CUdevice device) {
+    /* The rest are 0, which for a feature means that it is missing. */
+    static const int values[148] = {[CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK] = 1024,
+                                    [CU_DEVICE_ATTRIBUTE_WARP_SIZE] = 32,
+                                    [CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT] = 1,
+                                    [CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED] = 1,
+                                    [CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED] = 1};
+    DEVICE_CALL(device);
+    ONLY_IF(attribute > 0 && attribute < COUNT_OF(values), INVALID_VALUE);
+    *out = values[attribute];
+    return CUDA_SUCCESS;
+}
+
+CUresult soft_cuDeviceCanAccessPeer(int *out, CUdevice device, CUdevice peer) {
+    DEVICE_CALL(device);
+    *out = is_device(peer) && peer != device;
+    return CUDA_SUCCESS;
+}
+
+CUresult soft_cuDevicePrimaryCtxRetain(CUcontext *out, CUdevice device) {
+    DEVICE_CALL(device);
+    *out = &soft.devices[device].primary;
+    return CUDA_SUCCESS;
+}
+
+CUcontext current_context(void) {
+    return thread.stack[thread.depth];
+}
+
+CUresult soft_cuCtxGetCurrent(CUcontext *out) {
+    *out = current_context();
+    return CUDA_SUCCESS;
+}
+
+CUresult soft_cuCtxSetCurrent(CUcontext context) {
+    thread.stack[thread.depth] = context;
+    return CUDA_SUCCESS;
+}
+
+CUresult soft_cuCtxPushCurrent(CUcontext context) {
+    ONLY_IF(context && thread.depth + 1 < COUNT_OF(thread.stack), INVALID_VALUE);
+    thread.stack[++thread.depth] = context;
+    return CUDA_SUCCESS;
+}
+
+CUresult soft_cuCtxPopCurrent(CUcontext *out) {
+    ONLY_IF(current_context(), INVALID_CONTEXT);
+    if (out)
+        *out = current_context();
+    thread.stack[thread.depth] = NULL;
+    thread.depth -= thread.depth > 0;
+    return CUDA_SUCCESS;
+}
+
+CUresult soft_cuCtxGetDevice(CUdevice *out) {
+    SOFT_CALL(NEEDS_CONTEXT);
+    *out = current_context()->device;
+    return CUDA_SUCCESS;
+}
+
+CUresult soft_cuCtxCreate(CUcontext *out, unsigned flags, CUdevice device) {
+    DEVICE_CALL(device);
+    ONLY_IF(thread.depth + 1 < COUNT_OF(thread.stack), INVALID_VALUE);
+    SOFT_NEW(cu_context, context);
+    context->device = device;
+    *out = thread.stack[++thread.depth] = context;
+    return CUDA_SUCCESS;
+}
+
+CUresult soft_cuCtxDestroy(CUcontext context) {
+    ONLY_IF(context && context != &soft.devices[context->device].primary, INVALID_CONTEXT);
+    if (context == current_context())
+        soft_cuCtxPopCurrent(NULL);
+    free(context);
+    return CUDA_SUCCESS;
+}
+
+CUresult soft_cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode *mode) {
+    CUstreamCaptureMode old = thread.capture_mode;
+    thread.capture_mode = *mode;
+    *mode = old;
+    return CUDA_SUCCESS;
+}

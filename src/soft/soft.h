@@ -1,0 +1,152 @@
+/* The software device: the driver's calls, answered on the CPU. One lock guards all of it. */
+#pragma once
+
+#include "base/clock.h"
+#include "base/process.h"
+#include "driver/types.h"
+
+#define CALL(need, name, version, ...) CUresult soft_##name(__VA_ARGS__);
+#include "driver/calls.h"
+#undef CALL
+
+enum { MAX_DEVICES = 2, GRANULARITY = 2 << 20 };
+
+struct cu_context {
+    CUdevice device;
+};
+
+struct soft_device {
+    int identity; /* the same in every process, unlike the ordinal */
+    size_t used;
+    struct cu_context primary;
+    CUstream default_stream;
+    CUmemoryPool default_pool, current_pool;
+};
+
+extern struct soft {
+    pthread_mutex_t lock;
+    pthread_cond_t progress; /* some stream has finished an operation */
+    int version, device_count;
+    struct soft_device devices[MAX_DEVICES];
+    size_t memory, live_objects;
+    CUresult fault;
+} soft;
+
+#define CHECK(expression)                \
+    do {                                 \
+        CUresult checked = (expression); \
+        if (checked != CUDA_SUCCESS)     \
+            return checked;              \
+    } while (0)
+#define ONLY_IF(condition, error) CHECK((condition) ? CUDA_SUCCESS : CUDA_ERROR_##error)
+
+enum rule {
+    GIVES_BACK = 1,    /* never fails by injection or after a fault */
+    NEEDS_CONTEXT = 2, /* fails when the thread has none */
+    UNSAFE = 4         /* ruins a capture in global mode, unless this thread is relaxed */
+};
+CUresult check_rules(unsigned rules);
+
+/* The first line of each call. In a forked child the lock may be held by a thread that is not there. */
+#define SOFT_CALL(rules)               \
+    ONLY_IF(!forked, NOT_INITIALIZED); \
+    LOCK(&soft.lock);                  \
+    CHECK(check_rules(rules))
+
+#define SOFT_NEW(kind, name)                       \
+    struct kind *name = calloc(1, sizeof *(name)); \
+    ONLY_IF(name, OUT_OF_MEMORY)
+
+/* context.c */
+CUcontext current_context(void);
+bool is_device(CUdevice device);
+CUresult ordinal_of(int identity, CUdevice *out);
+CUresult take_memory(CUdevice device, size_t size);
+
+/* stream.c */
+struct operation {
+    /* Runs on the stream's thread with the lock held, even after a fault. */
+    void (*run)(struct operation *);
+    void *target;
+    const void *source;
+    uint64_t number;
+    unsigned shape[6];
+    _Alignas(16) char arguments[256];
+};
+enum { QUEUE_DEPTH = 1024 };
+
+struct cu_stream {
+    struct link link;
+    CUcontext context;
+    int priority, references;
+    bool destroyed;
+    pthread_cond_t work;
+    uint64_t queued, done;
+    CUstreamCaptureStatus capture;
+    CUstreamCaptureMode capture_mode;
+    size_t captured;
+    struct operation queue[QUEUE_DEPTH];
+};
+
+/* Runs a statement without the lock, unless a kernel has faulted. */
+#define DO_WORK(statement)                    \
+    do {                                      \
+        if (!soft.fault) {                    \
+            pthread_mutex_unlock(&soft.lock); \
+            statement;                        \
+            pthread_mutex_lock(&soft.lock);   \
+        }                                     \
+    } while (0)
+
+CUresult find_stream(CUstream *stream);
+void stream_unref(CUstream stream);
+/* Waits for room, as a real queue does. A stream that is being captured only counts the operation. */
+CUresult enqueue(CUstream stream, const struct operation *operation);
+CUresult refuse_capture(CUstream stream);
+CUresult await_ticket(CUstream stream, uint64_t ticket);
+/* Waits until every stream is idle, and lets nothing be queued meanwhile. */
+void stall(void);
+CUresult ruin_captures(bool only_global);
+
+/* memory.c */
+enum region_kind { LEGACY, OPENED, MANAGED, HOST, REGISTERED, POOLED, MAPPED };
+
+struct region {
+    char *base;
+    size_t size;
+    enum region_kind kind;
+    CUdevice device;
+    int fd, opens;
+    uint64_t key; /* where it came from: a file's inode, or an offset in a pool */
+    CUmemoryPool pool;
+    struct physical *physical;
+    CUmemAccess_flags access[MAX_DEVICES];
+    struct link link;
+};
+
+struct region *region_at(CUdeviceptr address, size_t size);
+/* Gives a copy in the registry, or null. */
+struct region *region_add(struct region region);
+void region_remove(struct region *region);
+void poison(void *base, size_t size);
+/* Each gives -1 or null on failure. */
+int new_file(size_t size);
+void *map_file(int fd, size_t offset, size_t size);
+uint64_t inode_of(int fd);
+
+/* A legacy handle names its exporter's descriptor, which the importer opens through /proc. */
+struct legacy_handle {
+    uint32_t magic;
+    int32_t process, fd, identity;
+    uint64_t inode, size;
+};
+void write_legacy_handle(char bytes[64], uint32_t magic, int fd, CUdevice device, size_t size);
+CUresult open_legacy_handle(const char bytes[64], uint32_t magic, struct legacy_handle *handle, int *fd);
+
+/* A file that is exported as a descriptor ends with what it is, and which device it is on. */
+int new_labelled_file(size_t size, uint32_t magic, CUdevice device);
+CUresult read_label(int fd, uint32_t magic, size_t *size, CUdevice *device);
+CUresult export_file(void *out, int fd, CUmemAllocationHandleType type);
+
+/* pool.c */
+bool pool_is_on_host(CUmemoryPool pool);

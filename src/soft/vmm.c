@@ -1,0 +1,211 @@
+/* Virtual memory: physical memory is a file, and a mapping really is protected. As on a GPU, nothing here waits. */
+#include <sys/mman.h>
+
+#include "soft/soft.h"
+
+enum { PHYSICAL_MAGIC = 0x68504e53, NOTHING_THERE = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE };
+
+struct physical {
+    struct link link;
+    CUdevice device;
+    int fd, handles, mappings;
+    size_t size;
+    bool exportable, imported;
+};
+
+struct reservation {
+    struct link link;
+    CUdeviceptr address;
+    size_t size;
+};
+
+static struct link *physicals, *reservations;
+
+CUresult soft_cuMemGetAllocationGranularity(size_t *out, const CUmemAllocationProp *properties,
+                                            CUmemAllocationGranularity_flags which) {
+    SOFT_CALL(0);
+    *out = GRANULARITY;
+    return CUDA_SUCCESS;
+}
+
+CUresult soft_cuMemAddressReserve(CUdeviceptr *out, size_t size, size_t alignment, CUdeviceptr hint,
+                                  unsigned long long flags) {
+    SOFT_CALL(0);
+    ONLY_IF(size > 0 && size % GRANULARITY == 0 && (alignment & (alignment - 1)) == 0, INVALID_VALUE);
+    alignment = alignment > GRANULARITY ? alignment : GRANULARITY;
+    ONLY_IF(fits(size, alignment, SIZE_MAX), OUT_OF_MEMORY);
+    FREED SOFT_NEW(reservation, reservation);
+    char *wide = mmap(NULL, size + alignment, PROT_NONE, NOTHING_THERE, -1, 0);
+    ONLY_IF(wide != MAP_FAILED, OUT_OF_MEMORY);
+    size_t before = round_up(to_address(wide), alignment) - to_address(wide);
+    munmap(wide, before);
+    munmap(wide + before + size, alignment - before);
+    *out = reservation->address = to_address(wide + before);
+    reservation->size = size;
+    link_add(&reservations, &TAKE(reservation)->link);
+    soft.live_objects++;
+    return CUDA_SUCCESS;
+}
+
+static struct reservation *reservation_around(CUdeviceptr address, size_t size) {
+    EACH(reservation, reservation, reservations)
+        if (fits(address - reservation->address, size, reservation->size))
+            return reservation;
+    return NULL;
+}
+
+CUresult soft_cuMemAddressFree(CUdeviceptr address, size_t size) {
+    SOFT_CALL(GIVES_BACK);
+    struct reservation *reservation = reservation_around(address, size);
+    ONLY_IF(reservation && reservation->size == size && !region_at(address, size), INVALID_VALUE);
+    munmap(to_pointer(address), size);
+    link_remove(&reservation->link);
+    free(reservation);
+    soft.live_objects--;
+    return CUDA_SUCCESS;
+}
+
+static struct physical *physical_of(CUmemGenericAllocationHandle handle) {
+    EACH(physical, physical, physicals)
+        if (to_address(physical) == handle && physical->handles > 0)
+            return physical;
+    return NULL;
+}
+
+static CUresult add_physical(CUmemGenericAllocationHandle *out, struct physical made) {
+    CLOSED int fd = made.fd;
+    ONLY_IF(fd >= 0, OUT_OF_MEMORY);
+    FREED SOFT_NEW(physical, physical);
+    CHECK(take_memory(made.device, made.imported ? 0 : made.size));
+    *physical = made;
+    physical->fd = fd_take(&fd);
+    physical->handles = 1;
+    *out = to_address(physical);
+    link_add(&physicals, &TAKE(physical)->link);
+    soft.live_objects++;
+    return CUDA_SUCCESS;
+}
+
+static void free_if_unused(struct physical *physical) {
+    if (physical->handles > 0 || physical->mappings > 0)
+        return;
+    soft.devices[physical->device].used -= physical->imported ? 0 : physical->size;
+    soft.live_objects--;
+    fd_close(&physical->fd);
+    link_remove(&physical->link);
+    free(physical);
+}
+
+CUresult soft_cuMemCreate(CUmemGenericAllocationHandle *out, size_t size, const CUmemAllocationProp *properties,
+                          unsigned long long flags) {
+    SOFT_CALL(0);
+    CUdevice device = properties->location.id;
+    ONLY_IF(size > 0 && size % GRANULARITY == 0 && is_device(device), INVALID_VALUE);
+    return add_physical(out, (struct physical){.device = device,
+                                               .size = size,
+                                               .fd = new_labelled_file(size, PHYSICAL_MAGIC, device),
+                                               .exportable = properties->requestedHandleTypes != 0});
+}
+
+CUresult soft_cuMemRelease(CUmemGenericAllocationHandle handle) {
+    SOFT_CALL(GIVES_BACK);
+    struct physical *physical = physical_of(handle);
+    ONLY_IF(physical, INVALID_VALUE);
+    physical->handles--;
+    free_if_unused(physical);
+    return CUDA_SUCCESS;
+}
+
+CUresult soft_cuMemRetainAllocationHandle(CUmemGenericAllocationHandle *out, void *address) {
+    SOFT_CALL(0);
+    struct region *region = region_at(to_address(address), 1);
+    ONLY_IF(region && region->physical, INVALID_VALUE);
+    region->physical->handles++;
+    *out = to_address(region->physical);
+    return CUDA_SUCCESS;
+}
+
+CUresult soft_cuMemGetAllocationPropertiesFromHandle(CUmemAllocationProp *out, CUmemGenericAllocationHandle handle) {
+    SOFT_CALL(0);
+    struct physical *physical = physical_of(handle);
+    ONLY_IF(physical, INVALID_VALUE);
+    *out = (CUmemAllocationProp){.type = CU_MEM_ALLOCATION_TYPE_PINNED,
+                                 .requestedHandleTypes = physical->exportable,
+                                 .location = {CU_MEM_LOCATION_TYPE_DEVICE, physical->device}};
+    return CUDA_SUCCESS;
+}
+
+CUresult soft_cuMemExportToShareableHandle(void *out, CUmemGenericAllocationHandle handle,
+                                           CUmemAllocationHandleType type, unsigned long long flags) {
+    SOFT_CALL(0);
+    struct physical *physical = physical_of(handle);
+    ONLY_IF(physical && physical->exportable, INVALID_VALUE);
+    return export_file(out, physical->fd, type);
+}
+
+CUresult soft_cuMemImportFromShareableHandle(CUmemGenericAllocationHandle *out, void *fd,
+                                             CUmemAllocationHandleType type) {
+    SOFT_CALL(0);
+    struct physical physical = {.imported = true};
+    CHECK(read_label((int)to_address(fd), PHYSICAL_MAGIC, &physical.size, &physical.device));
+    physical.fd = FD_COPY((int)to_address(fd));
+    return add_physical(out, physical);
+}
+
+CUresult soft_cuMemMap(CUdeviceptr address, size_t size, size_t offset, CUmemGenericAllocationHandle handle,
+                       unsigned long long flags) {
+    SOFT_CALL(0);
+    struct physical *physical = physical_of(handle);
+    ONLY_IF(physical && address % GRANULARITY == 0, INVALID_VALUE);
+    ONLY_IF(reservation_around(address, size) && !region_at(address, size), INVALID_VALUE);
+    ONLY_IF(offset == 0 && size == physical->size, NOT_SUPPORTED);
+    char *base = mmap(to_pointer(address), size, PROT_NONE, MAP_SHARED | MAP_FIXED, physical->fd, 0);
+    ONLY_IF(base != MAP_FAILED, OUT_OF_MEMORY);
+    ONLY_IF(region_add((struct region){base, size, MAPPED, physical->device, .physical = physical}), OUT_OF_MEMORY);
+    physical->mappings++;
+    return CUDA_SUCCESS;
+}
+
+static bool is_whole_mappings(CUdeviceptr address, size_t size) {
+    CUdeviceptr at = address;
+    for (struct region *region; at - address < size; at += region->size)
+        if (!(region = region_at(at, 1)) || region->kind != MAPPED || to_address(region->base) != at)
+            return false;
+    return size > 0 && at - address == size;
+}
+
+CUresult soft_cuMemUnmap(CUdeviceptr address, size_t size) {
+    SOFT_CALL(GIVES_BACK);
+    ONLY_IF(is_whole_mappings(address, size), INVALID_VALUE);
+    ONLY_IF(mmap(to_pointer(address), size, PROT_NONE, NOTHING_THERE | MAP_FIXED, -1, 0) != MAP_FAILED, OUT_OF_MEMORY);
+    for (struct region *region; (region = region_at(address, size));) {
+        region->physical->mappings--;
+        free_if_unused(region->physical);
+        region_remove(region);
+    }
+    return CUDA_SUCCESS;
+}
+
+CUresult soft_cuMemSetAccess(CUdeviceptr address, size_t size, const CUmemAccessDesc *access, size_t count) {
+    SOFT_CALL(0);
+    ONLY_IF(is_whole_mappings(address, size), INVALID_VALUE);
+    for (size_t i = 0; i < count; i++)
+        ONLY_IF(is_device(access[i].location.id), INVALID_VALUE);
+    for (CUdeviceptr at = address; at - address < size;) {
+        struct region *region = region_at(at, 1);
+        for (size_t i = 0; i < count; i++)
+            region->access[access[i].location.id] = access[i].flags;
+        /* The driver's access flags are the same bits as PROT_READ and PROT_WRITE. */
+        ONLY_IF(mprotect(region->base, region->size, (int)(region->access[0] | region->access[1])) == 0, OUT_OF_MEMORY);
+        at += region->size;
+    }
+    return CUDA_SUCCESS;
+}
+
+CUresult soft_cuMemGetAccess(unsigned long long *out, const CUmemLocation *location, CUdeviceptr address) {
+    SOFT_CALL(0);
+    struct region *region = region_at(address, 1);
+    ONLY_IF(region && region->kind == MAPPED && is_device(location->id), INVALID_VALUE);
+    *out = region->access[location->id];
+    return CUDA_SUCCESS;
+}
