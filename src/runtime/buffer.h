@@ -1,0 +1,69 @@
+/* A buffer is a view of a storage. Each way of getting memory is a type of storage. */
+#pragma once
+
+#include <sennet/buffer.h>
+
+#include "runtime/resource.h"
+#include "runtime/stream.h"
+
+struct storage {
+    struct resource resource;
+    uint64_t serial;
+    CUdeviceptr address;
+    atomic_size_t size;
+    sn_memory kind;
+    bool imported, borrowed, is_frame;
+    pthread_rwlock_t *layout; /* optional: held by calls that use the memory, where it can be unmapped under them */
+    struct object *origin;    /* optional: let go of after the memory has gone */
+};
+
+/* The size of a view that follows its storage's. */
+#define WHOLE SIZE_MAX
+
+/* A buffer while a call is using it. */
+struct span {
+    struct handle *pin;
+    struct storage *storage;
+    CUdeviceptr address;
+    size_t offset, size;
+    bool read_only;
+};
+
+struct storage_type {
+    struct resource_type resource;
+    /* Optional: says whether a stream may use a span. By default, one on the storage's own device may. */
+    sn_status (*admit)(const struct span *, struct stream *, bool writing);
+    /* Optional: is told of each new slice. If it fails, the slice is released. */
+    sn_status (*sliced)(struct storage *, uint64_t id);
+};
+
+static inline const struct storage_type *type_of(const struct storage *storage) {
+    return (const struct storage_type *)storage->resource.object.type;
+}
+
+/* Like NEW_OBJECT, for a struct that begins with a storage. */
+#define NEW_STORAGE(kind, name, type, device) \
+    NEW_RESOURCE(kind, name, type, device);   \
+    ((struct storage *)(name))->serial = next_serial()
+void storage_free(struct storage *storage);
+
+/* Makes a handle, which takes over one reference to the storage. */
+static inline sn_status buffer_open(void *storage, struct view view, sn_buffer *out) {
+    return handle_open(KIND_buffer, storage, view, &out->id);
+}
+
+#define RESOLVE_STORAGE(name, public) RESOLVE_AS(buffer, storage, name, public)
+
+sn_status span_open(sn_buffer buffer, const char *role, struct span *out);
+void span_close(struct span *span);
+/* Declares a span for a public handle, valid to the end of the scope, or returns SN_BAD_HANDLE. */
+#define RESOLVE_SPAN(name, public)                               \
+    __attribute__((cleanup(span_close))) struct span name = {0}; \
+    TRY(span_open(public, #public, &(name)))
+
+/* Checks that the stream may use the span, and notes that it does. */
+sn_status span_use(const struct span *span, struct stream *stream, bool writing);
+
+sn_status check_within(const char *what, size_t offset, size_t size, size_t whole);
+const char *memory_name(sn_memory kind);
+sn_status check_allocation_size(size_t size);

@@ -1,0 +1,74 @@
+/* Devices, and being a guest on the caller's thread. */
+#pragma once
+
+#include <sennet/device.h>
+
+#include "base/handle.h"
+#include "driver/driver.h"
+
+struct device {
+    struct object object;
+    sn_device handle;
+    int ordinal;
+    CUdevice native;
+    sn_uuid uuid;
+    pthread_mutex_t lock;
+    atomic_bool started; /* The rest is valid from then on. */
+    CUcontext context;
+    CUstream housekeeping; /* never waits for anyone's work, so synchronizing it is quick */
+    size_t granularity;
+    _Atomic(CUmemoryPool) own_pools[2]; /* for device and for pinned buffers, made on first use */
+    bool lacks_host_pools;
+};
+
+sn_status device_start(struct device *device);
+/* Each gives a device that has started. */
+sn_status device_with_uuid(sn_uuid uuid, struct device **out);
+/* The one that `choice` names, which must be able to reach `home`'s memory, or `home` if it is null. */
+sn_status device_choose(sn_device choice, struct device *home, struct device **out);
+
+#define RESOLVE_DEVICE(name, public) \
+    RESOLVE(device, name, public);   \
+    TRY(device_start(name))
+
+bool device_has_faulted(struct device *device);
+
+static inline CUmemLocation device_location(const struct device *device) {
+    return (CUmemLocation){CU_MEM_LOCATION_TYPE_DEVICE, device->native};
+}
+sn_status check_access(sn_access access);
+
+/* Memory is short: finishes what releases it can, and empties our own pools. Always gives true. */
+bool device_make_room(struct device *device);
+/* DRIVER, for a call that allocates. */
+#define DRIVER_ALLOCATE(device, call, ...)                                                                            \
+    __extension__({                                                                                                   \
+        CUresult first = driver.call ? driver.call(__VA_ARGS__) : CUDA_ERROR_NOT_SUPPORTED;                           \
+        !driver.call || (first == CUDA_ERROR_OUT_OF_MEMORY && device_make_room(device)) ? DRIVER(call, __VA_ARGS__)   \
+                                                                                        : driver_check(first, #call); \
+    })
+
+static inline bool context_push(const struct device *device) {
+    CUcontext current = NULL;
+    driver.cuCtxGetCurrent(&current);
+    return current != device->context && driver.cuCtxPushCurrent(device->context) == CUDA_SUCCESS;
+}
+static inline void context_pop(const bool *pushed) {
+    if (*pushed)
+        driver.cuCtxPopCurrent(&(CUcontext){0});
+}
+static inline CUstreamCaptureMode capture_relax(void) {
+    CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED;
+    driver.cuThreadExchangeStreamCaptureMode(&mode);
+    return mode;
+}
+static inline void capture_restore(CUstreamCaptureMode *mode) {
+    driver.cuThreadExchangeStreamCaptureMode(mode);
+}
+
+/* Makes the device's context current to the end of the scope. That is enough for queueing work. */
+#define ENTER_TO_QUEUE(device) GUARD(bool, context_pop) = context_push(device)
+/* Also relaxes the thread, without which allocating, freeing and querying ruin any capture in the process. */
+#define ENTER(device)       \
+    ENTER_TO_QUEUE(device); \
+    GUARD(CUstreamCaptureMode, capture_restore) = capture_relax()

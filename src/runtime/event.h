@@ -1,0 +1,19 @@
+#pragma once
+
+#include <sennet/event.h>
+
+#include "runtime/device.h"
+
+struct event {
+    struct object object;
+    struct device *device;
+    CUevent native;
+    uint64_t serial;
+    unsigned flags; /* unknown, and so 0, for a borrowed one */
+    bool owned, imported, refuses_stream_waits;
+    int lifeline;          /* hangs up when another process's recorder is gone, or -1; `origin` owns it */
+    struct object *origin; /* optional: let go of after the event has gone */
+};
+
+sn_status event_import(struct device *device, CUipcEventHandle handle, struct event **out);
+sn_status event_export(struct event *event, CUipcEventHandle *out);

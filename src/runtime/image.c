@@ -1,0 +1,50 @@
+/* Just enough of the cubin and fatbin formats to know where an image ends. */
+#include <elf.h>
+
+#include "runtime/library.h"
+
+#define FATBIN_MAGIC "\x50\xed\x55\xba"
+
+static bool elf_is_whole(const char *image, size_t size) {
+    Elf64_Ehdr header;
+    if (size < sizeof header)
+        return false;
+    memcpy(&header, image, sizeof header);
+    if (header.e_ident[EI_CLASS] != ELFCLASS64 || header.e_shentsize != sizeof(Elf64_Shdr) ||
+        !fits(header.e_shoff, header.e_shnum * sizeof(Elf64_Shdr), size) ||
+        !fits(header.e_phoff, (uint64_t)header.e_phnum * header.e_phentsize, size))
+        return false;
+    for (size_t i = 0; i < header.e_shnum; i++) {
+        Elf64_Shdr section;
+        memcpy(&section, image + header.e_shoff + i * sizeof section, sizeof section);
+        if (section.sh_type == SHT_PROGBITS && !fits(section.sh_offset, section.sh_size, size))
+            return false;
+    }
+    return true;
+}
+
+static bool fatbin_is_whole(const char *image, size_t size) {
+    struct {
+        uint32_t magic;
+        uint16_t version, size;
+        uint64_t body_size;
+    } header;
+    if (size < sizeof header)
+        return false;
+    memcpy(&header, image, sizeof header);
+    return fits(header.size, header.body_size, size);
+}
+
+sn_status check_image(const void *image, size_t size) {
+    if (size == 0)
+        return fail(SN_INVALID_ARGUMENT, "the image is empty");
+    bool is_elf = size >= 4 && memcmp(image, ELFMAG, 4) == 0;
+    bool is_fatbin = size >= 4 && memcmp(image, FATBIN_MAGIC, 4) == 0;
+    if ((is_elf && !elf_is_whole(image, size)) || (is_fatbin && !fatbin_is_whole(image, size)))
+        return fail(SN_INVALID_ARGUMENT, "the image is cut short: its header describes more than %zu bytes", size);
+    /* Anything else is PTX. Other binary formats that the driver knows hold pointers, which it would follow. */
+    size_t text = strnlen(image, size);
+    if (!is_elf && !is_fatbin && (text < size - 1 || text < 8))
+        return fail(SN_INVALID_ARGUMENT, "the image is not a cubin, a fatbin, or PTX in ASCII or UTF-8");
+    return SN_OK;
+}

@@ -1,0 +1,121 @@
+/* A lane's stream is watched only through events. Querying the stream itself would ruin a capture that began a moment
+ * before, while recording an event adds nothing to one. */
+#include "runtime/lane.h"
+
+static pthread_mutex_t lanes_lock = PTHREAD_MUTEX_INITIALIZER;
+static struct link *unfinished_lanes;
+
+static void lane_destroy(struct object *object) {
+    free(object);
+}
+
+sn_status lane_open(struct device *device, CUstream stream, struct lane **out) {
+    static const struct object_type type = {.destroy = lane_destroy};
+    NEW_OBJECT(lane, lane, &type);
+    lane->device = device;
+    lane->stream = stream;
+    pthread_mutex_init(&lane->lock, NULL);
+    TRY(DRIVER(cuEventCreate, &lane->event, CU_EVENT_DISABLE_TIMING));
+    LOCK(&lanes_lock);
+    link_add(&unfinished_lanes, &lane->link);
+    *out = TAKE(lane);
+    return SN_OK;
+}
+
+static enum progress progress_of(CUresult result) {
+    return result == CUDA_SUCCESS ? FINISHED : is_fault(result) ? FAULTED : RUNNING;
+}
+
+/* The default stream answers with an error while a stream that it would synchronize with is being captured. */
+static CUresult check_not_capturing(struct lane *lane) {
+    CUstreamCaptureStatus status;
+    CUresult result = driver.cuStreamIsCapturing(lane->stream, &status);
+    return result == CUDA_SUCCESS && status ? CUDA_ERROR_STREAM_CAPTURE_IMPLICIT : result;
+}
+
+bool lane_takes_work(struct lane *lane) {
+    return lane->state == LANE_OPEN && check_not_capturing(lane) == CUDA_SUCCESS;
+}
+
+static CUresult record(struct lane *lane, CUevent event) {
+    CUresult result = check_not_capturing(lane);
+    result = result ? result : driver.cuEventRecord(event, lane->stream);
+    return result ? result : check_not_capturing(lane);
+}
+
+static bool finish(struct job *job) {
+    struct lane *lane = CONTAINER_OF(job, struct lane, job);
+    ENTER(lane->device);
+    CUdeviceptr scrap;
+    CUresult result = lane->state == LANE_LOST ? driver.cuMemAlloc(&scrap, 1) : driver.cuEventQuery(lane->event);
+    if (progress_of(result) == RUNNING)
+        return false;
+    if (lane->state == LANE_LOST && result == CUDA_SUCCESS)
+        driver.cuMemFree(scrap); /* This waits for the whole device, and unlike cuCtxSynchronize spares captures. */
+    {
+        LOCK(&lanes_lock);
+        LOCK(&lane->lock);
+        link_remove(&lane->link);
+        lane->state = LANE_FINISHED;
+    }
+    driver.cuEventDestroy(lane->event);
+    unref(lane);
+    return true;
+}
+
+void lane_close(struct lane *lane) {
+    ENTER(lane->device);
+    {
+        LOCK(&lane->lock);
+        lane->state = record(lane, lane->event) == CUDA_SUCCESS ? LANE_CLOSED : LANE_LOST;
+    }
+    if (lane->state == LANE_LOST || !finish(&lane->job))
+        reclaimer_submit(&lane->job, finish);
+}
+
+bool lane_join(struct lane *lane, CUstream waiter) {
+    ENTER_TO_QUEUE(lane->device);
+    LOCK(&lane->lock);
+    if (lane->state == LANE_FINISHED)
+        return true;
+    if (lane->state == LANE_LOST || (lane->state == LANE_OPEN && record(lane, lane->event) != CUDA_SUCCESS))
+        return false;
+    return driver.cuStreamWaitEvent(waiter, lane->event, 0) == CUDA_SUCCESS;
+}
+
+void lane_unmark(struct lane *lane, CUevent *mark) {
+    if (!*mark)
+        return;
+    ENTER(lane->device);
+    driver.cuEventDestroy(TAKE(*mark));
+}
+
+enum progress lane_poll(struct lane *lane, CUevent *mark) {
+    ENTER(lane->device);
+    LOCK(&lane->lock);
+    CUresult result = CUDA_SUCCESS;
+    if (lane->state == LANE_FINISHED)
+        return device_has_faulted(lane->device) ? FAULTED : FINISHED;
+    if (!*mark && lane->state != LANE_OPEN)
+        return lane->state == LANE_LOST ? RUNNING : progress_of(driver.cuEventQuery(lane->event));
+    if (!*mark && (result = driver.cuEventCreate(mark, CU_EVENT_DISABLE_TIMING)) == CUDA_SUCCESS)
+        result = record(lane, *mark);
+    result = result ? result : driver.cuEventQuery(*mark);
+    if (result != CUDA_SUCCESS && result != CUDA_ERROR_NOT_READY)
+        lane_unmark(lane, mark); /* The next call starts again. */
+    return result == CUDA_ERROR_STREAM_CAPTURE_IMPLICIT ? CAPTURING : progress_of(result);
+}
+
+bool lanes_are_idle(struct device *device) {
+    LOCK(&lanes_lock);
+    EACH(lane, lane, unfinished_lanes) {
+        if (lane->device != device)
+            continue;
+        CUevent mark = NULL;
+        enum progress progress = lane_poll(lane, &mark);
+        lane_unmark(lane, &mark);
+        if (progress < FINISHED)
+            return false;
+    }
+    return true;
+}

@@ -1,0 +1,40 @@
+/* A lane is what others remember of a stream. It outlives the stream's handles without keeping the stream alive. */
+#pragma once
+
+#include "base/reclaimer.h"
+#include "runtime/device.h"
+
+struct lane {
+    struct object object;
+    struct device *device;
+    pthread_mutex_t lock;
+    _Atomic enum {
+        LANE_OPEN,
+        LANE_CLOSED, /* the stream is gone, and `event` stands for the last of its work */
+        LANE_LOST,   /* it went in the middle of a capture, so only an idle device shows that its work is done */
+        LANE_FINISHED
+    } state;
+    CUstream stream;
+    CUevent event;
+    struct link link;
+    struct job job;
+};
+
+sn_status lane_open(struct device *device, CUstream stream, struct lane **out);
+/* The stream is not touched again after this. Takes the caller's reference. */
+void lane_close(struct lane *lane);
+
+/* Whether work that is queued now would really run: the lane is open and not being captured. Hold its lock. */
+bool lane_takes_work(struct lane *lane);
+
+/* Makes `waiter` wait for all that is queued on the lane. Returns false if that cannot be arranged now. */
+bool lane_join(struct lane *lane, CUstream waiter);
+
+enum progress { RUNNING, CAPTURING, FINISHED, FAULTED };
+
+/* Tells how far the work has got that was queued at the first call. `*mark` starts null and is cleared by lane_unmark.
+ */
+enum progress lane_poll(struct lane *lane, CUevent *mark);
+void lane_unmark(struct lane *lane, CUevent *mark);
+
+bool lanes_are_idle(struct device *device);

@@ -1,0 +1,28 @@
+#pragma once
+
+#include <sennet/launch.h>
+#include <sennet/library.h>
+
+#include "runtime/resource.h"
+
+struct library {
+    struct resource resource;
+    CUlibrary native;
+    /* The driver compiles lazily, and keeps pointers to these. */
+    CUjit_option options[2];
+    void *values[2];
+    char log[3072];
+};
+
+struct kernel {
+    struct object object;
+    struct library *library;
+    CUfunction function;
+    bool is_checked; /* whether the driver told us the parameters */
+    size_t parameter_count;
+    uint32_t sizes[SN_MAX_ARGS];
+    char name[128]; /* for messages */
+};
+
+/* Refuses an image that the driver, which is not told the size, would read past the end of. */
+sn_status check_image(const void *image, size_t size);

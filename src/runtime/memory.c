@@ -1,0 +1,150 @@
+/* Creating buffers, and wrapping other people's memory. */
+#include "runtime/memory.h"
+
+#include "runtime/pool.h"
+#include "runtime/range.h"
+
+struct plain {
+    struct storage storage;
+    CUresult (*free)(CUdeviceptr);
+    sn_wrap_options owner;
+};
+
+static void retire_plain(struct resource *resource, enum outcome outcome) {
+    struct plain *plain = (struct plain *)resource;
+    if (plain->free)
+        plain->free(plain->storage.address);
+    if (plain->owner.done)
+        plain->owner.done(plain->owner.argument);
+    storage_free(&plain->storage);
+}
+
+static const struct storage_type plain_type = {.resource = {RESOURCE_OBJECT, .retire = retire_plain}};
+
+/* Every one of the driver's plain frees stalls. */
+static void free_with(struct plain *plain, CUresult (*function)(CUdeviceptr)) {
+    plain->free = function;
+    plain->storage.resource.stalls = true;
+}
+
+static CUresult free_host(CUdeviceptr address) {
+    return driver.cuMemFreeHost(to_pointer(address));
+}
+
+static sn_status plain_create(struct device *device, sn_memory kind, size_t size, struct storage **out) {
+    NEW_STORAGE(plain, plain, &plain_type, device);
+    struct storage *storage = &plain->storage;
+    void *host = NULL;
+    if (kind == SN_MEMORY_LEGACY)
+        TRY(DRIVER_ALLOCATE(device, cuMemAlloc, &storage->address, size));
+    else if (kind == SN_MEMORY_MANAGED)
+        TRY(DRIVER_ALLOCATE(device, cuMemAllocManaged, &storage->address, size, CU_MEM_ATTACH_GLOBAL));
+    else
+        TRY(DRIVER_ALLOCATE(device, cuMemHostAlloc, &host, size, CU_MEMHOSTALLOC_DEVICEMAP));
+    if (host)
+        storage->address = to_address(host);
+    free_with(plain, host ? free_host : driver.cuMemFree);
+    storage->kind = kind;
+    storage->size = size;
+    *out = &TAKE(plain)->storage;
+    return SN_OK;
+}
+
+static sn_status storage_create(struct device *device, sn_memory kind, size_t size, struct storage **out) {
+    if (kind == SN_MEMORY_SHARED)
+        return shared_create(device, size, out);
+    CUmemoryPool pool = NULL;
+    if (kind == SN_MEMORY_DEVICE || kind == SN_MEMORY_PINNED)
+        TRY(own_pool(device, kind, &pool));
+    return pool ? own_pool_allocate(device, pool, kind, size, out) : plain_create(device, kind, size, out);
+}
+
+sn_status sn_buffer_create(sn_device device, sn_memory kind, size_t size, sn_buffer *out) {
+    BEGIN_WITH_OUTPUT(out);
+    RESOLVE_DEVICE(d, device);
+    if ((unsigned)kind > SN_MEMORY_MANAGED)
+        return fail(SN_INVALID_ARGUMENT, "%d is not an sn_memory", kind);
+    TRY(check_allocation_size(size));
+    ENTER(d);
+    struct storage *storage;
+    sn_status status = storage_create(d, kind, size, &storage);
+    if (status == SN_OUT_OF_MEMORY)
+        explain_more(", for %zu bytes of %s", size, memory_name(kind));
+    TRY(status);
+    return buffer_open(storage, (struct view){.size = size}, out);
+}
+
+sn_status pointer_query(CUdeviceptr address, struct pointer *out) {
+    *out = (struct pointer){0};
+    CUpointer_attribute attributes[] = {CU_POINTER_ATTRIBUTE_MEMORY_TYPE,
+                                        CU_POINTER_ATTRIBUTE_IS_MANAGED,
+                                        CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE,
+                                        CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL,
+                                        CU_POINTER_ATTRIBUTE_DEVICE_POINTER,
+                                        CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE};
+    void *values[] = {&out->type, &out->is_managed, &out->is_legacy, &out->ordinal, &out->device_address, &out->pool};
+    return DRIVER(cuPointerGetAttributes, COUNT_OF(attributes), attributes, values, address);
+}
+
+/* Virtual memory may run on from one mapping into the next. Anything else must lie in one allocation. */
+static sn_status check_extent(CUdeviceptr address, size_t size, bool may_span) {
+    for (size_t covered = 0; covered < size;) {
+        CUdeviceptr base;
+        size_t length;
+        CUresult result = driver.cuMemGetAddressRange(&base, &length, address + covered);
+        if (covered > 0 && (!may_span || result == CUDA_ERROR_NOT_FOUND))
+            return fail(SN_OUT_OF_RANGE, "the allocation ends after %zu of the %zu bytes", covered, size);
+        TRY(driver_check(result, "cuMemGetAddressRange"));
+        covered = base + length - address;
+    }
+    return SN_OK;
+}
+
+static sn_memory kind_of(const struct pointer *pointer) {
+    if (pointer->is_managed)
+        return SN_MEMORY_MANAGED;
+    if (pointer->type == CU_MEMORYTYPE_HOST)
+        return SN_MEMORY_PINNED;
+    return pointer->pool ? SN_MEMORY_DEVICE : pointer->is_legacy ? SN_MEMORY_LEGACY : SN_MEMORY_SHARED;
+}
+
+sn_status sn_buffer_wrap(sn_device device, void *address, size_t size, const sn_wrap_options *options, sn_buffer *out) {
+    BEGIN_WITH_OUTPUT(out);
+    RESOLVE_DEVICE(d, device);
+    REQUIRE(address);
+    READ_STRUCT(sn_wrap_options, chosen, options);
+    ENTER(d);
+    struct pointer pointer;
+    TRY(pointer_query(to_address(address), &pointer));
+    if (!pointer.type)
+        return fail(SN_INVALID_ARGUMENT, "%p is not memory that CUDA knows; for plain host memory, upload it", address);
+    sn_memory kind = kind_of(&pointer);
+    if (kind < SN_MEMORY_PINNED && pointer.ordinal != d->ordinal)
+        return fail(SN_INVALID_ARGUMENT, "%p is on device %d, not %d", address, pointer.ordinal, d->ordinal);
+    if (kind == SN_MEMORY_PINNED && pointer.device_address != to_address(address))
+        return fail(SN_UNSUPPORTED, "the device does not see %p at that address; use SN_MEMORY_PINNED", address);
+    TRY(check_extent(to_address(address), size, kind == SN_MEMORY_SHARED));
+    NEW_STORAGE(plain, plain, &plain_type, d);
+    plain->storage.address = to_address(address);
+    plain->storage.size = size;
+    plain->storage.kind = kind;
+    plain->storage.borrowed = true;
+    TRY(buffer_open(ref(plain), (struct view){0, size, chosen.read_only}, out));
+    plain->owner = chosen; /* Only now, since a failure must not call the owner. */
+    return SN_OK;
+}
+
+sn_status legacy_import(struct device *device, CUipcMemHandle handle, struct storage **out) {
+    ENTER(device);
+    NEW_STORAGE(plain, plain, &plain_type, device);
+    struct storage *storage = &plain->storage;
+    TRY(DRIVER(cuIpcOpenMemHandle, &storage->address, handle, CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS));
+    free_with(plain, driver.cuIpcCloseMemHandle);
+    size_t size;
+    TRY(DRIVER(cuMemGetAddressRange, &(CUdeviceptr){0}, &size, storage->address));
+    storage->size = size;
+    storage->kind = SN_MEMORY_LEGACY;
+    storage->imported = true;
+    *out = &TAKE(plain)->storage;
+    return SN_OK;
+}

@@ -1,0 +1,239 @@
+#include "runtime/pool.h"
+
+static pthread_mutex_t owned_lock = PTHREAD_MUTEX_INITIALIZER;
+static struct link *owned_pools;
+
+static void pool_destroy(struct object *object) {
+    struct pool *pool = (struct pool *)object;
+    ENTER(pool->device);
+    if (pool->owned) {
+        LOCK(&owned_lock);
+        link_remove(&pool->link);
+        driver.cuMemPoolDestroy(pool->native); /* The driver itself waits for frees that are still queued. */
+    }
+    unref(pool->origin);
+    free(pool);
+}
+
+static sn_status pool_new(struct device *device, struct pool **out) {
+    static const struct object_type type = {.destroy = pool_destroy};
+    NEW_OBJECT(pool, pool, &type);
+    pool->device = device;
+    pool->serial = next_serial();
+    pthread_mutex_init(&pool->lock, NULL);
+    *out = TAKE(pool);
+    return SN_OK;
+}
+
+static void take_ownership(struct pool *pool) {
+    LOCK(&owned_lock);
+    pool->owned = true;
+    link_add(&owned_pools, &pool->link);
+}
+
+sn_status pool_of_native(struct device *device, CUmemoryPool native, struct pool **out) {
+    LOCK(&owned_lock);
+    EACH(pool, pool, owned_pools)
+        if (pool->native == native) {
+            *out = ref_if_alive(&pool->object) ? pool : NULL;
+            return *out ? SN_OK : fail(SN_NOT_FOUND, "the pool has just been released");
+        }
+    TRY(pool_new(device, out));
+    (*out)->native = native;
+    return SN_OK;
+}
+
+static sn_status keep_everything(CUmemoryPool pool) {
+    return DRIVER(cuMemPoolSetAttribute, pool, CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, &(uint64_t){UINT64_MAX});
+}
+
+static sn_status tune_own_pool(struct device *device, CUmemoryPool pool, bool on_host) {
+    TRY(keep_everything(pool));
+    /* Otherwise an allocation could reuse what a busy stream has freed, and make our own stream wait for that one. */
+    TRY(DRIVER(cuMemPoolSetAttribute, pool, CU_MEMPOOL_ATTR_REUSE_ALLOW_INTERNAL_DEPENDENCIES, &(int){0}));
+    CUmemAccessDesc access = {device_location(device), CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
+    return on_host ? DRIVER(cuMemPoolSetAccess, pool, &access, 1) : SN_OK;
+}
+
+sn_status own_pool(struct device *device, sn_memory kind, CUmemoryPool *out) {
+    bool on_host = kind == SN_MEMORY_PINNED;
+    if ((*out = device->own_pools[on_host]))
+        return SN_OK;
+    LOCK(&device->lock);
+    if ((*out = device->own_pools[on_host]) || (on_host && device->lacks_host_pools))
+        return SN_OK;
+    CUmemPoolProps properties = {.allocType = CU_MEM_ALLOCATION_TYPE_PINNED, .location = device_location(device)};
+    if (on_host) {
+        int node = 0; /* Older drivers do not know, and machines without NUMA say -1. */
+        driver.cuDeviceGetAttribute(&node, CU_DEVICE_ATTRIBUTE_HOST_NUMA_ID, device->native);
+        properties.location = (CUmemLocation){CU_MEM_LOCATION_TYPE_HOST_NUMA, node > 0 ? node : 0};
+    }
+    CUmemoryPool pool;
+    CUresult result = driver.cuMemPoolCreate(&pool, &properties);
+    if (on_host && (result == CUDA_ERROR_INVALID_VALUE || result == CUDA_ERROR_NOT_SUPPORTED)) {
+        device->lacks_host_pools = true;
+        return SN_OK;
+    }
+    TRY(driver_check(result, "cuMemPoolCreate"));
+    sn_status status = tune_own_pool(device, pool, on_host);
+    if (status == SN_OK)
+        *out = device->own_pools[on_host] = pool;
+    else
+        driver.cuMemPoolDestroy(pool);
+    return status;
+}
+
+sn_status sn_pool_create(sn_device device, const sn_pool_options *options, sn_pool *out) {
+    BEGIN_WITH_OUTPUT(out);
+    RESOLVE_DEVICE(d, device);
+    READ_STRUCT(sn_pool_options, chosen, options);
+    if (chosen.max_size && driver.version < 12020)
+        return fail(SN_UNSUPPORTED, "a pool's max_size needs driver 12.2 or newer");
+    ENTER(d);
+    UNREFFED struct pool *pool = NULL;
+    TRY(pool_new(d, &pool));
+    pool->shareable = chosen.shareable;
+    CUmemPoolProps properties = {.allocType = CU_MEM_ALLOCATION_TYPE_PINNED,
+                                 .handleTypes = pool->shareable ? CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR : 0,
+                                 .location = device_location(d),
+                                 .maxSize = chosen.max_size};
+    TRY(DRIVER(cuMemPoolCreate, &pool->native, &properties));
+    take_ownership(pool);
+    TRY(keep_everything(pool->native));
+    return OPEN_HANDLE(pool, TAKE(pool), out);
+}
+
+sn_status pool_export(struct pool *pool, int *fd) {
+    if (pool->imported)
+        return fail(SN_UNSUPPORTED, "the pool came from a raw descriptor; pass that descriptor on instead");
+    ENTER(pool->device);
+    sn_status status =
+        DRIVER(cuMemPoolExportToShareableHandle, fd, pool->native, CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR, 0);
+    if (status == SN_INVALID_ARGUMENT)
+        return fail(SN_UNSUPPORTED, "the pool is not shareable; create it with the `shareable` option");
+    return status;
+}
+
+sn_status pool_import(struct device *device, int fd, struct pool **out) {
+    ENTER(device);
+    UNREFFED struct pool *pool = NULL;
+    TRY(pool_new(device, &pool));
+    TRY(imported_from(fd, DRIVER(cuMemPoolImportFromShareableHandle, &pool->native, to_pointer((CUdeviceptr)fd),
+                                 CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR, 0)));
+    pool->shareable = pool->imported = true;
+    take_ownership(pool);
+    *out = TAKE(pool);
+    return SN_OK;
+}
+
+static sn_status open_device_pool(sn_device device, bool current, sn_pool *out) {
+    RESOLVE_DEVICE(d, device);
+    ENTER(d);
+    CUmemoryPool native;
+    TRY(current ? DRIVER(cuDeviceGetMemPool, &native, d->native)
+                : DRIVER(cuDeviceGetDefaultMemPool, &native, d->native));
+    struct pool *pool;
+    TRY(pool_of_native(d, native, &pool));
+    return OPEN_HANDLE(pool, pool, out);
+}
+
+sn_status sn_pool_default(sn_device device, sn_pool *out) {
+    BEGIN_WITH_OUTPUT(out);
+    return open_device_pool(device, false, out);
+}
+
+sn_status sn_pool_current(sn_device device, sn_pool *out) {
+    BEGIN_WITH_OUTPUT(out);
+    return open_device_pool(device, true, out);
+}
+
+sn_status sn_pool_make_current(sn_pool pool) {
+    BEGIN();
+    RESOLVE(pool, p, pool);
+    TRY(refuse_if_imported(p));
+    ENTER(p->device);
+    return DRIVER(cuDeviceSetMemPool, p->device->native, p->native);
+}
+
+sn_status refuse_if_imported(const struct pool *pool) {
+    return pool->imported ? fail(SN_DENIED, "the pool is imported; only its exporter allocates from it") : SN_OK;
+}
+
+sn_status sn_pool_release(sn_pool pool) {
+    return RELEASE(pool, pool);
+}
+
+sn_status sn_pool_native(sn_pool pool, void **out) {
+    BEGIN_WITH_OUTPUT(out);
+    RESOLVE(pool, p, pool);
+    *out = p->native;
+    return SN_OK;
+}
+
+sn_status sn_pool_describe(sn_pool pool, sn_pool_info *info) {
+    BEGIN_WITH_STRUCT(sn_pool_info, info);
+    RESOLVE(pool, p, pool);
+    ENTER(p->device);
+    sn_pool_info ours = {.shareable = p->shareable, .imported = p->imported, .device = p->device->handle};
+    if (!p->imported) {
+        TRY(DRIVER(cuMemPoolGetAttribute, p->native, CU_MEMPOOL_ATTR_USED_MEM_CURRENT, &ours.used));
+        TRY(DRIVER(cuMemPoolGetAttribute, p->native, CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT, &ours.reserved));
+        TRY(DRIVER(cuMemPoolGetAttribute, p->native, CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, &ours.threshold));
+    }
+    WRITE_STRUCT(info, ours);
+    return SN_OK;
+}
+
+sn_status sn_pool_set_threshold(sn_pool pool, uint64_t bytes) {
+    BEGIN();
+    RESOLVE(pool, p, pool);
+    TRY(refuse_if_imported(p));
+    ENTER(p->device);
+    return DRIVER(cuMemPoolSetAttribute, p->native, CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, &bytes);
+}
+
+sn_status sn_pool_trim(sn_pool pool, size_t keep) {
+    BEGIN();
+    RESOLVE(pool, p, pool);
+    TRY(refuse_if_imported(p));
+    ENTER(p->device);
+    /* The driver counts a free only once the host has seen it finish. */
+    TRY(DRIVER(cuStreamSynchronize, p->device->housekeeping));
+    return DRIVER(cuMemPoolTrimTo, p->native, keep);
+}
+
+sn_status sn_pool_set_access(sn_pool pool, sn_device device, sn_access access) {
+    BEGIN();
+    RESOLVE(pool, p, pool);
+    RESOLVE_DEVICE(d, device);
+    TRY(check_access(access));
+    if (access == SN_ACCESS_READ)
+        return fail(SN_UNSUPPORTED, "a pool cannot be read-only; SN_MEMORY_SHARED can");
+    if (access == SN_ACCESS_NONE && d == p->device)
+        return fail(SN_INVALID_ARGUMENT, "a pool's own device always has access to it");
+    if (access != SN_ACCESS_NONE)
+        TRY(device_choose(device, p->device, &d));
+    return pool_set_access(p, d, access);
+}
+
+sn_status pool_set_access(struct pool *pool, struct device *device, sn_access access) {
+    ENTER(pool->device);
+    CUmemAccessDesc description = {device_location(device), access};
+    return DRIVER(cuMemPoolSetAccess, pool->native, &description, 1);
+}
+
+sn_status pool_access(struct pool *pool, struct device *device, sn_access *out) {
+    ENTER(pool->device);
+    CUmemLocation location = device_location(device);
+    CUmemAccess_flags flags;
+    TRY(DRIVER(cuMemPoolGetAccess, &flags, pool->native, &location));
+    *out = (sn_access)flags;
+    return SN_OK;
+}
+
+sn_status sn_pool_get_access(sn_pool pool, sn_device device, sn_access *out) {
+    BEGIN_WITH_OUTPUT(out);
+    RESOLVE(pool, p, pool);
+    RESOLVE_DEVICE(d, device);
+    return pool_access(p, d, out);
+}

@@ -1,0 +1,41 @@
+/* Pools, and the storages that come from them. */
+#pragma once
+
+#include <sennet/pool.h>
+
+#include "runtime/buffer.h"
+
+struct pool {
+    struct object object;
+    struct device *device;
+    CUmemoryPool native;
+    uint64_t serial;
+    bool owned, shareable, imported;
+    struct link link;      /* among those that we own */
+    pthread_mutex_t lock;  /* over `pointers`, and the driver's imports and frees of them */
+    struct link *pointers; /* imported into this pool */
+    struct object *origin; /* optional: let go of after the pool has gone */
+};
+
+/* pool.c */
+/* Gives ours if we own that pool, and otherwise one that borrows it. */
+sn_status pool_of_native(struct device *device, CUmemoryPool native, struct pool **out);
+/* The descriptor is the caller's, to close with `close`. */
+sn_status pool_export(struct pool *pool, int *fd);
+sn_status pool_import(struct device *device, int fd, struct pool **out);
+sn_status pool_set_access(struct pool *pool, struct device *device, sn_access access);
+sn_status pool_access(struct pool *pool, struct device *device, sn_access *out);
+sn_status refuse_if_imported(const struct pool *pool);
+/* The pool behind sn_buffer_create. It is null for pinned memory where the driver has no host pools. */
+sn_status own_pool(struct device *device, sn_memory kind, CUmemoryPool *out);
+
+/* pooled.c */
+sn_status own_pool_allocate(struct device *device, CUmemoryPool pool, sn_memory kind, size_t size,
+                            struct storage **out);
+/* The storage is the whole allocation. `stream` may be null. */
+sn_status pool_import_pointer(struct pool *pool, CUmemPoolPtrExportData data, bool borrowed, struct stream *stream,
+                              struct storage **out);
+/* Gives a reference to the pool that ours or wrapped memory is from, or null. */
+sn_status storage_pool(struct storage *storage, struct pool **out);
+/* Gives the stream that an imported pointer is freed behind, or null. */
+struct stream *storage_stream(struct storage *storage);

@@ -1,0 +1,150 @@
+/* Storages from pools: allocated here, or imported. */
+#include "runtime/memory.h"
+#include "runtime/pool.h"
+
+/* The driver gives every import of a pointer the same address and takes one free for all, so we do the counting. */
+struct imported_pointer {
+    struct link link;
+    CUdeviceptr address;
+    size_t imports;
+    bool owned;
+};
+
+struct pooled {
+    struct storage storage;
+    struct pool *pool; /* null for the device's own */
+    struct imported_pointer *pointer;
+    struct stream *stream;
+};
+
+static CUresult queue_free(struct resource *resource, CUstream stream) {
+    return driver.cuMemFreeAsync(((struct storage *)resource)->address, stream);
+}
+
+/* The exporter may free a pointer only after its importers have, so this waits for that. */
+static void drop_import(struct pool *pool, struct imported_pointer *pointer) {
+    LOCK(&pool->lock);
+    if (--pointer->imports > 0)
+        return;
+    if (pointer->owned) {
+        driver.cuMemFreeAsync(pointer->address, pool->device->housekeeping);
+        driver.cuStreamSynchronize(pool->device->housekeeping);
+    }
+    link_remove(&pointer->link);
+    free(pointer);
+}
+
+static void retire(struct resource *resource, enum outcome outcome) {
+    struct pooled *pooled = (struct pooled *)resource;
+    if (pooled->pointer)
+        drop_import(pooled->pool, pooled->pointer);
+    else if (pooled->storage.address && outcome != WORK_QUEUED)
+        queue_free(resource, resource->device->housekeeping);
+    unref(pooled->stream);
+    unref(pooled->pool);
+    storage_free(&pooled->storage);
+}
+
+static sn_status admit(const struct span *span, struct stream *stream, bool writing) {
+    struct pooled *pooled = (struct pooled *)span->storage;
+    struct device *device = pooled->storage.resource.device;
+    sn_access access = SN_ACCESS_NONE;
+    if (pooled->pool && device != stream->device)
+        TRY(pool_access(pooled->pool, stream->device, &access));
+    return access == SN_ACCESS_NONE ? require_same_device("buffer", device, stream) : SN_OK;
+}
+
+static const struct storage_type allocated_type = {{RESOURCE_OBJECT, queue_free, retire}, .admit = admit};
+static const struct storage_type imported_type = {{RESOURCE_OBJECT, .retire = retire}, .admit = admit};
+
+sn_status own_pool_allocate(struct device *device, CUmemoryPool pool, sn_memory kind, size_t size,
+                            struct storage **out) {
+    NEW_STORAGE(pooled, pooled, &allocated_type, device);
+    pooled->storage.kind = kind;
+    pooled->storage.size = size;
+    TRY(DRIVER_ALLOCATE(device, cuMemAllocFromPoolAsync, &pooled->storage.address, size, pool, device->housekeeping));
+    TRY(DRIVER(cuStreamSynchronize, device->housekeeping));
+    *out = &TAKE(pooled)->storage;
+    return SN_OK;
+}
+
+sn_status sn_pool_allocate(sn_pool pool, size_t size, sn_stream stream, sn_buffer *out) {
+    BEGIN_WITH_OUTPUT(out);
+    RESOLVE(pool, p, pool);
+    RESOLVE(stream, s, stream);
+    TRY(check_allocation_size(size));
+    TRY(refuse_if_imported(p));
+    TRY(require_same_device("pool", p->device, s));
+    ENTER(p->device);
+    TRY(refuse_if_capturing(s, "allocate"));
+    NEW_STORAGE(pooled, pooled, &allocated_type, p->device);
+    struct resource *resource = &pooled->storage.resource;
+    pooled->pool = ref(p);
+    pooled->storage.size = size;
+    TRY(DRIVER_ALLOCATE(p->device, cuMemAllocFromPoolAsync, &pooled->storage.address, size, p->native, s->native));
+    TRY(resource_use(resource, s->lane));
+    TRY(DRIVER(cuEventCreate, &resource->ready, CU_EVENT_DISABLE_TIMING));
+    TRY(DRIVER(cuEventRecord, resource->ready, s->native));
+    return buffer_open(TAKE(pooled), (struct view){.size = size}, out);
+}
+
+static sn_status add_import(struct pooled *pooled, CUmemPoolPtrExportData *data) {
+    struct pool *pool = pooled->pool;
+    FREED NEW(imported_pointer, fresh);
+    LOCK(&pool->lock);
+    TRY(DRIVER(cuMemPoolImportPointer, &fresh->address, pool->native, data));
+    EACH(imported_pointer, known, pool->pointers)
+        if (known->address == fresh->address)
+            pooled->pointer = known;
+    if (!pooled->pointer) {
+        pooled->pointer = TAKE(fresh);
+        link_add(&pool->pointers, &pooled->pointer->link);
+    }
+    pooled->pointer->imports++;
+    pooled->pointer->owned |= !pooled->storage.borrowed;
+    pooled->storage.address = pooled->pointer->address;
+    return SN_OK;
+}
+
+sn_status pool_import_pointer(struct pool *pool, CUmemPoolPtrExportData data, bool borrowed, struct stream *stream,
+                              struct storage **out) {
+    if (!pool->imported)
+        return fail(SN_INVALID_ARGUMENT, "a pointer can only be imported into a pool that was imported");
+    ENTER(pool->device);
+    NEW_STORAGE(pooled, pooled, &imported_type, pool->device);
+    pooled->pool = ref(pool);
+    pooled->stream = ref(stream);
+    pooled->storage.imported = true;
+    pooled->storage.borrowed = borrowed;
+    TRY(add_import(pooled, &data));
+    size_t size;
+    TRY(DRIVER(cuMemGetAddressRange, &(CUdeviceptr){0}, &size, pooled->storage.address));
+    pooled->storage.size = size;
+    if (stream)
+        TRY(resource_use(&pooled->storage.resource, stream->lane));
+    *out = &TAKE(pooled)->storage;
+    return SN_OK;
+}
+
+struct stream *storage_stream(struct storage *storage) {
+    return type_of(storage) == &imported_type ? ((struct pooled *)storage)->stream : NULL;
+}
+
+sn_status storage_pool(struct storage *storage, struct pool **out) {
+    bool ours = type_of(storage)->resource.retire == retire;
+    *out = ours ? ref(((struct pooled *)storage)->pool) : NULL;
+    if (ours || storage->kind != SN_MEMORY_DEVICE)
+        return SN_OK;
+    ENTER(storage->resource.device);
+    struct pointer pointer;
+    TRY(pointer_query(storage->address, &pointer));
+    return pool_of_native(storage->resource.device, pointer.pool, out);
+}
+
+sn_status sn_buffer_pool(sn_buffer buffer, sn_pool *out) {
+    BEGIN_WITH_OUTPUT(out);
+    RESOLVE_STORAGE(storage, buffer);
+    struct pool *pool;
+    TRY(storage_pool(storage, &pool));
+    return pool ? OPEN_HANDLE(pool, pool, out) : fail(SN_NOT_FOUND, "the buffer is not from a pool of yours");
+}

@@ -1,0 +1,147 @@
+#include "runtime/stream.h"
+
+#include "base/clock.h"
+#include "runtime/resource.h"
+
+static void stream_destroy(struct object *object) {
+    struct stream *stream = (struct stream *)object;
+    ENTER(stream->device);
+    if (stream->lane)
+        lane_close(stream->lane);
+    if (stream->owned)
+        driver.cuStreamDestroy(stream->native);
+    free(stream);
+}
+
+static const struct object_type stream_type = {.destroy = stream_destroy};
+
+sn_status refuse_if_capturing(struct stream *stream, const char *what) {
+    ENTER_TO_QUEUE(stream->device);
+    CUstreamCaptureStatus status;
+    CUresult result = driver.cuStreamIsCapturing(stream->native, &status);
+    if (result == CUDA_ERROR_STREAM_CAPTURE_IMPLICIT || (result == CUDA_SUCCESS && status))
+        return fail(SN_IN_USE, "cannot %s while the stream is being captured", what);
+    return driver_check(result, "cuStreamIsCapturing");
+}
+
+sn_status require_same_device(const char *what, struct device *device, struct stream *stream) {
+    if (device == stream->device)
+        return SN_OK;
+    return fail(SN_INVALID_ARGUMENT, "the %s is on device %d, but the stream is on device %d", what, device->ordinal,
+                stream->device->ordinal);
+}
+
+sn_status sn_stream_create(sn_device device, const sn_stream_options *options, sn_stream *out) {
+    BEGIN_WITH_OUTPUT(out);
+    RESOLVE_DEVICE(d, device);
+    READ_STRUCT(sn_stream_options, chosen, options);
+    ENTER(d);
+    NEW_OBJECT(stream, stream, &stream_type);
+    stream->device = d;
+    TRY(DRIVER(cuStreamCreateWithPriority, &stream->native, CU_STREAM_NON_BLOCKING, chosen.priority));
+    stream->owned = true;
+    TRY(lane_open(d, stream->native, &stream->lane));
+    return OPEN_HANDLE(stream, TAKE(stream), out);
+}
+
+sn_status sn_stream_borrow(sn_device device, void *cuda_stream, sn_stream *out) {
+    BEGIN_WITH_OUTPUT(out);
+    RESOLVE_DEVICE(d, device);
+    if (cuda_stream == CU_STREAM_PER_THREAD)
+        return fail(SN_INVALID_ARGUMENT, "the per-thread default stream differs between threads; create a stream");
+    ENTER(d);
+    NEW_OBJECT(stream, stream, &stream_type);
+    stream->device = d;
+    stream->native = cuda_stream ? cuda_stream : CU_STREAM_LEGACY;
+    CUcontext context;
+    TRY(DRIVER(cuStreamGetCtx, stream->native, &context));
+    if (context != d->context)
+        return fail(SN_INVALID_ARGUMENT, "the stream is not in the primary context of device %d", d->ordinal);
+    TRY(lane_open(d, stream->native, &stream->lane));
+    return OPEN_HANDLE(stream, TAKE(stream), out);
+}
+
+sn_status sn_stream_retain(sn_stream stream, sn_stream *out) {
+    BEGIN_WITH_OUTPUT(out);
+    RESOLVE(stream, s, stream);
+    return OPEN_HANDLE(stream, ref(s), out);
+}
+
+sn_status sn_stream_release(sn_stream stream) {
+    return RELEASE(stream, stream);
+}
+
+sn_status sn_stream_native(sn_stream stream, void **out) {
+    BEGIN_WITH_OUTPUT(out);
+    RESOLVE(stream, s, stream);
+    *out = s->native;
+    return SN_OK;
+}
+
+sn_status sn_stream_device(sn_stream stream, sn_device *out) {
+    BEGIN_WITH_OUTPUT(out);
+    RESOLVE(stream, s, stream);
+    *out = s->device->handle;
+    return SN_OK;
+}
+
+sn_status sn_stream_query(sn_stream stream, bool *finished) {
+    BEGIN_WITH_OUTPUT(finished);
+    RESOLVE(stream, s, stream);
+    ENTER(s->device);
+    TRY(refuse_if_capturing(s, "query"));
+    CUresult result = driver.cuStreamQuery(s->native);
+    *finished = result == CUDA_SUCCESS;
+    return result == CUDA_ERROR_NOT_READY ? SN_OK : driver_check(result, "cuStreamQuery");
+}
+
+sn_status sn_stream_synchronize(sn_stream stream, int timeout_ms) {
+    BEGIN();
+    RESOLVE(stream, s, stream);
+    DEADLINE(deadline, timeout_ms);
+    ENTER(s->device);
+    TRY(refuse_if_capturing(s, "synchronize"));
+    if (deadline == NEVER)
+        return DRIVER(cuStreamSynchronize, s->native);
+    /* A mark, so that what other threads queue meanwhile is not waited for. */
+    CUevent mark = NULL;
+    enum progress progress;
+    for (int64_t began = now(); (progress = lane_poll(s->lane, &mark)) < FINISHED && pause_polling(began, deadline);) {
+    }
+    lane_unmark(s->lane, &mark);
+    if (progress == FAULTED)
+        return fail_faulted();
+    return progress == FINISHED ? SN_OK : fail(SN_TIMEOUT, "the stream is still busy after %d ms", timeout_ms);
+}
+
+/* A callback does not free itself, since it never runs after a fault. */
+struct callback {
+    struct resource resource;
+    void (*function)(void *);
+    void *argument;
+};
+
+static void run_callback(void *argument) {
+    struct callback *callback = argument;
+    this_thread.in_callback = true;
+    callback->function(callback->argument);
+    this_thread.in_callback = false;
+}
+
+static void retire_callback(struct resource *resource, enum outcome outcome) {
+    resource_free(resource);
+}
+
+sn_status sn_stream_call(sn_stream stream, void (*function)(void *), void *argument) {
+    static const struct resource_type type = {RESOURCE_OBJECT, .retire = retire_callback};
+    BEGIN();
+    RESOLVE(stream, s, stream);
+    REQUIRE(function);
+    ENTER(s->device);
+    TRY(refuse_if_capturing(s, "queue a callback"));
+    NEW_RESOURCE(callback, callback, &type, s->device);
+    callback->function = function;
+    callback->argument = argument;
+    TRY(resource_use(&callback->resource, s->lane));
+    return DRIVER(cuLaunchHostFunc, s->native, run_callback, callback);
+}
