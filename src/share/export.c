@@ -1,0 +1,157 @@
+/* Picks the route that a piece of memory allows, and makes its grant. */
+#include "runtime/memory.h"
+#include "runtime/range.h"
+#include "share/lease.h"
+#include "share/route.h"
+
+/* Gives what is on the shelf, or else a new grant that has no descriptors yet. */
+static sn_status find_or_begin(const struct shelf *shelf, enum grant_kind kind, struct id id, struct device *device,
+                               size_t piece_count, struct grant **out, bool *found) {
+    *found = (*out = shelf_find(shelf, id)) != NULL;
+    if (*found)
+        return SN_OK;
+    TRY(grant_new(kind, piece_count, out));
+    (*out)->id = id;
+    (*out)->device = device->uuid;
+    return SN_OK;
+}
+
+/* Declares `grant`, and returns from the function if the shelf has it. */
+#define BEGIN_GRANT(kind, serial, variant, device, piece_count)               \
+    struct id id;                                                             \
+    TRY(make_id(serial, variant, &id));                                       \
+    UNREFFED struct grant *grant = NULL;                                      \
+    bool found;                                                               \
+    TRY(find_or_begin(shelf, kind, id, device, piece_count, &grant, &found)); \
+    if (found)                                                                \
+    return finish(&grant, out)
+
+static sn_status finish(struct grant **grant, struct grant **out) {
+    *out = TAKE(*grant);
+    return SN_OK;
+}
+
+static sn_status add_piece(struct grant *grant, size_t index, struct physical *physical) {
+    int fd;
+    TRY(physical_export(physical, &fd));
+    grant->size += grant->pieces[index].size = physical->size;
+    return fd_adopt(fd, &grant->pieces[index].fd);
+}
+
+static bool runs_on(const struct mapping *a, const struct mapping *b) {
+    return mapping_end(a) == b->offset && a->physical->device == b->physical->device && a->physical->exportable &&
+           b->physical->exportable;
+}
+
+/* The allocation is the unbroken run of mappings around the span, so that neighbouring slices share it. */
+static sn_status export_range(struct range *range, const struct span *span, const struct shelf *shelf,
+                              struct grant **out, uint64_t *offset) {
+    TRY(check_within("the buffer that this is a slice of", span->offset, span->size, range->storage.size));
+    size_t first, count, at_end = span->size == 0 && span->offset > 0;
+    TRY(range_find(range, span->offset - at_end, span->size ? span->size : 1, &first, &count));
+    const struct mapping *mappings = range->mappings;
+    for (; first > 0 && runs_on(&mappings[first - 1], &mappings[first]); first--)
+        count++;
+    while (first + count < range->count && runs_on(&mappings[first + count - 1], &mappings[first + count]))
+        count++;
+    *offset = span->offset - mappings[first].offset;
+    BEGIN_GRANT(GRANT_VIRTUAL, range->storage.serial, (uint64_t)range->version << 32 | first << 16 | count,
+                mappings[first].physical->device, count);
+    for (size_t i = 0; i < count; i++)
+        TRY(add_piece(grant, i, mappings[first + i].physical));
+    return finish(&grant, out);
+}
+
+/* The descriptors would keep it alive, but its owner must not reuse it either, so it has a lease too. */
+static sn_status export_foreign_mappings(struct storage *storage, const struct shelf *shelf, struct grant **out,
+                                         uint64_t *skew) {
+    size_t count = 0, size;
+    for (CUdeviceptr at = storage->address, base; count == 0 || at < storage->address + storage->size;
+         at = base + size) {
+        TRY(DRIVER(cuMemGetAddressRange, &base, &size, at));
+        if (count++ == 0)
+            *skew = at - base;
+    }
+    BEGIN_GRANT(GRANT_VIRTUAL, storage->serial, 0, storage->resource.device, count);
+    for (size_t i = 0; i < count; i++) {
+        UNREFFED struct physical *physical = NULL;
+        TRY(physical_at(storage->resource.device, storage->address - *skew + grant->size, &(CUdeviceptr){0},
+                        &physical));
+        TRY(add_piece(grant, i, physical));
+    }
+    TRY(lease_open(grant, storage, *skew, NULL));
+    return finish(&grant, out);
+}
+
+sn_status memory_handle(struct storage *storage, char handle[64], CUdeviceptr *base, size_t *size) {
+    if (storage->imported)
+        return fail(SN_UNSUPPORTED, "the driver cannot export what it imported; pass on the parcel or the raw handle");
+    TRY(DRIVER(cuMemGetAddressRange, base, size, storage->address));
+    if (storage->kind == SN_MEMORY_LEGACY)
+        return DRIVER(cuIpcGetMemHandle, (CUipcMemHandle *)handle, *base);
+    sn_status status = DRIVER(cuMemPoolExportPointer, (CUmemPoolPtrExportData *)handle, *base);
+    if (status == SN_INVALID_ARGUMENT)
+        return fail(SN_UNSUPPORTED, "the buffer's pool is not shareable; create it with the `shareable` option");
+    return status;
+}
+
+/* Legacy memory, or with a pool, memory from that. */
+static sn_status export_by_handle(struct storage *storage, struct pool *pool, const struct shelf *shelf,
+                                  struct grant **out, uint64_t *skew) {
+    CUdeviceptr base;
+    size_t size;
+    TRY(DRIVER(cuMemGetAddressRange, &base, &size, storage->address));
+    *skew = storage->address - base;
+    BEGIN_GRANT(pool ? GRANT_POOLED : GRANT_LEGACY, storage->serial, 0, storage->resource.device, 0);
+    if (pool) /* The driver exports a pointer only after its pool. */
+        TRY(export_pool(pool, shelf, &grant->pool));
+    TRY(memory_handle(storage, grant->handle, &base, &size));
+    grant->size = size;
+    TRY(lease_open(grant, storage, *skew, NULL));
+    return finish(&grant, out);
+}
+
+sn_status export_buffer(const struct span *span, const struct shelf *shelf, struct grant **out, uint64_t *offset) {
+    struct storage *storage = span->storage;
+    *offset = span->offset;
+    if (storage->is_frame)
+        return fail(SN_UNSUPPORTED, "a channel's frame cannot be exported; copy it, or have the peer join the channel");
+    if ((*out = origin_grant(storage->origin)))
+        return SN_OK;
+    ENTER(storage->resource.device);
+    if (as_range(storage))
+        return export_range(as_range(storage), span, shelf, out, offset);
+    UNREFFED struct pool *pool = NULL;
+    TRY(storage_pool(storage, &pool));
+    uint64_t skew = 0;
+    if (storage->kind == SN_MEMORY_SHARED)
+        TRY(export_foreign_mappings(storage, shelf, out, &skew));
+    else if (storage->kind == SN_MEMORY_LEGACY || pool)
+        TRY(export_by_handle(storage, pool, shelf, out, &skew));
+    else
+        return fail(SN_UNSUPPORTED,
+                    "%s memory cannot be exported; create it as SN_MEMORY_SHARED or from a shareable pool",
+                    memory_name(storage->kind));
+    *offset += skew;
+    return SN_OK;
+}
+
+sn_status export_pool(struct pool *pool, const struct shelf *shelf, struct grant **out) {
+    if ((*out = origin_grant(pool->origin)))
+        return SN_OK;
+    BEGIN_GRANT(GRANT_POOL, pool->serial, 0, pool->device, 1);
+    int fd;
+    TRY(pool_export(pool, &fd));
+    TRY(fd_adopt(fd, &grant->pieces[0].fd));
+    TRY(lease_open(grant, pool, 0, NULL));
+    return finish(&grant, out);
+}
+
+sn_status export_event(struct event *event, const struct shelf *shelf, struct grant **out) {
+    if ((*out = origin_grant(event->origin)))
+        return SN_OK;
+    BEGIN_GRANT(GRANT_EVENT, event->serial, 0, event->device, 0);
+    TRY(event_export(event, (CUipcEventHandle *)grant->handle));
+    TRY(lease_open(grant, event, 0, event->device));
+    return finish(&grant, out);
+}

@@ -1,0 +1,52 @@
+/* A grant is all that another process needs to import one allocation, pool or event. It never changes, and it needs no
+ * driver, so any process can hold it and pass it on. */
+#pragma once
+
+#include <sennet/parcel.h>
+
+#include "base/object.h"
+#include "base/process.h"
+
+/* The same thing has the same id in every parcel and every process. */
+struct id {
+    uint64_t words[2];
+};
+
+sn_status make_id(uint64_t serial, uint64_t variant, struct id *out);
+
+static inline bool same_id(struct id a, struct id b) {
+    return a.words[0] == b.words[0] && a.words[1] == b.words[1];
+}
+
+/* These numbers are on the wire. */
+enum grant_kind { GRANT_VIRTUAL = 1, GRANT_LEGACY = 2, GRANT_POOL = 3, GRANT_POOLED = 4, GRANT_EVENT = 5 };
+
+struct grant {
+    struct object object;
+    enum grant_kind kind;
+    struct id id;
+    sn_uuid device;
+    uint64_t size;
+    char handle[64];
+    struct grant *pool; /* of GRANT_POOLED */
+    int lease;          /* the importers' end, or -1 where the descriptors alone keep the memory alive */
+    size_t piece_count; /* the mappings of GRANT_VIRTUAL, in order, or the one descriptor of GRANT_POOL */
+    struct piece {
+        int fd;
+        uint64_t size;
+    } pieces[];
+};
+
+sn_status grant_new(enum grant_kind kind, size_t piece_count, struct grant **out);
+
+/* The grants of one parcel, each once, and each pool ahead of its buffers. */
+struct shelf {
+    struct grant **grants;
+    size_t count, capacity, fd_count;
+};
+
+/* Gives a reference, or null. */
+struct grant *shelf_find(const struct shelf *shelf, struct id id);
+/* Adds a reference, unless the id is there, and gives its place. */
+sn_status shelf_add(struct shelf *shelf, struct grant *grant, uint32_t *index);
+void shelf_truncate(struct shelf *shelf, size_t count);

@@ -1,0 +1,152 @@
+/* Imports each allocation, pool and event once, however many parcels bring it. */
+#include "runtime/memory.h"
+#include "runtime/range.h"
+#include "share/lease.h"
+#include "share/route.h"
+
+/* The origin of a thing that was imported. It goes after the thing has been unmapped. */
+struct import {
+    struct object object;
+    struct link link;
+    struct grant *grant;
+    struct device *device;
+    bool variant; /* a read-only mapping, or an event that streams may wait for */
+    uint64_t token;
+    struct object *thing; /* no reference */
+    struct job job;
+};
+
+/* `importing` is held through a whole import, so that two threads never make the same one. */
+static pthread_mutex_t importing = PTHREAD_MUTEX_INITIALIZER, imports_lock = PTHREAD_MUTEX_INITIALIZER;
+static struct link *imports;
+
+static bool say_goodbye(struct job *job) {
+    struct import *import = CONTAINER_OF(job, struct import, job);
+    if (import->token && !lease_goodbye(import->grant, import->token))
+        return false;
+    unref(import->grant);
+    free(import);
+    return true;
+}
+
+static void import_destroy(struct object *object) {
+    struct import *import = (struct import *)object;
+    {
+        LOCK(&imports_lock);
+        link_remove(&import->link);
+    }
+    if (!say_goodbye(&import->job))
+        reclaimer_submit(&import->job, say_goodbye);
+}
+
+struct grant *origin_grant(struct object *origin) {
+    return origin ? ref(((struct import *)origin)->grant) : NULL;
+}
+
+static void *find_import(const struct grant *grant, const struct device *device, bool variant) {
+    LOCK(&imports_lock);
+    EACH(import, import, imports)
+        if (same_id(import->grant->id, grant->id) && import->grant->kind == grant->kind && import->device == device &&
+            import->variant == variant && ref_if_alive(import->thing))
+            return import->thing;
+    return NULL;
+}
+
+static sn_status map_pieces(const struct import *import, struct device *home, struct storage **out) {
+    const struct grant *grant = import->grant;
+    TRY(check_allocation_size(grant->size));
+    ENTER(import->device);
+    UNREFFED struct range *range = NULL;
+    TRY(range_reserve(import->device, grant->size, 0, &range));
+    range->storage.imported = true;
+    for (size_t i = 0, offset = 0; i < grant->piece_count; offset += grant->pieces[i++].size) {
+        UNREFFED struct physical *physical = NULL;
+        TRY(physical_import(home, grant->pieces[i].fd, grant->pieces[i].size, &physical));
+        TRY(range_map(range, offset, physical, import->variant ? SN_ACCESS_READ : SN_ACCESS_READ_WRITE));
+    }
+    *out = &TAKE(range)->storage;
+    return SN_OK;
+}
+
+/* Makes the thing, and gives it the import as its origin. */
+static sn_status open_thing(struct import *import, struct device *home, struct pool *pool) {
+    const struct grant *grant = import->grant;
+    struct storage *storage = NULL;
+    struct event *event = NULL;
+    switch (grant->kind) {
+    case GRANT_POOL:
+        TRY(pool_import(home, grant->pieces[0].fd, &pool));
+        pool->origin = ref(import);
+        import->thing = &pool->object;
+        return SN_OK;
+    case GRANT_EVENT:
+        TRY(event_import(home, *(const CUipcEventHandle *)grant->handle, &event));
+        event->origin = ref(import);
+        event->lifeline = grant->lease;
+        event->refuses_stream_waits = !import->variant;
+        import->thing = &event->object;
+        return SN_OK;
+    case GRANT_VIRTUAL:
+        TRY(map_pieces(import, home, &storage));
+        break;
+    case GRANT_LEGACY:
+        TRY(legacy_import(import->device, *(const CUipcMemHandle *)grant->handle, &storage));
+        break;
+    default:
+        TRY(pool_import_pointer(pool, *(const CUmemPoolPtrExportData *)grant->handle, false, NULL, &storage));
+    }
+    storage->origin = ref(import);
+    import->thing = &storage->resource.object;
+    return SN_OK;
+}
+
+static sn_status explain_refusal(const struct grant *grant, sn_status status) {
+    if (status != SN_INVALID_ARGUMENT && status != SN_DRIVER_ERROR)
+        return status;
+    if (grant->kind != GRANT_VIRTUAL && exporter_is_gone(grant))
+        return fail(SN_PEER_GONE, "the exporter has died; only SN_MEMORY_SHARED is sure to outlive it");
+    explain_more("; the parcel does not describe what it carries");
+    return SN_BAD_MESSAGE;
+}
+
+static sn_status import_once(struct grant *grant, struct device *home, struct device *device, bool variant,
+                             struct pool *pool, void **out) {
+    static const struct object_type type = {.destroy = import_destroy};
+    if ((*out = find_import(grant, device, variant)))
+        return SN_OK;
+    LOCK(&importing);
+    if ((*out = find_import(grant, device, variant)))
+        return SN_OK;
+    NEW_OBJECT(import, import, &type);
+    import->grant = ref(grant);
+    import->device = device;
+    import->variant = variant;
+    struct id token;
+    TRY(make_id(next_serial(), 0, &token));
+    TRY(lease_hello(grant, token.words[0]));
+    import->token = token.words[0];
+    TRY(explain_refusal(grant, open_thing(import, home, pool)));
+    *out = import->thing;
+    LOCK(&imports_lock);
+    link_add(&imports, &import->link);
+    return SN_OK;
+}
+
+sn_status import_grant(struct grant *grant, struct wishes wishes, void **out, uint64_t *skew) {
+    struct device *home, *device;
+    TRY(device_with_uuid(grant->device, &home));
+    TRY(device_choose(wishes.device, home, &device));
+    *skew = 0;
+    /* The driver will not open a process's own handles, and there is no need to. */
+    if (grant->lease >= 0 && (*out = lease_find(grant, skew)))
+        return SN_OK;
+    UNREFFED struct pool *pool = NULL;
+    if (grant->kind == GRANT_POOLED) {
+        TRY(import_once(grant->pool, home, home, false, NULL, (void **)&pool));
+        if (device != home)
+            TRY(pool_set_access(pool, device, SN_ACCESS_READ_WRITE));
+    }
+    bool maps_for_device = grant->kind == GRANT_VIRTUAL || grant->kind == GRANT_LEGACY;
+    bool variant = grant->kind == GRANT_EVENT ? wishes.allow_stream_wait : wishes.read_only;
+    return import_once(grant, home, maps_for_device ? device : home, variant, pool, out);
+}

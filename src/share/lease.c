@@ -1,0 +1,167 @@
+#include "share/lease.h"
+
+#include <endian.h>
+#include <poll.h>
+#include <sys/socket.h>
+
+#include "share/fault.h"
+#include "share/message.h"
+#include "share/watcher.h"
+
+enum { NOTE_VERSION = 1, HELLO = 1, GOODBYE = 2 };
+
+/* Little-endian. */
+struct note {
+    uint32_t version, type;
+    uint64_t token;
+};
+
+struct lease {
+    struct link link;
+    struct id id;
+    enum grant_kind kind;
+    struct object *held;
+    uint64_t skew;
+    struct watch socket;
+    struct link *holders;
+    size_t unwatched; /* importers with no pidfd that have not said goodbye */
+    struct fault_watch fault;
+    struct job job;
+};
+
+struct holder {
+    struct link link;
+    struct lease *lease;
+    uint64_t token;
+    struct watch death;
+};
+
+static struct link *leases; /* under watcher_lock, as is all in them */
+
+static bool let_go(struct job *job) {
+    struct lease *lease = CONTAINER_OF(job, struct lease, job);
+    if (lease->unwatched > 0 && now() - job->submitted < QUARANTINE)
+        return false;
+    fault_watch_stop(&lease->fault);
+    unref(lease->held);
+    free(lease);
+    return true;
+}
+
+static void end_if_unheld(struct lease *lease) {
+    if (lease->socket.fd >= 0 || lease->holders)
+        return;
+    link_remove(&lease->link);
+    reclaimer_submit(&lease->job, let_go);
+}
+
+static void drop_holder(struct holder *holder) {
+    watch_close(&holder->death);
+    link_remove(&holder->link);
+    free(holder);
+}
+
+static void holder_died(struct watch *watch) {
+    struct holder *holder = CONTAINER_OF(watch, struct holder, death);
+    struct lease *lease = holder->lease;
+    drop_holder(holder);
+    end_if_unheld(lease);
+}
+
+static sn_status add_holder(struct lease *lease, uint64_t token, struct fds *fds) {
+    FREED NEW(holder, holder);
+    holder->lease = lease;
+    holder->token = token;
+    TRY(watch_open(&holder->death, fds_take(fds, 0), holder_died));
+    link_add(&lease->holders, &TAKE(holder)->link);
+    return SN_OK;
+}
+
+static void take_note(struct lease *lease, const struct note *note, struct fds *fds) {
+    if (le32toh(note->type) == HELLO)
+        lease->unwatched += add_holder(lease, note->token, fds) != SN_OK;
+    if (le32toh(note->type) != GOODBYE)
+        return;
+    EACH(holder, holder, lease->holders)
+        if (holder->token == note->token) {
+            drop_holder(holder);
+            return;
+        }
+    lease->unwatched -= lease->unwatched > 0;
+}
+
+static void read_notes(struct watch *watch) {
+    struct lease *lease = CONTAINER_OF(watch, struct lease, socket);
+    for (ssize_t size = 1; size != 0;) {
+        RECEIVED_FDS(fds);
+        struct note note;
+        size = message_receive(watch->fd, &note, sizeof note, &fds, &(bool){false});
+        if (size == sizeof note)
+            take_note(lease, &note, &fds);
+        else if (size < 0 && errno != EMSGSIZE)
+            return;
+    }
+    watch_close(watch);
+    end_if_unheld(lease);
+}
+
+static void hang_up(struct fault_watch *fault) {
+    LOCK(&watcher_lock);
+    shutdown(CONTAINER_OF(fault, struct lease, fault)->socket.fd, SHUT_WR);
+}
+
+sn_status lease_open(struct grant *grant, void *held, uint64_t skew, struct device *recorder) {
+    TRY(reclaimer_start());
+    FREED NEW(lease, made);
+    int ends[2] = {-1, -1};
+    fd_lock();
+    socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends);
+    grant->lease = fd_note(ends[0]);
+    CLOSED int ours = fd_unlock_with(ends[1]);
+    if (ours < 0 || grant->lease < 0)
+        return fail_errno("cannot create a lease");
+    struct lease *lease = made;
+    {
+        LOCK(&watcher_lock);
+        *lease = (struct lease){.id = grant->id, .kind = grant->kind, .skew = skew};
+        TRY(watch_open(&lease->socket, fd_take(&ours), read_notes));
+        lease->held = ref(held);
+        link_add(&leases, &TAKE(made)->link);
+    }
+    /* The grant holds the other end, so the lease cannot end under us. */
+    return recorder ? fault_watch_start(&lease->fault, recorder, hang_up) : SN_OK;
+}
+
+void *lease_find(const struct grant *grant, uint64_t *skew) {
+    LOCK(&watcher_lock);
+    EACH(lease, lease, leases)
+        if (same_id(lease->id, grant->id) && lease->kind == grant->kind) {
+            *skew = lease->skew;
+            return ref(lease->held);
+        }
+    return NULL;
+}
+
+/* An exporter that has gone needs no telling. */
+static bool send_note(const struct grant *grant, uint32_t type, uint64_t token, int fd) {
+    struct note note = {htole32(NOTE_VERSION), htole32(type), token};
+    return grant->lease < 0 || message_send(grant->lease, &note, sizeof note, &fd, 1) > 0 || errno == EPIPE ||
+           errno == ECONNRESET || errno == ENOTCONN;
+}
+
+sn_status lease_hello(const struct grant *grant, uint64_t token) {
+    for (int64_t deadline = now() + SECOND; !send_note(grant, HELLO, token, own_pidfd());)
+        if (errno != EAGAIN)
+            return fail_errno("cannot tell the exporter of the import");
+        else if (!await_fd(grant->lease, POLLOUT, deadline))
+            return fail(SN_TIMEOUT, "the exporter is not taking note of imports; is it stopped?");
+    return SN_OK;
+}
+
+bool lease_goodbye(const struct grant *grant, uint64_t token) {
+    return send_note(grant, GOODBYE, token, -1) || (errno != EAGAIN && errno != ENOBUFS && errno != ENOMEM);
+}
+
+bool exporter_is_gone(const struct grant *grant) {
+    return poll(&(struct pollfd){grant->lease, POLLRDHUP, 0}, 1, 0) > 0;
+}

@@ -1,0 +1,24 @@
+/* Leases keep an exporter's memory, pool or event alive while any process can still use it.
+ *
+ * A lease is a socket pair. Parcels carry one end, so the kernel keeps a count that no crash can corrupt. An importer
+ * sends its pidfd down it before mapping, and says goodbye after unmapping. The exporter lets go at end of file, once
+ * each importer has said goodbye or died. */
+#pragma once
+
+#include "base/reclaimer.h"
+#include "runtime/device.h"
+#include "share/grant.h"
+
+/* Gives the grant a lease on `held`. `skew` is how far into the allocation that storage begins. With a `recorder`
+ * device, importers see the lease hang up if it faults. */
+sn_status lease_open(struct grant *grant, void *held, uint64_t skew, struct device *recorder);
+
+/* Gives a reference to what a grant stands for if this process exported it, or null. */
+void *lease_find(const struct grant *grant, uint64_t *skew);
+
+/* The importer's side. `token` tells this import from all others. */
+sn_status lease_hello(const struct grant *grant, uint64_t token);
+/* Returns false if it must be tried again. */
+bool lease_goodbye(const struct grant *grant, uint64_t token);
+
+bool exporter_is_gone(const struct grant *grant);

@@ -1,0 +1,180 @@
+/* A name is owned through an F_SETLK lock on a file beside its socket. Unlike a socket or a flock, that dies with its
+ * process even when a forked child lives on. */
+#include "share/name.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+/* Such a lock does not exclude its own process, and closing any descriptor of its file drops it. */
+static pthread_mutex_t claims_lock = PTHREAD_MUTEX_INITIALIZER;
+static struct link *claims;
+
+static const char *chosen_folder(void) {
+    const char *folder = secure_getenv("SENNET_DIR");
+    return folder && *folder ? folder : NULL;
+}
+
+/* Anyone can make a folder in /tmp, so ours might be someone else's trap. */
+static sn_status make_default_folder(const char *folder) {
+    struct stat status;
+    if ((mkdir(folder, 0700) != 0 && errno != EEXIST) || lstat(folder, &status) != 0)
+        return fail_errno("cannot create %s (SENNET_DIR can name another folder)", folder);
+    if (!S_ISDIR(status.st_mode) || status.st_uid != geteuid() || (status.st_mode & 077))
+        return fail(SN_DENIED, "%s is not a folder of this user's alone; remove it, or set SENNET_DIR", folder);
+    return SN_OK;
+}
+
+sn_status name_resolve(const char *name, struct sockaddr_un *out) {
+    REQUIRE(name);
+    *out = (struct sockaddr_un){.sun_family = AF_UNIX};
+    size_t length = strnlen(name, sizeof out->sun_path);
+    if (length == 0)
+        return fail(SN_INVALID_ARGUMENT, "the name is empty");
+    for (size_t i = 0; i < length; i++)
+        if ((unsigned char)name[i] < ' ')
+            return fail(SN_INVALID_ARGUMENT, "the name is not valid: byte %zu is a control character", i);
+    char fallback[32];
+    snprintf(fallback, sizeof fallback, "/tmp/sennet-%u", geteuid());
+    const char *folder = memchr(name, '/', length) ? "" : chosen_folder() ? chosen_folder() : fallback;
+    size_t total = (size_t)snprintf(out->sun_path, sizeof out->sun_path, "%s%s%.*s", folder, *folder ? "/" : "",
+                                    (int)length, name);
+    if (total >= sizeof out->sun_path)
+        return fail(SN_LIMIT, "the name is too long for a socket, whose path has at most %zu bytes: \"%s...\"",
+                    sizeof out->sun_path - 1, out->sun_path);
+    char first = strrchr(out->sun_path, '/')[1];
+    if (first == '.' || first == '\0')
+        return fail(SN_INVALID_ARGUMENT, "the name \"%s\" is not valid: its last part is empty or begins with a dot",
+                    name);
+    return folder == fallback ? make_default_folder(folder) : SN_OK;
+}
+
+static sn_status new_socket(int *out) {
+    *out = FD_OPEN(socket(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
+    return *out >= 0 ? SN_OK : fail_errno("cannot create a socket");
+}
+
+sn_status name_connect(const struct sockaddr_un *address, int *out) {
+    TRY(new_socket(out));
+    if (connect(*out, (const struct sockaddr *)address, sizeof *address) == 0)
+        return SN_OK;
+    fd_close(out);
+    if (errno == ENOENT || errno == ECONNREFUSED || errno == EAGAIN)
+        return SN_OK;
+    return fail_errno("cannot connect to %s", address->sun_path);
+}
+
+static bool is_lock_of(const struct claim *claim, const struct stat *file) {
+    return file->st_dev == claim->lock_device && file->st_ino == claim->lock_inode;
+}
+
+static sn_status refuse_taken(const char *path) {
+    return fail(SN_IN_USE, "%s belongs to a process that is still running; stop it, or use another name", path);
+}
+
+/* An owner removes the file before letting go, so a lock counts only if its file is still there afterwards. */
+static sn_status take_lock(struct claim *claim, const char *path, bool *existed) {
+    for (struct stat file;;) {
+        *existed = fstatat(claim->folder, claim->lock_name, &file, AT_SYMLINK_NOFOLLOW) == 0;
+        EACH(claim, other, claims)
+            if (*existed && is_lock_of(other, &file))
+                return refuse_taken(path);
+        CLOSED int fd = FD_OPEN(
+            openat(claim->folder, claim->lock_name, O_RDWR | O_CREAT | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC, 0600));
+        if (fd < 0 || fstat(fd, &file) != 0)
+            return fail_errno("cannot create the lock file of %s", path);
+        if (fcntl(fd, F_SETLK, &(struct flock){.l_type = F_WRLCK}) != 0)
+            return errno == EAGAIN || errno == EACCES ? refuse_taken(path) : fail_errno("cannot lock %s", path);
+        claim->lock_device = file.st_dev;
+        claim->lock_inode = file.st_ino;
+        if (fstatat(claim->folder, claim->lock_name, &file, AT_SYMLINK_NOFOLLOW) == 0 && is_lock_of(claim, &file)) {
+            claim->lock = fd_take(&fd);
+            link_add(&claims, &claim->link);
+            return SN_OK;
+        }
+    }
+}
+
+/* Only a socket is removed, and without a lock file to show that it was sennet's, only a dead one. */
+static sn_status clear_the_way(struct claim *claim, const struct sockaddr_un *address, bool was_ours) {
+    struct stat file;
+    if (fstatat(claim->folder, claim->socket_name, &file, AT_SYMLINK_NOFOLLOW) != 0)
+        return SN_OK;
+    if (!S_ISSOCK(file.st_mode))
+        return fail(SN_IN_USE, "%s exists and is not a socket; use another name", address->sun_path);
+    if (!was_ours) {
+        CLOSED int probe = -1;
+        TRY(new_socket(&probe));
+        if (connect(probe, (const struct sockaddr *)address, sizeof *address) == 0 || errno != ECONNREFUSED)
+            return refuse_taken(address->sun_path);
+    }
+    unlinkat(claim->folder, claim->socket_name, 0);
+    return SN_OK;
+}
+
+static sn_status open_folder(struct claim *claim, const char *name, struct sockaddr_un address) {
+    char *last = strrchr(address.sun_path, '/') + 1;
+    snprintf(claim->socket_name, sizeof claim->socket_name, "%s", last);
+    snprintf(claim->lock_name, sizeof claim->lock_name, ".%s.lock", last);
+    *last = '\0';
+    if (!strchr(name, '/')) {
+        if (claim->allow_group && !chosen_folder())
+            return fail(SN_INVALID_ARGUMENT, "no group can enter %s; set SENNET_DIR to a folder that it can",
+                        address.sun_path);
+        mkdir(address.sun_path, claim->allow_group ? 0711 : 0700);
+    }
+    claim->folder = FD_OPEN(open(address.sun_path, O_PATH | O_DIRECTORY | O_CLOEXEC));
+    return claim->folder >= 0 ? SN_OK : fail_errno("cannot open the folder %s", address.sun_path);
+}
+
+sn_status claim_name(struct claim *claim, const char *name, bool allow_group, gid_t group, int *out) {
+    struct sockaddr_un address;
+    TRY(name_resolve(name, &address));
+    claim->allow_group = allow_group;
+    claim->group = group;
+    TRY(open_folder(claim, name, address));
+    LOCK(&claims_lock);
+    bool was_ours;
+    TRY(take_lock(claim, address.sun_path, &was_ours));
+    TRY(clear_the_way(claim, &address, was_ours));
+    CLOSED int listener = -1;
+    TRY(new_socket(&listener));
+    claim->bound = bind(listener, (struct sockaddr *)&address, sizeof address) == 0;
+    if (claim->bound && allow_group && fchownat(claim->folder, claim->socket_name, (uid_t)-1, group, 0) != 0)
+        return fail_errno("cannot give %s to group %u", address.sun_path, group);
+    if (!claim->bound || fchmodat(claim->folder, claim->socket_name, allow_group ? 0660 : 0600, 0) != 0 ||
+        listen(listener, SOMAXCONN) != 0)
+        return fail_errno("cannot listen at %s", address.sun_path);
+    *out = fd_take(&listener);
+    return SN_OK;
+}
+
+void claim_drop(struct claim *claim) {
+    LOCK(&claims_lock);
+    if (claim->lock >= 0 && claim->bound)
+        unlinkat(claim->folder, claim->socket_name, 0);
+    if (claim->lock >= 0)
+        unlinkat(claim->folder, claim->lock_name, 0);
+    link_remove(&claim->link);
+    fd_close(&claim->lock);
+    fd_close(&claim->folder);
+}
+
+bool claim_admits(const struct claim *claim, int socket, pid_t *process) {
+    struct ucred peer;
+    if (getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){sizeof peer}) != 0)
+        return false;
+    *process = peer.pid;
+    if (peer.uid == geteuid() || (claim->allow_group && peer.gid == claim->group))
+        return true;
+    gid_t groups[1024];
+    socklen_t size = sizeof groups;
+    if (!claim->allow_group || getsockopt(socket, SOL_SOCKET, SO_PEERGROUPS, groups, &size) != 0)
+        return false;
+    for (size_t i = 0; i < size / sizeof *groups; i++)
+        if (groups[i] == claim->group)
+            return true;
+    return false;
+}

@@ -1,0 +1,33 @@
+/* Names: where their sockets are, who owns them, and who may connect. */
+#pragma once
+
+#include <sys/un.h>
+
+#include "base/clock.h"
+#include "base/process.h"
+
+/* How often to try a name that nobody has yet. */
+#define NAME_RETRY (20 * MILLISECOND)
+
+sn_status name_resolve(const char *name, struct sockaddr_un *out);
+
+/* Gives a non-blocking packet socket, or -1 with SN_OK if nobody is listening there now. */
+sn_status name_connect(const struct sockaddr_un *address, int *out);
+
+struct claim {
+    struct link link;
+    int folder, lock;
+    dev_t lock_device;
+    ino_t lock_inode;
+    char socket_name[sizeof(struct sockaddr_un)], lock_name[sizeof(struct sockaddr_un) + 8];
+    bool bound, allow_group;
+    gid_t group;
+};
+#define NO_CLAIM ((struct claim){.folder = -1, .lock = -1})
+
+/* Takes a name, and gives its non-blocking listening socket. Drop the claim even if this fails. */
+sn_status claim_name(struct claim *claim, const char *name, bool allow_group, gid_t group, int *out);
+void claim_drop(struct claim *claim);
+
+/* Checks the credentials of whoever has connected. */
+bool claim_admits(const struct claim *claim, int socket, pid_t *process);

@@ -1,0 +1,239 @@
+/* Putting things into parcels, and getting them out. */
+#include "share/parcel.h"
+
+#include <search.h>
+
+#include "base/clock.h"
+#include "share/route.h"
+#include "share/wire.h"
+
+static int compare_names(const void *a, const void *b) {
+    return strcmp(((const struct item *)a)->name, ((const struct item *)b)->name);
+}
+
+static void parcel_destroy(struct object *object) {
+    struct parcel *parcel = (struct parcel *)object;
+    tdestroy(parcel->by_name, free);
+    shelf_truncate(&parcel->shelf, 0);
+    free(parcel->shelf.grants);
+    free(parcel->items);
+    free(parcel);
+}
+
+sn_status parcel_new(struct parcel **out) {
+    static const struct object_type type = {.destroy = parcel_destroy};
+    NEW_OBJECT(parcel, parcel, &type);
+    pthread_mutex_init(&parcel->lock, NULL);
+    *out = TAKE(parcel);
+    return SN_OK;
+}
+
+static sn_status check_name(const char *name) {
+    REQUIRE(name);
+    if (!*name)
+        return fail(SN_INVALID_ARGUMENT, "the name is empty");
+    if (strnlen(name, SN_PARCEL_MAX_NAME + 1) > SN_PARCEL_MAX_NAME)
+        return fail(SN_LIMIT, "the name \"%.40s...\" is longer than %d bytes", name, SN_PARCEL_MAX_NAME);
+    return SN_OK;
+}
+
+sn_status parcel_add(struct parcel *parcel, struct item item) {
+    TRY(check_name(item.name));
+    if (parcel->count == SN_PARCEL_MAX_ITEMS)
+        return fail(SN_LIMIT, "the parcel is full, with %d items; send another", SN_PARCEL_MAX_ITEMS);
+    size_t name_size = strlen(item.name), bytes_size = item.kind == SN_ITEM_BYTES ? item.size : 0;
+    if (!fits(wire_size(parcel) + ITEM_SIZE + name_size, bytes_size, SN_PARCEL_MAX_SIZE))
+        return fail(SN_LIMIT, "\"%s\" would take the parcel past %d bytes; send another", item.name,
+                    SN_PARCEL_MAX_SIZE);
+    TRY(MAKE_ROOM(parcel->items, parcel->count, parcel->capacity));
+    size_t head = round_up(sizeof item, _Alignof(max_align_t));
+    FREED char *block = malloc(head + bytes_size + name_size + 1);
+    if (!block)
+        return fail_no_memory();
+    item.name = memcpy(block + head + bytes_size, item.name, name_size + 1);
+    item.bytes = bytes_size ? memcpy(block + head, item.bytes, bytes_size) : block + head;
+    void **node = tsearch(memcpy(block, &item, sizeof item), &parcel->by_name, compare_names);
+    if (!node)
+        return fail_no_memory();
+    if (*node != block)
+        return fail(SN_IN_USE, "the parcel already holds something named \"%s\"", item.name);
+    parcel->items[parcel->count++] = (void *)TAKE(block);
+    parcel->items_size += ITEM_SIZE + name_size + bytes_size;
+    return SN_OK;
+}
+
+/* Leaves the parcel as it was on failure. Hold its lock. */
+static sn_status add_with_grant(struct parcel *parcel, struct item item, struct grant *grant) {
+    size_t before = parcel->shelf.count;
+    sn_status status = grant->pool ? shelf_add(&parcel->shelf, grant->pool, &item.grant) : SN_OK;
+    status = status ? status : shelf_add(&parcel->shelf, grant, &item.grant);
+    status = status ? status : parcel_add(parcel, item);
+    if (status != SN_OK)
+        shelf_truncate(&parcel->shelf, before);
+    return status;
+}
+
+sn_status sn_parcel_create(sn_parcel *out) {
+    BEGIN_WITH_OUTPUT(out);
+    struct parcel *parcel;
+    TRY(parcel_new(&parcel));
+    return OPEN_HANDLE(parcel, parcel, out);
+}
+
+sn_status sn_parcel_release(sn_parcel parcel) {
+    return RELEASE(parcel, parcel);
+}
+
+static sn_status grant_buffer(struct parcel *parcel, sn_buffer buffer, struct item *item, struct grant **grant) {
+    LOCK(&parcel->lock);
+    RESOLVE_SPAN(span, buffer);
+    item->size = span.size;
+    item->read_only |= span.read_only;
+    TRY(export_buffer(&span, &parcel->shelf, grant, &item->offset));
+    if (item->read_only && (*grant)->kind != GRANT_VIRTUAL)
+        return fail(SN_UNSUPPORTED, "%s memory cannot be mapped read-only; SN_MEMORY_SHARED can",
+                    memory_name(span.storage->kind));
+    return SN_OK;
+}
+
+sn_status sn_parcel_put_buffer(sn_parcel parcel, const char *name, sn_buffer buffer, const sn_export_options *options) {
+    BEGIN();
+    RESOLVE(parcel, p, parcel);
+    RESOLVE_STORAGE(storage, buffer);
+    TRY(check_name(name));
+    READ_STRUCT(sn_export_options, chosen, options);
+    struct item item = {SN_ITEM_BUFFER, chosen.read_only, .name = name};
+    UNREFFED struct grant *grant = NULL;
+    TRY(grant_buffer(p, buffer, &item, &grant));
+    if (!chosen.no_wait)
+        TRY(resource_synchronize(&storage->resource, NEVER));
+    LOCK(&p->lock);
+    return add_with_grant(p, item, grant);
+}
+
+sn_status sn_parcel_put_pool(sn_parcel parcel, const char *name, sn_pool pool) {
+    BEGIN();
+    RESOLVE(parcel, p, parcel);
+    RESOLVE(pool, thing, pool);
+    LOCK(&p->lock);
+    UNREFFED struct grant *grant = NULL;
+    TRY(export_pool(thing, &p->shelf, &grant));
+    return add_with_grant(p, (struct item){SN_ITEM_POOL, .name = name}, grant);
+}
+
+sn_status sn_parcel_put_event(sn_parcel parcel, const char *name, sn_event event) {
+    BEGIN();
+    RESOLVE(parcel, p, parcel);
+    RESOLVE(event, thing, event);
+    LOCK(&p->lock);
+    UNREFFED struct grant *grant = NULL;
+    TRY(export_event(thing, &p->shelf, &grant));
+    return add_with_grant(p, (struct item){SN_ITEM_EVENT, .name = name}, grant);
+}
+
+sn_status sn_parcel_put_bytes(sn_parcel parcel, const char *name, const void *bytes, size_t size) {
+    BEGIN();
+    RESOLVE(parcel, p, parcel);
+    if (size > 0)
+        REQUIRE(bytes);
+    LOCK(&p->lock);
+    return parcel_add(p, (struct item){SN_ITEM_BYTES, .size = size, .name = name, .bytes = bytes});
+}
+
+static struct grant *grant_of(const struct parcel *parcel, const struct item *item) {
+    return item->kind == SN_ITEM_BYTES ? NULL : parcel->shelf.grants[item->grant];
+}
+
+static sn_status find(struct parcel *parcel, const char *name, sn_item_kind kind, struct item *item,
+                      struct grant **grant) {
+    static const char *const kinds[] = {"bytes", "a buffer", "a pool", "an event"};
+    TRY(check_name(name));
+    LOCK(&parcel->lock);
+    struct item **found = tfind(&(struct item){.name = name}, &parcel->by_name, compare_names);
+    if (!found)
+        return fail(SN_NOT_FOUND, "the parcel holds nothing named \"%s\"", name);
+    *item = **found;
+    *grant = grant_of(parcel, item);
+    return item->kind == kind ? SN_OK
+                              : fail(SN_INVALID_ARGUMENT, "\"%s\" is %s, not %s", name, kinds[item->kind], kinds[kind]);
+}
+
+/* Gives a reference to the storage, pool or event, and the view of a storage. */
+static sn_status get(sn_parcel parcel, const char *name, sn_item_kind kind, const sn_import_options *options,
+                     void **out, struct view *view) {
+    RESOLVE(parcel, p, parcel);
+    READ_STRUCT(sn_import_options, chosen, options);
+    struct item item;
+    struct grant *grant;
+    TRY(find(p, name, kind, &item, &grant));
+    uint64_t skew;
+    TRY(import_grant(grant, (struct wishes){chosen.device, item.read_only, chosen.allow_stream_wait}, out, &skew));
+    *view = (struct view){item.offset - skew, item.size, item.read_only};
+    return SN_OK;
+}
+
+sn_status sn_parcel_get_buffer(sn_parcel parcel, const char *name, const sn_import_options *options, sn_buffer *out) {
+    BEGIN_WITH_OUTPUT(out);
+    UNREFFED struct storage *storage = NULL;
+    struct view view;
+    TRY(get(parcel, name, SN_ITEM_BUFFER, options, (void **)&storage, &view));
+    if (!fits(view.offset, view.size, storage->size))
+        return fail(SN_BAD_MESSAGE, "\"%s\" reaches outside the memory that the parcel carries", name);
+    return buffer_open(TAKE(storage), view, out);
+}
+
+sn_status sn_parcel_get_pool(sn_parcel parcel, const char *name, sn_pool *out) {
+    BEGIN_WITH_OUTPUT(out);
+    void *pool;
+    TRY(get(parcel, name, SN_ITEM_POOL, NULL, &pool, &(struct view){0}));
+    return OPEN_HANDLE(pool, pool, out);
+}
+
+sn_status sn_parcel_get_event(sn_parcel parcel, const char *name, const sn_import_options *options, sn_event *out) {
+    BEGIN_WITH_OUTPUT(out);
+    void *event;
+    TRY(get(parcel, name, SN_ITEM_EVENT, options, &event, &(struct view){0}));
+    return OPEN_HANDLE(event, event, out);
+}
+
+sn_status sn_parcel_get_bytes(sn_parcel parcel, const char *name, const void **bytes, size_t *size) {
+    CLEAR(size);
+    BEGIN_WITH_OUTPUT(bytes);
+    REQUIRE(size);
+    RESOLVE(parcel, p, parcel);
+    struct item item;
+    TRY(find(p, name, SN_ITEM_BYTES, &item, &(struct grant *){NULL}));
+    *bytes = item.bytes;
+    *size = item.size;
+    return SN_OK;
+}
+
+sn_status sn_parcel_count(sn_parcel parcel, size_t *out) {
+    BEGIN_WITH_OUTPUT(out);
+    RESOLVE(parcel, p, parcel);
+    LOCK(&p->lock);
+    *out = p->count;
+    return SN_OK;
+}
+
+sn_status sn_parcel_item(sn_parcel parcel, size_t index, sn_item_info *info) {
+    static const sn_route routes[] = {[GRANT_VIRTUAL] = SN_ROUTE_VIRTUAL,
+                                      [GRANT_LEGACY] = SN_ROUTE_LEGACY,
+                                      [GRANT_POOL] = SN_ROUTE_POOL,
+                                      [GRANT_POOLED] = SN_ROUTE_POOL,
+                                      [GRANT_EVENT] = SN_ROUTE_LEGACY};
+    BEGIN_WITH_STRUCT(sn_item_info, info);
+    RESOLVE(parcel, p, parcel);
+    LOCK(&p->lock);
+    if (index >= p->count)
+        return fail(SN_OUT_OF_RANGE, "there is no item %zu; the parcel holds %zu", index, p->count);
+    const struct item *item = p->items[index];
+    const struct grant *grant = grant_of(p, item);
+    sn_item_info ours = {.kind = item->kind, .read_only = item->read_only, .name = item->name, .size = item->size};
+    if (grant) {
+        ours.route = routes[grant->kind];
+        ours.device = grant->device;
+    }
+    WRITE_STRUCT(info, ours);
+    return SN_OK;
+}

@@ -1,0 +1,28 @@
+#pragma once
+
+#include "base/handle.h"
+#include "share/grant.h"
+
+struct item {
+    sn_item_kind kind;
+    bool read_only;
+    uint32_t grant; /* its place on the shelf, unless the item is bytes */
+    uint64_t offset, size;
+    const char *name;
+    const void *bytes;
+};
+
+/* Items and grants are only ever added, so pointers to them last as long as the parcel. */
+struct parcel {
+    struct object object;
+    pthread_mutex_t lock;
+    struct shelf shelf;
+    struct item **items;
+    size_t count, capacity;
+    void *by_name;     /* a search tree of the items */
+    size_t items_size; /* on the wire */
+};
+
+sn_status parcel_new(struct parcel **out);
+/* Adds a copy of the item, with its name and bytes. */
+sn_status parcel_add(struct parcel *parcel, struct item item);
