@@ -1,0 +1,41 @@
+/* The consumer's parts: consumer.c has the public calls and takes frames, and session.c joins and leaves producers. */
+#pragma once
+
+#include "channel/end.h"
+#include "channel/ring.h"
+#include "share/name.h"
+#include "share/watcher.h"
+
+/* The tie to one producer. Frames keep it alive after the consumer has moved on. */
+struct session {
+    struct object object;
+    struct consumer *consumer; /* a reference */
+    struct ring ring;
+    enum { ASKED, APPLIED, JOINED } stage;
+    int64_t asked_at;
+    int socket, pidfd; /* until they are watched */
+    struct watch hang_up, death;
+    atomic_bool producer_is_gone;
+    const struct producer_page *theirs;
+    struct consumer_page *ours;
+    struct bell bell;
+    char *records; /* our copies */
+    /* Under the consumer's lock. */
+    uint64_t wants;
+    size_t held, next_slot;
+    sn_status ended; /* once an end has been reported */
+};
+
+struct consumer {
+    struct end end;
+    struct sockaddr_un address;
+    sn_consumer_options options;
+    struct session *session;
+    struct device *device; /* of the latest session */
+};
+
+/* Hold the consumer's lock for both. */
+
+/* Takes the handshake as far as it goes without waiting. It is READY once it has joined or `*status` is a failure. */
+enum outlook session_advance(struct consumer *consumer, sn_status *status);
+void session_leave(struct consumer *consumer);

@@ -1,0 +1,298 @@
+#include "channel/producer.h"
+
+#include <stdio.h>
+
+enum { SLOT_ALIGNMENT = 512 };
+
+/* Marks the word of a loan that is given back unpublished, so that it equals no sequence number. */
+#define ABANDONED (UINT64_C(1) << 63)
+
+static struct producer *producer_of(struct ring *ring) {
+    return CONTAINER_OF(ring, struct producer, ring);
+}
+
+static void close_loan(struct producer *producer, struct frame *frame) {
+    producer->loans_out -= frame->loan != 0;
+    frame->loan = 0;
+    frame->slice_count = 0;
+    end_wake(&producer->end);
+}
+
+static void on_returned(struct frame *frame) {
+    struct producer *producer = producer_of(frame->ring);
+    LOCK(&producer->end.lock);
+    frame->out = false;
+    close_loan(producer, frame);
+}
+
+/* Publishing kills a loan's slices, so it needs a list of them. */
+static sn_status on_sliced(struct storage *storage, uint64_t id) {
+    struct frame *frame = (struct frame *)storage;
+    LOCK(&producer_of(frame->ring)->end.lock);
+    if (!frame->loan)
+        return fail(SN_BAD_HANDLE, "`buffer` has just been published");
+    for (size_t i = frame->slice_count == frame->slice_capacity ? frame->slice_count : 0; i-- > 0;)
+        if (!handle_is_live(frame->slices[i]))
+            frame->slices[i] = frame->slices[--frame->slice_count];
+    TRY(MAKE_ROOM(frame->slices, frame->slice_count, frame->slice_capacity));
+    frame->slices[frame->slice_count++] = id;
+    return SN_OK;
+}
+
+static void on_faulted(struct ring *ring) {
+    struct producer *producer = producer_of(ring);
+    LOCK(&producer->end.lock);
+    producer->page->faulted = true;
+    ledger_ring_members(producer);
+    end_wake(&producer->end);
+}
+
+static void on_quiet(struct ring *ring) {
+    struct producer *producer = producer_of(ring);
+    door_close(producer, true);
+    fd_close(&producer->ring_fd);
+    ring_clear(ring);
+    end_clear(&producer->end);
+    free(producer);
+}
+
+static void producer_destroy(struct object *object) {
+    ring_when_quiet(&((struct producer *)object)->ring);
+}
+
+static void announce_end(struct producer *producer, enum ending ending, const char *reason) {
+    if (producer->page->ending == OPEN) {
+        snprintf(producer->page->reason, REASON_SIZE, "%s", reason);
+        producer->page->ending = ending;
+    }
+    ledger_ring_members(producer);
+    end_wake(&producer->end);
+}
+
+/* The process may exit next, and its frames must be whole by then. The reclaimer cannot wait, since it may be the one
+ * to finish them. */
+static void producer_closed(struct object *object) {
+    struct producer *producer = (struct producer *)object;
+    {
+        LOCK(&producer->end.lock);
+        producer->end.released = true;
+        announce_end(producer, ENDED_WELL, "");
+    }
+    door_close(producer, false);
+    int64_t began = now();
+    for (size_t i = 0; i < producer->ring.geometry.slots && !on_reclaimer(); i++) {
+        const struct producer_slot *slot = &producer->page->slots[i];
+        while (slot->sequence && slot->sequence != slot->done && !producer->ring.faulted)
+            pause_polling(began, NEVER);
+    }
+}
+
+static bool has_stopped(const struct producer *producer) {
+    return producer->ring.faulted || producer->page->ending != OPEN;
+}
+
+static sn_status check_running(const struct producer *producer) {
+    if (producer->ring.faulted)
+        return fail_faulted();
+    return has_stopped(producer) ? fail(SN_CLOSED, "the channel has been ended") : SN_OK;
+}
+
+struct loan_request {
+    sn_status status;
+    struct frame *frame;
+};
+
+static enum outlook look_for_slot(struct end *end, void *argument) {
+    struct producer *producer = (struct producer *)end;
+    struct loan_request *request = argument;
+    bool at_limit = producer->loans_out == producer->options.loans;
+    if (!request)
+        return has_stopped(producer) ? READY : at_limit ? IDLE : ledger_find_slot(producer, NULL);
+    request->status = check_running(producer);
+    if (request->status == SN_OK && at_limit)
+        request->status = fail(SN_LIMIT, "%zu loans are out, which is the `loans` option; publish or release one",
+                               producer->loans_out);
+    if (request->status != SN_OK)
+        return READY;
+    size_t slot;
+    enum outlook outlook = ledger_find_slot(producer, &slot);
+    if (outlook == READY) {
+        request->frame = &producer->ring.frames[slot];
+        frame_hand_out(request->frame, ABANDONED | ++producer->loans_made);
+        request->frame->loan = UINT64_MAX; /* until it has a handle */
+        producer->loans_out++;
+        producer->next_slot = (slot + 1) % producer->ring.geometry.slots;
+    }
+    return outlook;
+}
+
+static sn_status plan(struct producer *producer, size_t frame_size) {
+    sn_producer_options *options = &producer->options;
+    const struct device *device = producer->ring.device;
+    TRY(check_allocation_size(frame_size));
+    options->loans = options->loans ? options->loans : 1;
+    struct geometry geometry = {.slots = options->slots ? options->slots : 8,
+                                .max_parts = options->max_parts ? options->max_parts : 8,
+                                .max_user_size = options->max_user_size ? options->max_user_size : 256,
+                                .frame_size = frame_size,
+                                .stride = round_up(frame_size, SLOT_ALIGNMENT),
+                                .device = device->uuid};
+    geometry.ring_size = round_up(geometry.stride * geometry.slots, device->granularity);
+    TRY(check_geometry(&geometry));
+    if ((size_t)options->loans + (options->keep_last != 0) > geometry.slots)
+        return fail(SN_INVALID_ARGUMENT, "%u slots are too few for %u loans%s", geometry.slots, options->loans,
+                    options->keep_last ? " and a kept frame" : "");
+    producer->ring.geometry = geometry;
+    return SN_OK;
+}
+
+static sn_status make_ring(struct producer *producer) {
+    struct ring *ring = &producer->ring;
+    ENTER(ring->device);
+    UNREFFED struct physical *memory = NULL;
+    TRY(physical_create(ring->device, ring->geometry.ring_size, true, &memory));
+    int drivers;
+    TRY(physical_export(memory, &drivers));
+    TRY(fd_adopt(drivers, &producer->ring_fd));
+    TRY(page_create(ring->device, "sennet-producer", producer_page_size(&ring->geometry),
+                    records_offset(&ring->geometry), &ring->page));
+    producer->page = ring->page->words;
+    producer->end.asleep = &producer->page->asleep;
+    return ring_start(ring, memory, SN_ACCESS_READ_WRITE, &producer->page->slots[0].done);
+}
+
+sn_status sn_producer_create(sn_device device, const char *name, size_t frame_size, const sn_producer_options *options,
+                             sn_producer *out) {
+    static const struct object_type type = {producer_destroy, producer_closed};
+    static const struct ring_type ring_type = {FRAME_TYPE(on_sliced), on_returned, on_faulted, on_quiet};
+    BEGIN_WITH_OUTPUT(out);
+    RESOLVE_DEVICE(d, device);
+    READ_STRUCT(sn_producer_options, chosen, options);
+    NEW_OBJECT(producer, producer, &type);
+    producer->ring = (struct ring){&ring_type, &producer->end.object, .device = d};
+    producer->options = chosen;
+    producer->claim = NO_CLAIM;
+    producer->door = NO_WATCH;
+    producer->ring_fd = -1;
+    TRY(end_init(&producer->end, look_for_slot));
+    TRY(plan(producer, frame_size));
+    CLOSED int listener = -1;
+    TRY(claim_name(&producer->claim, name, chosen.allow_group, chosen.group, &listener));
+    TRY(make_ring(producer));
+    TRY(door_open(producer, fd_take(&listener)));
+    return OPEN_HANDLE(producer, TAKE(producer), out);
+}
+
+sn_status sn_producer_release(sn_producer producer) {
+    return RELEASE(producer, producer);
+}
+
+sn_status sn_producer_fail(sn_producer producer, const char *reason) {
+    BEGIN();
+    RESOLVE(producer, p, producer);
+    REQUIRE(reason);
+    LOCK(&p->end.lock);
+    announce_end(p, ENDED_BADLY, reason);
+    return SN_OK;
+}
+
+static enum outlook look_for_consumers(struct end *end, void *count) {
+    struct producer *producer = (struct producer *)end;
+    return has_stopped(producer) || ledger_count(producer) >= (size_t) * (int *)count ? READY : IDLE;
+}
+
+sn_status sn_producer_await_consumers(sn_producer producer, int count, int timeout_ms) {
+    BEGIN();
+    RESOLVE(producer, p, producer);
+    DEADLINE(deadline, timeout_ms);
+    if (count < 0 || count > SN_MAX_CONSUMERS)
+        return fail(SN_INVALID_ARGUMENT, "the count is %d, but a channel has 0 to %d consumers", count,
+                    SN_MAX_CONSUMERS);
+    LOCK(&p->end.lock);
+    sn_status status = end_wait(&p->end, look_for_consumers, &count, deadline);
+    if (status == SN_TIMEOUT)
+        return fail(SN_TIMEOUT, "%zu of %d consumers have joined after %d ms", ledger_count(p), count, timeout_ms);
+    return status ? status : check_running(p);
+}
+
+static sn_status name_the_holders(struct producer *producer, int timeout_ms) {
+    sn_channel_stats stats;
+    ledger_stats(producer, &stats);
+    explain("none of the %u slots came free in %d ms", stats.slots, timeout_ms);
+    for (const sn_consumer_stats *one = stats.consumers; one < stats.consumers + stats.consumer_count; one++)
+        if (!one->latest && one->held + one->lag > 0)
+            explain_more("; process %d holds %zu frames and has %zu to receive", one->process, (size_t)one->held,
+                         (size_t)one->lag);
+    size_t busy = 0;
+    for (size_t i = 0; i < stats.slots; i++)
+        busy += frame_is_busy(&producer->ring.frames[i]);
+    if (busy > 0)
+        explain_more("; the producer has yet to finish %zu frames", busy);
+    return SN_TIMEOUT;
+}
+
+sn_status sn_producer_loan(sn_producer producer, int timeout_ms, sn_buffer *frame) {
+    BEGIN_WITH_OUTPUT(frame);
+    RESOLVE(producer, p, producer);
+    DEADLINE(deadline, timeout_ms);
+    UNREFFED struct frame *taken = NULL; /* Dropping it takes the lock, so it must outlive that. */
+    LOCK(&p->end.lock);
+    struct loan_request request;
+    sn_status status = end_wait(&p->end, look_for_slot, &request, deadline);
+    TRY(status == SN_TIMEOUT ? name_the_holders(p, timeout_ms) : status ? status : request.status);
+    taken = request.frame;
+    TRY(buffer_open(ref(taken), (struct view){.size = p->ring.geometry.frame_size}, frame));
+    taken->loan = frame->id;
+    return SN_OK;
+}
+
+sn_status sn_producer_publish(sn_producer producer, sn_buffer frame, const sn_frame_info *info) {
+    BEGIN();
+    RESOLVE(producer, p, producer);
+    RESOLVE_STORAGE(storage, frame); /* When this lets go, after the lock, the frame's word is queued. */
+    READ_STRUCT(sn_frame_info, given, info);
+    LOCK(&p->end.lock);
+    struct frame *loan = (struct frame *)storage;
+    if (!storage->is_frame || loan->ring != &p->ring || loan->loan != frame.id)
+        return fail(SN_INVALID_ARGUMENT,
+                    "`frame` is not a loan from this producer (for a part of one, set the info's size)");
+    TRY(check_running(p));
+    if (!resource_is_used(&storage->resource))
+        return fail(SN_INVALID_ARGUMENT,
+                    "no stream has used the frame; name the one that writes it, with sn_buffer_address");
+    const struct geometry *geometry = &p->ring.geometry;
+    size_t slot = (size_t)(loan - p->ring.frames);
+    TRY(record_write(geometry, &given,
+                     (void *)((char *)p->page + records_offset(geometry) + slot * record_size(geometry))));
+    for (size_t i = 0; i < loan->slice_count; i++)
+        handle_close(loan->slices[i]);
+    handle_close(frame.id);
+    close_loan(p, loan);
+    p->page->slots[slot].sequence = loan->word = ++p->published;
+    p->page->published = p->published;
+    ledger_ring_members(p);
+    return SN_OK;
+}
+
+sn_status sn_producer_descriptor(sn_producer producer, int *fd) {
+    BEGIN_WITH_DESCRIPTOR(fd);
+    RESOLVE(producer, p, producer);
+    return end_descriptor(&p->end, fd);
+}
+
+sn_status sn_producer_interrupt(sn_producer producer) {
+    BEGIN();
+    RESOLVE(producer, p, producer);
+    end_interrupt(&p->end);
+    return SN_OK;
+}
+
+sn_status sn_producer_stats(sn_producer producer, sn_channel_stats *stats) {
+    BEGIN_WITH_STRUCT(sn_channel_stats, stats);
+    RESOLVE(producer, p, producer);
+    sn_channel_stats ours;
+    LOCK(&p->end.lock);
+    ledger_stats(p, &ours);
+    WRITE_STRUCT(stats, ours);
+    return SN_OK;
+}

@@ -1,0 +1,48 @@
+#include "channel/protocol.h"
+
+_Static_assert(sizeof(struct message) == 2576 && sizeof(struct geometry) == 56 && sizeof(sn_part) == 256 &&
+                   sizeof(struct record) == 32 && sizeof(struct producer_page) == 320 &&
+                   sizeof(struct consumer_page) == 64,
+               "these layouts are version 1 of the protocol");
+
+bool channel_send(int socket, struct message *message, const int *fds, size_t count) {
+    message->magic = CHANNEL_MAGIC;
+    message->version = CHANNEL_VERSION;
+    return message_send(socket, message, sizeof *message, fds, count) > 0;
+}
+
+sn_status channel_receive(int socket, struct message *message, struct fds *fds) {
+    bool lost;
+    ssize_t size = message_receive(socket, message, sizeof *message, fds, &lost);
+    if (size < 0 && errno == EAGAIN)
+        return SN_TIMEOUT;
+    if (size == 0 || (size < 0 && errno != EMSGSIZE))
+        return SN_CLOSED;
+    if (size != sizeof *message || message->magic != CHANNEL_MAGIC)
+        return fail(SN_BAD_MESSAGE, "the other process does not speak sennet's channel protocol");
+    if (message->type == REFUSED) {
+        bool is_known = message->status > SN_PEER_GONE && message->status <= SN_SYSTEM_ERROR;
+        return fail(is_known ? (sn_status)message->status : SN_BAD_MESSAGE, "the producer refused: %.*s", REASON_SIZE,
+                    message->reason);
+    }
+    if (message->version != CHANNEL_VERSION)
+        return fail(SN_UNSUPPORTED,
+                    "one side speaks version %u of the channel protocol, the other %d; update the older sennet",
+                    message->version, CHANNEL_VERSION);
+    return lost ? fail(SN_LIMIT, "there is no room for more descriptors; raise the limit on open files (ulimit -n)")
+                : SN_OK;
+}
+
+static sn_status check_limit(const char *what, size_t value, size_t limit) {
+    return value <= limit ? SN_OK : fail(SN_LIMIT, "%s is %zu, and the limit is %zu", what, value, limit);
+}
+
+sn_status check_geometry(const struct geometry *geometry) {
+    TRY(check_limit("slots", geometry->slots, SN_MAX_SLOTS));
+    TRY(check_limit("max_parts", geometry->max_parts, SN_MAX_PARTS));
+    TRY(check_limit("max_user_size", geometry->max_user_size, SN_MAX_USER_SIZE));
+    if (geometry->slots == 0 || geometry->frame_size == 0 || geometry->frame_size > geometry->stride ||
+        geometry->stride > geometry->ring_size / geometry->slots)
+        return fail(SN_BAD_MESSAGE, "the ring's slots do not fit in it");
+    return SN_OK;
+}
