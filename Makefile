@@ -1,11 +1,13 @@
 # A thin front for CMake. For example: make test BUILD=build-tsan OPTIONS=-DSENNET_SANITIZE=thread
 BUILD ?= build
+KILLS ?= 1000
+SEED ?= 1
 JOBS ?= $(shell nproc)
 MAKEFLAGS += --no-print-directory
 
 build = cmake --build $(BUILD) --parallel $(JOBS)
 
-.PHONY: all configure demo test bench torture ptx install clean
+.PHONY: all configure demo test bench torture model ptx install clean
 all: configure
 	@$(build)
 
@@ -24,8 +26,11 @@ bench: configure
 	$(BUILD)/bench/bench $(ONLY)
 
 torture: configure
-	@$(build) --target torture
-	$(BUILD)/tests/torture $(KILLS) $(SEED)
+	@$(build) --target suite
+	TORTURE_KILLS=$(KILLS) TORTURE_SEED=$(SEED) $(BUILD)/tests/suite torture
+
+model:
+	sh tests/model/check.sh
 
 ptx: configure
 	@$(build) --target ptx

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <string.h>
+#include <time.h>
 
 #include "../examples/example.h"
 
@@ -12,7 +13,8 @@ extern sn_device device;
 extern sn_stream stream;
 extern bool on_gpu;
 
-double now_us(void);
+double time_us(clockid_t clock);
+#define now_us() time_us(CLOCK_MONOTONIC)
 double median(double *values, size_t count);
 const char *kernels_path(void);
 sn_kernel load_kernel(const char *name);
@@ -27,6 +29,8 @@ void await_children(void);
 void bench_launch(void);
 void bench_ring(void);
 void bench_fan_out(void);
+void bench_idle(void);
+void play_idle_consumer(void);
 void bench_grow(void);
 void bench_slices(void);
 void play_ring_consumer(void);

@@ -2,8 +2,6 @@
 #include <sched.h>
 #include <stdatomic.h>
 #include <sys/mman.h>
-#include <sys/socket.h>
-#include <time.h>
 
 #include "bench.h"
 
@@ -189,15 +187,10 @@ static double own_cost(const struct side *side, sn_producer producer) {
     }
     struct side burst = *side;
     burst.frames = MAX_SLOTS;
-    struct timespec start, end;
-    clock_gettime(CLOCK_THREAD_CPUTIME_ID, &start);
-    double wall = now_us();
+    /* Where the consumers outnumber the cores, the wall clock would count their turns too. */
+    double start = time_us(CLOCK_THREAD_CPUTIME_ID);
     produce(&burst, producer);
-    wall = now_us() - wall;
-    clock_gettime(CLOCK_THREAD_CPUTIME_ID, &end);
-    /* With a core to itself the wall clock is the finer one. Without, it counts the consumers' turns too. */
-    return (on_gpu ? wall : (double)(end.tv_sec - start.tv_sec) * 1e6 + (double)(end.tv_nsec - start.tv_nsec) / 1e3) /
-           MAX_SLOTS;
+    return (time_us(CLOCK_THREAD_CPUTIME_ID) - start) / MAX_SLOTS;
 }
 
 enum { BURSTS = 21 };
@@ -230,4 +223,35 @@ void play_fan_out_consumer(void) {
     for (int i = 0; i < BURSTS; i++)
         consume(&side, consumer);
     expect_no_wrong_words(&side);
+}
+
+enum { IDLERS = 8, IDLE_MS = 4000 };
+
+void bench_idle(void) {
+    struct side side = fan_out_side(0);
+    SN_SCOPED sn_producer producer = new_producer(&side);
+    int idlers[IDLERS];
+    for (int i = 0; i < IDLERS; i++)
+        idlers[i] = spawn("--idle");
+    check(sn_producer_await_consumers(producer, IDLERS, PATIENCE_MS));
+    for (int i = 0; i < IDLERS; i++)
+        tell(idlers[i], 0);
+    double used = -time_us(CLOCK_PROCESS_CPUTIME_ID);
+    for (int i = 0; i < IDLERS; i++)
+        used += (double)hear(idlers[i]);
+    used += time_us(CLOCK_PROCESS_CPUTIME_ID);
+    await_children();
+    printf("\nan idle producer and %d waiting consumers: %.2f%% of a core in all (goal 1%%)\n", IDLERS,
+           used / IDLE_MS / 10);
+}
+
+void play_idle_consumer(void) {
+    struct side side = fan_out_side(1);
+    SN_SCOPED sn_consumer consumer = {0};
+    check(sn_consumer_open(side.name, NULL, PATIENCE_MS, &consumer));
+    hear(PARENT);
+    double start = time_us(CLOCK_PROCESS_CPUTIME_ID);
+    sn_status status = sn_consumer_receive(consumer, IDLE_MS, &(sn_buffer){0}, NULL);
+    check(status == SN_TIMEOUT ? SN_OK : status);
+    tell(PARENT, (size_t)(time_us(CLOCK_PROCESS_CPUTIME_ID) - start));
 }

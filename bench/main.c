@@ -1,10 +1,8 @@
-/* bench [launch | ring | fan-out | grow | slices]... */
-#include <fcntl.h>
+/* bench [launch | ring | fan-out | idle | grow | slices]... */
 #include <signal.h>
 #include <spawn.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
-#include <time.h>
 
 #include "bench.h"
 
@@ -12,9 +10,9 @@ sn_device device;
 sn_stream stream;
 bool on_gpu;
 
-double now_us(void) {
+double time_us(clockid_t clock) {
     struct timespec time;
-    clock_gettime(CLOCK_MONOTONIC, &time);
+    clock_gettime(clock, &time);
     return (double)time.tv_sec * 1e6 + (double)time.tv_nsec / 1e3;
 }
 
@@ -77,6 +75,8 @@ int main(int count, char **arguments) {
     } roles[] = {{"launch", bench_launch},
                  {"ring", bench_ring},
                  {"fan-out", bench_fan_out},
+                 {"idle", bench_idle},
+                 {"--idle", play_idle_consumer},
                  {"grow", bench_grow},
                  {"slices", bench_slices},
                  {"--ring", play_ring_consumer},
@@ -106,6 +106,6 @@ int main(int count, char **arguments) {
     }
     if (ran >= count - 1)
         return 0;
-    fprintf(stderr, "usage: bench [launch | ring | fan-out | grow | slices]...\n");
+    fprintf(stderr, "usage: bench [launch | ring | fan-out | idle | grow | slices]...\n");
     return 2;
 }

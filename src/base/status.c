@@ -30,7 +30,8 @@ static __attribute__((format(printf, 2, 0))) void write_message(bool append, con
     vsnprintf(text, sizeof text, format, arguments);
     if (!append)
         snprintf(message, sizeof text, "%s: ", this_thread.call ? this_thread.call : "sennet");
-    strncat(message, text, sizeof text - 1 - strlen(message));
+    size_t used = strlen(message);
+    *(char *)mempcpy(message + used, text, strnlen(text, sizeof text - 1 - used)) = '\0';
 }
 
 #define WRITE_MESSAGE(append, format)         \

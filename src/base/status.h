@@ -88,9 +88,12 @@ sn_status read_struct(void *ours, size_t size, const void *theirs, size_t first_
 void write_struct(void *theirs, const void *ours, size_t size);
 
 /* Declares `name` as a copy of the caller's struct, or all zero for null. */
-#define READ_STRUCT(type, name, theirs) \
-    type name;                          \
-    TRY(read_struct(&(name), sizeof(type), theirs, sizeof(type), #type))
+#define READ_STRUCT(type, name, theirs)                    \
+    type name;                                             \
+    if ((theirs) && (theirs)->struct_size == sizeof(type)) \
+        name = *(theirs);                                  \
+    else                                                   \
+        TRY(read_struct(&(name), sizeof(type), theirs, sizeof(type), #type))
 /* Begins a public function that fills the caller's struct, which stays zeroed if it fails. */
 #define BEGIN_WITH_STRUCT(type, theirs) \
     BEGIN();                            \

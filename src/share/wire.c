@@ -202,8 +202,8 @@ sn_status wire_decode(const unsigned char *bytes, size_t size, int *fds, size_t 
     size_t stated_size, stated_fds;
     EXPECT(size >= HEADER_SIZE, "it ends inside its header");
     TRY(wire_measure(bytes, &stated_size, &stated_fds));
-    EXPECT(size == stated_size, "it has %zu bytes, but claims %zu", size, stated_size);
     EXPECT(fd_count == stated_fds, "it came with %zu descriptors, but claims %zu", fd_count, stated_fds);
+    EXPECT(size == stated_size, "it has %zu bytes, but claims %zu", size, stated_size);
     struct reader reader = {bytes, size, fds, fd_count};
     take_bytes(&reader, HEADER_SIZE - 8);
     size_t grants = take_number(&reader, 4), items = take_number(&reader, 4);

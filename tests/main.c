@@ -1,0 +1,141 @@
+#include <ftw.h>
+#include <inttypes.h>
+#include <stdarg.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+
+#include "harness.h"
+#include "share/watcher.h"
+
+sn_device device;
+sn_stream stream;
+bool on_gpu;
+const char *folder;
+
+static struct entry {
+    const char *name;
+    void (*run)(void);
+    enum start start;
+} entries[512], *running;
+static size_t entry_count, objects_at_start, descriptors_at_start;
+static pid_t folder_owner;
+
+void register_entry(const char *name, void (*run)(void), enum start start) {
+    CHECK(entry_count < COUNT_OF(entries));
+    entries[entry_count++] = (struct entry){name, run, start};
+}
+
+static int remove_entry(const char *path, const struct stat *status, int type, struct FTW *walk) {
+    return remove(path);
+}
+
+static void remove_folder(void) {
+    if (getpid() == folder_owner)
+        nftw(folder, remove_entry, 8, FTW_DEPTH | FTW_PHYS);
+}
+
+void fail_test(const char *file, int line, const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    fprintf(stderr, "%s:%d: in %s: ", file, line, running ? running->name : "main");
+    vfprintf(stderr, format, arguments);
+    fprintf(stderr, "\n(last error: %s)\n", sn_last_error());
+    va_end(arguments);
+    remove_folder();
+    _exit(1);
+}
+
+void skip_test(const char *why) {
+    fprintf(stderr, "skipped: %s\n", why);
+    remove_folder();
+    _exit(77);
+}
+
+void expect_status(const char *file, int line, sn_status status, sn_status wanted, const char *text) {
+    if (status != wanted || !strstr(sn_last_error(), text))
+        fail_test(file, line, "got %s, wanted %s with \"%s\"", sn_status_name(status), sn_status_name(wanted), text);
+}
+
+void expect_equal(const char *file, int line, const char *what, uint64_t value, uint64_t wanted) {
+    if (value != wanted)
+        fail_test(file, line, "%s is %" PRIu64 ", wanted %" PRIu64, what, value, wanted);
+}
+
+static void ignore(struct watch *watch) {}
+
+/* What the library makes once and keeps is made now, so that it is not taken for a leak. */
+static void warm_up(void) {
+    size_t before = sn_soft_live_objects();
+    sn_release(new_buffer(SN_MEMORY_DEVICE, 1));
+    if (!on_gpu)
+        EVENTUALLY(sn_soft_live_objects() == before + 1);
+    own_pidfd();
+    struct watch watch;
+    LOCK(&watcher_lock);
+    OK(watch_timer(&watch, SECOND, ignore));
+    watch_close(&watch);
+}
+
+void use_device(void) {
+    const char *name;
+    OK(sn_driver_name(&name));
+    on_gpu = strcmp(name, "cuda") == 0;
+    printf("%s runs on the \"%s\" driver\n", running->name, name);
+    int count;
+    OK(sn_device_count(&count));
+    while (count-- > 0) {
+        OK(sn_device_get(count, &device));
+        if (!on_gpu)
+            free_memory(); /* Starts it. */
+    }
+    stream = new_stream();
+    work_start();
+    warm_up();
+    objects_at_start = sn_soft_live_objects();
+    descriptors_at_start = count_descriptors();
+}
+
+static bool all_has_gone(void) {
+    reclaimer_hurry();
+    return sn_soft_live_objects() <= objects_at_start && count_descriptors() <= descriptors_at_start;
+}
+
+void expect_no_leaks(void) {
+    for (int64_t give_up = now() + 5 * SECOND; !on_gpu && !all_has_gone(); usleep(200))
+        if (now() > give_up)
+            fail_test(__FILE__, __LINE__, "%zd device objects and %zd descriptors have leaked",
+                      sn_soft_live_objects() - objects_at_start, count_descriptors() - descriptors_at_start);
+}
+
+int main(int count, char **arguments) {
+    for (size_t i = 0; i < entry_count; i++)
+        if (count > 1 && strcmp(entries[i].name, arguments[1]) == 0)
+            running = &entries[i];
+    if (!running) {
+        fprintf(stderr, "usage: %s TEST; `ctest -N` lists the tests\n", arguments[0]);
+        return 2;
+    }
+    setvbuf(stdout, NULL, _IOLBF, 0);
+    struct rlimit files;
+    CHECK(getrlimit(RLIMIT_NOFILE, &files) == 0);
+    files.rlim_cur = smaller(files.rlim_max, 16384);
+    CHECK(setrlimit(RLIMIT_NOFILE, &files) == 0);
+    setenv("SENNET_DRIVER", running->start == SOFT ? "soft" : "auto", running->start == SOFT);
+    static char made[] = "/tmp/sennet-test-XXXXXX";
+    if (count > 2) { /* a peer */
+        prctl(PR_SET_PDEATHSIG, SIGKILL);
+        folder = arguments[2];
+    } else {
+        CHECK((folder = mkdtemp(made)) && setenv("SENNET_DIR", folder, 1) == 0);
+        folder_owner = getpid();
+    }
+    if (running->start == WARM)
+        use_device();
+    running->run();
+    if (stream.id) {
+        expect_no_leaks();
+        work_stop();
+    }
+    remove_folder();
+    return 0;
+}

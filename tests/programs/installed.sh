@@ -1,0 +1,57 @@
+#!/bin/sh
+# installed.sh CHECK BUILD CC: installs the build, moves the installed tree, and uses it as a user would.
+set -eu
+here=$(dirname "$0") cc=$3
+work=$(mktemp -d)
+trap 'rm -rf "$work"' EXIT
+cmake --install "$2" --prefix "$work/first" >/dev/null
+mv "$work/first" "$work/prefix"
+cd "$work"
+library=$(find "$work/prefix" -name libsennet.so)
+strict="-Wall -Wextra -Wpedantic -Wshadow -Wconversion -Werror -Iprefix/include"
+export SENNET_DRIVER="${SENNET_DRIVER:-auto}" LD_LIBRARY_PATH="$(dirname "$library")${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}"
+
+need() {
+    command -v "$1" >/dev/null || { echo "skipped: there is no $1"; exit 77; }
+}
+
+case $1 in
+c_headers)
+    for header in prefix/include/sennet/*.h; do
+        printf '#include "%s"\nextern int something;\n' "$header" | $cc -std=c11 $strict -Wpadded -fsyntax-only -xc -
+    done ;;
+cxx_headers)
+    need c++
+    c++ -std=c++17 $strict -xc++ "$here/user.c" -xnone "$library" -o user
+    ./user
+    c++ -std=c++17 $strict -xc++ -fsyntax-only "$here/../kernels.cu" ;;
+cmake_package)
+    cat >CMakeLists.txt <<END
+cmake_minimum_required(VERSION 3.18)
+project(user C)
+find_package(sennet REQUIRED)
+foreach(kind sennet static)
+    add_executable(\${kind} "$here/user.c")
+    target_link_libraries(\${kind} sennet::\${kind})
+endforeach()
+END
+    CC=$cc cmake -S . -B build -DCMAKE_PREFIX_PATH="$work/prefix" >/dev/null
+    cmake --build build >/dev/null
+    build/sennet
+    rm "$library"*
+    build/static ;;
+pkg_config)
+    need pkg-config
+    $cc "$here/user.c" $(PKG_CONFIG_PATH=$(dirname "$library")/pkgconfig pkg-config --cflags --libs sennet) -o user
+    ./user ;;
+exports)
+    nm -D --defined-only "$library" >names
+    nm -g --defined-only "${library%.so}.a" >>names
+    readelf -d "$library" | grep NEEDED >needed
+    grep -q ' sn_launch@@SENNET_0' names
+    if grep -Ev ' sn_| SENNET_0$|^$|:$' names || grep -Ev '\[(libc|libdl|libpthread|ld-linux.*)\.so' needed; then
+        exit 1
+    fi ;;
+*)
+    exit 2 ;;
+esac

@@ -1,0 +1,288 @@
+/* How long shared things live, whoever lets go or dies. */
+#include "routes.h"
+
+#define BIG (128 * MiB)
+
+static bool memory_is_back(size_t before) {
+    return free_memory() + BIG / 4 >= before;
+}
+
+/* Only its start has the pattern, and only that is in the parcel. */
+static sn_parcel big_export(enum route route) {
+    SN_SCOPED sn_buffer buffer = new_shareable(route, BIG), head = slice_of(buffer, 0, KiB);
+    write_pattern(head, 1, stream);
+    return parcel_with(1, head);
+}
+
+LONE_TEST(memory_comes_back_after_any_number_of_imports) {
+    struct peer importers[] = {start_importer(), start_importer(), start_importer()};
+    size_t before = free_memory();
+    EACH_ROUTE(route)
+        for (size_t count = 0; count <= 3; count = 2 * count + 1) {
+            sn_parcel parcel = big_export(route);
+            for (size_t i = 0; i < count; i++)
+                import_in(importers[i], parcel);
+            CHECK(route <= GROWN || !memory_is_back(before));
+            OK(sn_release(parcel));
+            for (size_t i = 0; i < count; i++)
+                release_in(importers[i]);
+            EVENTUALLY(memory_is_back(before));
+        }
+    for (size_t i = 0; i < 3; i++)
+        dismiss(importers[i]);
+}
+
+static CUresult refuse_handle(CUdeviceptr *out, CUipcMemHandle handle, unsigned flags) {
+    return CUDA_ERROR_OUT_OF_MEMORY;
+}
+
+static CUresult refuse_pointer(CUdeviceptr *out, CUmemoryPool pool, CUmemPoolPtrExportData *data) {
+    return CUDA_ERROR_OUT_OF_MEMORY;
+}
+
+static CUresult refuse_access(CUdeviceptr address, size_t size, const CUmemAccessDesc *access, size_t count) {
+    return CUDA_ERROR_OUT_OF_MEMORY;
+}
+
+PEER(failing_importer) {
+    driver.cuIpcOpenMemHandle = refuse_handle;
+    driver.cuMemPoolImportPointer = refuse_pointer;
+    driver.cuMemSetAccess = refuse_access;
+    tell(PARENT, 0);
+    EACH_ROUTE(route) {
+        SN_SCOPED sn_parcel parcel = receive(PARENT);
+        FAILS(SN_OUT_OF_MEMORY, "", sn_parcel_get_buffer(parcel, "1", NULL, &(sn_buffer){0}));
+    }
+    hear(PARENT);
+}
+
+LONE_TEST(memory_comes_back_after_a_failed_import) {
+    struct peer peer = peer_start(failing_importer);
+    hear(peer.socket);
+    size_t before = free_memory();
+    EACH_ROUTE(route) {
+        send_and_release(big_export(route), peer.socket);
+        EVENTUALLY(memory_is_back(before));
+    }
+    tell(peer.socket, 0);
+    peer_finish(peer);
+}
+
+static void kill_an_importer(void) {
+    size_t before = free_memory();
+    struct peer importer = start_importer();
+    sn_parcel parcel = new_parcel();
+    EACH_ROUTE(route) {
+        SN_SCOPED sn_buffer buffer = new_shareable(route, BIG), head = slice_of(buffer, 0, KiB);
+        write_pattern(head, route, stream);
+        put(parcel, route, head);
+    }
+    import_in(importer, parcel);
+    OK(sn_release(parcel));
+    peer_kill(importer);
+    EVENTUALLY(memory_is_back(before));
+}
+
+LONE_TEST(memory_comes_back_after_its_importer_is_killed) {
+    kill_an_importer();
+    setenv("WITHOUT_PIDFD", "1", 1);
+    kill_an_importer();
+}
+
+LONE_TEST(memory_comes_back_while_an_unrelated_program_lives) {
+    size_t before = free_memory();
+    sn_parcel parcels[ROUTE_COUNT];
+    EACH_ROUTE(route)
+        parcels[route] = big_export(route);
+    struct peer sleeper = program_start((const char *[]){"sleep", "60", NULL}, NULL), forked_child = {.socket = -1};
+    CHECK(sleeper.pid > 0);
+    if ((forked_child.pid = fork()) == 0) {
+        execlp("sleep", "sleep", "60", NULL);
+        _exit(1);
+    }
+    EACH_ROUTE(route)
+        OK(sn_release(parcels[route]));
+    EVENTUALLY(memory_is_back(before));
+    peer_kill(sleeper);
+    peer_kill(forked_child);
+}
+
+TEST(exporter_reuses_nothing_that_an_importer_holds) {
+    struct peer importer = start_importer();
+    SN_SCOPED sn_pool pool = new_shareable_pool();
+    for (enum route route = SHARED; route <= ROUTE_COUNT; route++)
+        for (unsigned round = 1; round <= 3; round++) {
+            SN_SCOPED sn_buffer buffer = {0};
+            if (route == ROUTE_COUNT) /* One pool is where reuse is likeliest. */
+                OK(sn_pool_allocate(pool, MiB, stream, &buffer));
+            else
+                buffer = new_shareable(route, MiB);
+            write_pattern(buffer, round, stream);
+            SN_SCOPED sn_parcel parcel = parcel_with(round, buffer);
+            if (round == 1)
+                import_in(importer, parcel);
+            if (round == 3)
+                release_in(importer);
+            sn_release(parcel);
+            sn_release(buffer);
+            usleep(5000);
+            reclaimer_hurry();
+        }
+    dismiss(importer);
+}
+
+TEST(stopped_importer_keeps_its_lease) {
+    struct peer importer = start_importer();
+    sn_buffer buffer = new_shareable(LEGACY, MiB);
+    write_pattern(buffer, 1, stream);
+    sn_parcel parcel = parcel_with(1, buffer);
+    import_in(importer, parcel);
+    CHECK(kill(importer.pid, SIGSTOP) == 0);
+    OK(sn_release(parcel));
+    OK(sn_release(buffer));
+    usleep(1200000);
+    SN_SCOPED sn_buffer next = new_shareable(LEGACY, MiB);
+    write_pattern(next, 2, stream);
+    OK(sn_stream_synchronize(stream, PATIENCE));
+    CHECK(kill(importer.pid, SIGCONT) == 0);
+    release_in(importer);
+    dismiss(importer);
+}
+
+TEST(killed_exporter_leaves_right_bytes_or_says_so) {
+    struct peer exporter = start_exporter();
+    sn_parcel late[ROUTE_COUNT];
+    sn_buffer early[ROUTE_COUNT];
+    EACH_ROUTE(route) {
+        SN_SCOPED sn_parcel parcel = export_from(exporter, route);
+        early[route] = get(parcel, 1);
+        late[route] = export_from(exporter, route);
+    }
+    peer_kill(exporter);
+    EACH_ROUTE(route) {
+        CHECK(has_pattern(early[route], 1));
+        SN_SCOPED sn_buffer buffer = {0};
+        sn_status status = sn_parcel_get_buffer(late[route], "1", NULL, &buffer);
+        if (status == SN_OK || route <= GROWN)
+            CHECK(has_pattern(buffer, 1));
+        else
+            FAILS(SN_PEER_GONE, "exporter has died", status);
+        OK(sn_release(early[route]));
+        OK(sn_release(late[route]));
+    }
+}
+
+enum fate { OPENS, HANGS, FAULTS };
+
+PEER(recorder) {
+    SN_SCOPED sn_buffer buffer = new_buffer(SN_MEMORY_SHARED, KiB);
+    sn_event event;
+    sn_parcel parcel = parcel_with(1, buffer);
+    enum fate fate = (enum fate)hear(PARENT);
+    OK(sn_event_create(device, OPTIONS(sn_event_options, .flags = SN_EVENT_INTERPROCESS), &event));
+    struct gate gate = shut_gate(stream);
+    write_pattern(buffer, 1, stream);
+    if (fate == FAULTS)
+        fault_the_device(stream);
+    OK(sn_event_record(event, stream));
+    OK(sn_parcel_put_event(parcel, "ready", event));
+    OK(sn_release(event));
+    send_and_release(parcel, PARENT);
+    hear(PARENT);
+    open_gate(gate);
+    hear(PARENT);
+}
+
+TEST(event_orders_another_process_after_its_exporter_let_go) {
+    struct peer peer = peer_start(recorder);
+    tell(peer.socket, OPENS);
+    sn_parcel parcel = receive(peer.socket);
+    usleep(1000000);
+    sn_event for_host, for_stream;
+    SN_SCOPED sn_buffer buffer = get(parcel, 1), wrong = new_counter();
+    OK(sn_parcel_get_event(parcel, "ready", NULL, &for_host));
+    OK(sn_parcel_get_event(parcel, "ready", OPTIONS(sn_import_options, .allow_stream_wait = true), &for_stream));
+    OK(sn_release(parcel));
+    FAILS(SN_DENIED, "allow_stream_wait", sn_stream_wait_event(stream, for_host));
+    FAILS(SN_DENIED, "created the event", sn_event_record(for_stream, stream));
+    FAILS(SN_TIMEOUT, "", sn_event_synchronize(for_host, 10));
+    OK(sn_stream_wait_event(stream, for_stream));
+    check_pattern(buffer, 1, wrong, stream);
+    OK(sn_release(for_stream));
+    FAILS(SN_TIMEOUT, "", sn_stream_synchronize(stream, 10));
+    tell(peer.socket, 0);
+    OK(sn_event_synchronize(for_host, SN_FOREVER));
+    EQUAL(read_counter(wrong, stream), 0);
+    OK(sn_release(for_host));
+    tell(peer.socket, 0);
+    peer_finish(peer);
+}
+
+TEST(wait_for_a_killed_or_faulted_recorder_ends) {
+    for (enum fate fate = HANGS; fate <= FAULTS; fate++) {
+        struct peer peer = peer_start(recorder);
+        tell(peer.socket, fate);
+        SN_SCOPED sn_parcel parcel = receive(peer.socket);
+        SN_SCOPED sn_event event = {0};
+        OK(sn_parcel_get_event(parcel, "ready", NULL, &event));
+        if (fate == FAULTS)
+            tell(peer.socket, 0);
+        else
+            CHECK(kill(peer.pid, SIGKILL) == 0);
+        FAILS(SN_PEER_GONE, "recorder", sn_event_synchronize(event, SN_FOREVER));
+        FAILS(SN_PEER_GONE, "recorder", sn_event_query(event, &(bool){false}));
+        peer_kill(peer);
+    }
+}
+
+static size_t count_mappings(void) {
+    FILE *maps = fopen("/proc/self/maps", "r");
+    CHECK(maps);
+    size_t count = 0;
+    for (int byte; (byte = getc(maps)) != EOF;)
+        count += byte == '\n';
+    fclose(maps);
+    return count;
+}
+
+/* Both sides run this, and each watches itself. */
+static void stay_flat(int socket, bool exports) {
+    SN_SCOPED sn_pool pool = new_shareable_pool();
+    SN_SCOPED sn_pool held = {0};
+    size_t memory = 0, descriptors = 0, mappings = 0;
+    for (int round = -300; round < 10000; round++) {
+        if (round == 0) {
+            memory = free_memory();
+            descriptors = count_descriptors();
+            mappings = count_mappings();
+        }
+        SN_SCOPED sn_buffer buffer = {0};
+        if (exports) {
+            if (round % 3 == 0)
+                OK(sn_pool_allocate(pool, 64 * KiB, stream, &buffer));
+            else
+                buffer = new_shareable(round % 2 ? SHARED : LEGACY, 64 * KiB);
+            send_and_release(parcel_with(1, buffer), socket);
+            hear(socket);
+        } else {
+            SN_SCOPED sn_parcel parcel = receive(socket);
+            EQUAL(size_of(buffer = get(parcel, 1)), 64 * KiB);
+            if (round == -300)
+                OK(sn_buffer_pool(buffer, &held));
+            tell(socket, 0);
+        }
+    }
+    EVENTUALLY(memory_is_back(memory) && count_descriptors() <= descriptors + 4 && count_mappings() <= mappings + 100);
+    tell(socket, 0);
+    hear(socket);
+}
+
+PEER(flat_importer) {
+    stay_flat(PARENT, false);
+}
+
+LONE_TEST(ten_thousand_rounds_leave_nothing_behind) {
+    struct peer peer = peer_start(flat_importer);
+    stay_flat(peer.socket, true);
+    peer_finish(peer);
+}

@@ -1,0 +1,276 @@
+/* Every public function, with each of its handles and pointers spoiled in turn. Add a row for each new function. */
+#include "routes.h"
+
+enum way { NULLED, RELEASED, WRONG_KIND, MADE_UP, WAY_COUNT };
+
+static struct things {
+    sn_device device;
+    sn_stream stream;
+    sn_event event;
+    sn_buffer buffer;
+    sn_pool pool;
+    sn_range range;
+    sn_physical physical;
+    sn_library library;
+    sn_kernel kernel;
+    sn_parcel parcel;
+    sn_listener listener;
+    sn_producer producer;
+    sn_consumer consumer;
+} live, dead;
+
+static struct {
+    const char *function;
+    int target, position; /* the argument to spoil, and the one being evaluated */
+    enum way way;
+    sn_status wanted;
+    size_t output_size;
+    _Alignas(16) unsigned char output[4096];
+} sweep;
+static char functions_seen[8192];
+static bool in_forked_child;
+
+static uint64_t spoil_handle(uint64_t good, uint64_t released) {
+    if (sweep.position++ != sweep.target)
+        return good;
+    sweep.wanted = sweep.way == NULLED && strstr(sweep.function, "_release") && !strstr(sweep.function, "_on")
+                       ? SN_OK
+                       : SN_BAD_HANDLE;
+    uint64_t other = good == live.event.id ? live.stream.id : live.event.id;
+    return (uint64_t[]){0, released, other, good ^ 0xabcdef}[sweep.way];
+}
+
+static void *spoil_pointer(const void *good) {
+    if (sweep.position++ != sweep.target)
+        return (void *)good;
+    sweep.wanted = SN_INVALID_ARGUMENT;
+    return NULL;
+}
+
+static void *output(size_t size) {
+    void *pointer = spoil_pointer(memset(sweep.output, 0xee, size));
+    sweep.output_size = pointer ? size : 0;
+    return pointer;
+}
+
+#define H(kind) ((sn_##kind){spoil_handle(live.kind.id, dead.kind.id)})
+#define IN(pointer) spoil_pointer(pointer)
+#define OUT(type) output(sizeof(type)) /* must be zeroed */
+#define FD spoil_pointer(&(int){0})
+#define SIZE spoil_pointer(&(size_t){0})
+#define INFO(type) spoil_pointer(&(type){sizeof(type)})
+
+static void begin_row(const char *function) {
+    snprintf(functions_seen + strlen(functions_seen), 64, " %s ", function);
+    sweep.function = function;
+    sweep.target = sweep.position = 0;
+    sweep.way = NULLED;
+    sweep.output_size = 0;
+}
+
+/* Checks one call, and tells whether there is another to make. */
+static bool judge(sn_status status) {
+    sn_status wanted = in_forked_child && sweep.wanted != SN_OK ? SN_FORKED : sweep.wanted;
+    if (status != wanted || (status != SN_OK && strstr(sn_last_error(), sweep.function) != sn_last_error()))
+        fail_test(__FILE__, __LINE__, "%s gave %s for argument %d, way %d", sweep.function, sn_status_name(status),
+                  sweep.target, sweep.way);
+    for (size_t i = 0; i < sweep.output_size; i++)
+        if (sweep.output[i] != 0)
+            fail_test(__FILE__, __LINE__, "%s did not zero its output", sweep.function);
+    int arguments = sweep.position;
+    sweep.position = 0;
+    sweep.way = (sweep.way + 1) % WAY_COUNT;
+    return sweep.way != NULLED || ++sweep.target < arguments;
+}
+
+#define ROW(function, ...)                                    \
+    for (begin_row(#function); judge(function(__VA_ARGS__));) \
+    (void)0
+
+static void misuse_runtime(void) {
+    ROW(sn_driver_name, OUT(char *));
+    ROW(sn_driver_version, OUT(int));
+    ROW(sn_driver_lookup, IN("cuInit"), 12000, OUT(sn_driver_function));
+    ROW(sn_device_count, OUT(int));
+    ROW(sn_device_get, 0, OUT(sn_device));
+    ROW(sn_device_find, (sn_uuid){0}, OUT(sn_device));
+    ROW(sn_device_describe, H(device), INFO(sn_device_info));
+    ROW(sn_device_attribute, H(device), 1, OUT(int));
+    ROW(sn_device_memory, H(device), OUT(size_t), SIZE);
+    ROW(sn_device_synchronize, H(device));
+    ROW(sn_device_make_current, H(device));
+    ROW(sn_device_current, OUT(sn_device));
+    ROW(sn_stream_create, H(device), NULL, OUT(sn_stream));
+    ROW(sn_stream_borrow, H(device), NULL, OUT(sn_stream));
+    ROW(sn_stream_retain, H(stream), OUT(sn_stream));
+    ROW(sn_stream_release, H(stream));
+    ROW(sn_stream_native, H(stream), OUT(void *));
+    ROW(sn_stream_device, H(stream), OUT(sn_device));
+    ROW(sn_stream_query, H(stream), OUT(bool));
+    ROW(sn_stream_synchronize, H(stream), 0);
+    ROW(sn_stream_wait_event, H(stream), H(event));
+    ROW(sn_stream_call, H(stream), IN("") ? free : NULL, NULL);
+    ROW(sn_event_create, H(device), NULL, OUT(sn_event));
+    ROW(sn_event_borrow, H(device), IN(&live), OUT(sn_event));
+    ROW(sn_event_retain, H(event), OUT(sn_event));
+    ROW(sn_event_release, H(event));
+    ROW(sn_event_native, H(event), OUT(void *));
+    ROW(sn_event_record, H(event), H(stream));
+    ROW(sn_event_query, H(event), OUT(bool));
+    ROW(sn_event_synchronize, H(event), 0);
+    ROW(sn_event_elapsed_ms, H(event), H(event), OUT(float));
+    ROW(sn_library_load, H(device), IN("x"), 1, OUT(sn_library));
+    ROW(sn_library_load_file, H(device), IN("x"), OUT(sn_library));
+    ROW(sn_library_release, H(library));
+    ROW(sn_library_kernel, H(library), IN("x"), OUT(sn_kernel));
+    ROW(sn_kernel_release, H(kernel));
+    ROW(sn_launch, H(kernel), IN(OPTIONS(sn_launch_config, .grid = {1}, .block = {1})), H(stream),
+        (sn_args){&(sn_arg){(sn_buffer[]){H(buffer)}, sizeof(sn_buffer), SN_ARG_BUFFER}, 1});
+}
+
+static void misuse_memory(void) {
+    ROW(sn_buffer_create, H(device), SN_MEMORY_DEVICE, 1, OUT(sn_buffer));
+    ROW(sn_buffer_create_growable, H(device), 1, 1, OUT(sn_buffer));
+    ROW(sn_buffer_resize, H(buffer), 1, 0);
+    ROW(sn_buffer_wrap, H(device), IN(&live), 1, NULL, OUT(sn_buffer));
+    ROW(sn_buffer_slice, H(buffer), 0, 1, OUT(sn_buffer));
+    ROW(sn_buffer_release, H(buffer));
+    ROW(sn_buffer_release_on, H(buffer), H(stream));
+    ROW(sn_buffer_size, H(buffer), OUT(size_t));
+    ROW(sn_buffer_describe, H(buffer), INFO(sn_buffer_info));
+    ROW(sn_buffer_address, H(buffer), H(stream), OUT(void *));
+    ROW(sn_buffer_host, H(buffer), OUT(void *));
+    ROW(sn_buffer_synchronize, H(buffer), 0);
+    ROW(sn_buffer_fill, H(buffer), 0, H(stream));
+    ROW(sn_buffer_copy, H(buffer), H(buffer), H(stream));
+    ROW(sn_buffer_upload, H(buffer), IN("x"), 1, H(stream));
+    ROW(sn_buffer_download, SIZE, H(buffer), 1, H(stream));
+    ROW(sn_buffer_pool, H(buffer), OUT(sn_pool));
+    ROW(sn_pool_create, H(device), NULL, OUT(sn_pool));
+    ROW(sn_pool_default, H(device), OUT(sn_pool));
+    ROW(sn_pool_current, H(device), OUT(sn_pool));
+    ROW(sn_pool_make_current, H(pool));
+    ROW(sn_pool_release, H(pool));
+    ROW(sn_pool_native, H(pool), OUT(void *));
+    ROW(sn_pool_describe, H(pool), INFO(sn_pool_info));
+    ROW(sn_pool_set_threshold, H(pool), 0);
+    ROW(sn_pool_trim, H(pool), 0);
+    ROW(sn_pool_set_access, H(pool), H(device), SN_ACCESS_READ_WRITE);
+    ROW(sn_pool_get_access, H(pool), H(device), OUT(sn_access));
+    ROW(sn_pool_allocate, H(pool), 1, H(stream), OUT(sn_buffer));
+    ROW(sn_vmm_granularity, H(device), OUT(size_t), SIZE);
+    ROW(sn_physical_create, H(device), 2 * MiB, NULL, OUT(sn_physical));
+    ROW(sn_physical_adopt, H(device), to_address(IN(&live)), 2 * MiB, OUT(sn_physical));
+    ROW(sn_physical_retain_at, H(device), IN(&live), OUT(sn_physical));
+    ROW(sn_physical_release, H(physical));
+    ROW(sn_physical_describe, H(physical), INFO(sn_physical_info));
+    ROW(sn_physical_export, H(physical), FD);
+    ROW(sn_physical_import, H(device), 0, 2 * MiB, OUT(sn_physical));
+    ROW(sn_range_reserve, H(device), 2 * MiB, 0, OUT(sn_range));
+    ROW(sn_range_release, H(range));
+    ROW(sn_range_address, H(range), OUT(void *));
+    ROW(sn_range_map, H(range), 0, H(physical));
+    ROW(sn_range_unmap, H(range), 0, 2 * MiB, 0);
+    ROW(sn_range_set_access, H(range), 0, 2 * MiB, H(device), SN_ACCESS_READ);
+    ROW(sn_range_get_access, H(range), 0, H(device), OUT(sn_access));
+    ROW(sn_range_buffer, H(range), 0, 1, OUT(sn_buffer));
+}
+
+static void misuse_sharing(void) {
+    ROW(sn_ipc_export_memory, H(buffer), OUT(sn_ipc_memory));
+    ROW(sn_ipc_import_memory, H(device), IN(&(sn_ipc_memory){0}), OUT(sn_buffer));
+    ROW(sn_ipc_export_event, H(event), OUT(sn_ipc_handle));
+    ROW(sn_ipc_import_event, H(device), IN(&(sn_ipc_handle){0}), OUT(sn_event));
+    ROW(sn_pool_export, H(pool), FD);
+    ROW(sn_pool_import, H(device), 0, OUT(sn_pool));
+    ROW(sn_pool_export_pointer, H(buffer), OUT(sn_ipc_memory));
+    ROW(sn_pool_import_pointer, H(pool), IN(&(sn_ipc_memory){0}), NULL, OUT(sn_buffer));
+    ROW(sn_pool_pointer_stream, H(buffer), OUT(sn_stream));
+    ROW(sn_parcel_create, OUT(sn_parcel));
+    ROW(sn_parcel_release, H(parcel));
+    ROW(sn_parcel_put_buffer, H(parcel), IN("x"), H(buffer), NULL);
+    ROW(sn_parcel_put_pool, H(parcel), IN("x"), H(pool));
+    ROW(sn_parcel_put_event, H(parcel), IN("x"), H(event));
+    ROW(sn_parcel_put_bytes, H(parcel), IN("x"), IN("x"), 1);
+    ROW(sn_parcel_get_buffer, H(parcel), IN("x"), NULL, OUT(sn_buffer));
+    ROW(sn_parcel_get_pool, H(parcel), IN("x"), OUT(sn_pool));
+    ROW(sn_parcel_get_event, H(parcel), IN("x"), NULL, OUT(sn_event));
+    ROW(sn_parcel_get_bytes, H(parcel), IN("x"), OUT(void *), SIZE);
+    ROW(sn_parcel_count, H(parcel), OUT(size_t));
+    ROW(sn_parcel_item, H(parcel), 0, INFO(sn_item_info));
+    ROW(sn_parcel_send, H(parcel), 0, 0);
+    ROW(sn_parcel_receive, 0, 0, OUT(sn_parcel));
+    ROW(sn_listener_create, IN("x"), NULL, OUT(sn_listener));
+    ROW(sn_listener_release, H(listener));
+    ROW(sn_listener_accept, H(listener), 0, FD);
+    ROW(sn_connect, IN("x"), 0, FD);
+    ROW(sn_producer_create, H(device), IN("x"), 1, NULL, OUT(sn_producer));
+    ROW(sn_producer_release, H(producer));
+    ROW(sn_producer_fail, H(producer), IN("x"));
+    ROW(sn_producer_await_consumers, H(producer), 1, 0);
+    ROW(sn_producer_loan, H(producer), 0, OUT(sn_buffer));
+    ROW(sn_producer_publish, H(producer), H(buffer), NULL);
+    ROW(sn_producer_descriptor, H(producer), FD);
+    ROW(sn_producer_interrupt, H(producer));
+    ROW(sn_producer_stats, H(producer), INFO(sn_channel_stats));
+    ROW(sn_consumer_open, IN("x"), NULL, 0, OUT(sn_consumer));
+    ROW(sn_consumer_release, H(consumer));
+    ROW(sn_consumer_device, H(consumer), OUT(sn_device));
+    ROW(sn_consumer_receive, H(consumer), 0, OUT(sn_buffer), NULL);
+    ROW(sn_consumer_descriptor, H(consumer), FD);
+    ROW(sn_consumer_interrupt, H(consumer));
+    ROW(sn_channel_observe, IN("x"), 0, INFO(sn_channel_stats));
+}
+
+static struct things make_things(void) {
+    struct things made = {device, new_stream(), .buffer = new_buffer(SN_MEMORY_SHARED, KiB),
+                          .pool = new_shareable_pool(), .parcel = new_parcel()};
+    OK(sn_event_create(device, OPTIONS(sn_event_options, .flags = SN_EVENT_INTERPROCESS), &made.event));
+    OK(sn_range_reserve(device, 2 * MiB, 0, &made.range));
+    OK(sn_physical_create(device, 2 * MiB, NULL, &made.physical));
+    OK(sn_library_load_file(device, kernels_path(), &made.library));
+    OK(sn_library_kernel(made.library, "count_threads", &made.kernel));
+    OK(sn_listener_create("listener", NULL, &made.listener));
+    OK(sn_producer_create(device, "frames", 1, NULL, &made.producer));
+    OK(sn_consumer_open("frames", NULL, PATIENCE, &made.consumer));
+    return made;
+}
+
+static void release_things(struct things things) {
+    OK(sn_release(things.stream) | sn_release(things.event) | sn_release(things.buffer) | sn_release(things.pool) |
+       sn_release(things.range) | sn_release(things.physical) | sn_release(things.library) | sn_release(things.kernel) |
+       sn_release(things.parcel) | sn_release(things.listener) | sn_release(things.producer) |
+       sn_release(things.consumer));
+}
+
+static void misuse_everything(void) {
+    misuse_runtime();
+    misuse_memory();
+    misuse_sharing();
+}
+
+TEST(every_function_refuses_misuse_and_forked_children) {
+    release_things(dead = make_things());
+    dead.device.id += UINT64_C(1) << 24; /* A device is never released, so this is one of another generation. */
+    live = make_things();                /* They take over the dead ones' slots. */
+    pid_t child = fork();
+    in_forked_child = child == 0;
+    misuse_everything();
+    if (in_forked_child)
+        _exit(0);
+    peer_finish((struct peer){child, -1});
+    release_things(live);
+
+    char all[] = PUBLIC_FUNCTIONS, wanted[80];
+    for (char *rest = all, *function; (function = strsep(&rest, " "));) {
+        snprintf(wanted, sizeof wanted, " %s ", function);
+        if (!strstr(functions_seen, wanted))
+            fail_test(__FILE__, __LINE__, "%s is not in the table", function);
+    }
+}
+
+COLD_TEST(every_status_has_its_name) {
+    CHECK(strcmp(sn_last_error(), "") == 0 && strcmp(sn_status_name(SN_PEER_GONE), "SN_PEER_GONE") == 0);
+    for (int status = SN_OK; status <= SN_SYSTEM_ERROR + 1; status++)
+        EQUAL(strncmp(sn_status_name((sn_status)status), "SN_", 3) == 0, status <= SN_SYSTEM_ERROR);
+}
