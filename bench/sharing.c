@@ -125,6 +125,8 @@ static double time_pytorch(void) {
 }
 
 void bench_slices(void) {
+    sn_release(stream); /* One whose native handle has been given out is slower to wait for. */
+    check(sn_stream_create(device, NULL, &stream));
     int peer = spawn("--slices");
     double times[ROUNDS];
     for (int round = 0; round < ROUNDS; round++)

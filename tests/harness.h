@@ -57,9 +57,12 @@ void expect_equal(const char *file, int line, const char *what, uint64_t value, 
 #define OK(call) expect_status(__FILE__, __LINE__, call, SN_OK, "")
 /* `text` must be in the message. */
 #define FAILS(status, text, call) expect_status(__FILE__, __LINE__, call, status, text)
-#define EVENTUALLY(condition)                                                         \
-    for (int64_t give_up = now() + PATIENCE * MILLISECOND; !(condition); usleep(500)) \
-    CHECK(now() < give_up && #condition)
+#define EVENTUALLY(condition)                                                                             \
+    do {                                                                                                  \
+        int64_t give_up = now() + PATIENCE * MILLISECOND;                                                 \
+        while (!(condition))                                                                              \
+            now() < give_up ? (void)usleep(500) : fail_test(__FILE__, __LINE__, "never: %s", #condition); \
+    } while (0)
 
 /* peers.c */
 struct peer {

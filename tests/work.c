@@ -156,7 +156,10 @@ void delay_stream(sn_stream on, unsigned microseconds) {
 }
 
 sn_driver_function foreign_call(const char *name) {
-    sn_driver_function function;
-    OK(sn_driver_lookup(name, 12000, &function));
+    sn_driver_function function = NULL;
+#define CALL(need, call, version, ...) \
+    if (strcmp(name, #call) == 0)      \
+        OK(sn_driver_lookup(name, version, &function));
+#include "driver/calls.h"
     return function;
 }

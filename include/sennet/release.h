@@ -20,7 +20,7 @@ SN_EXPORT void sn_release_if_live(const void *handle);
  *
  *     SN_SCOPED sn_buffer frame = {0};
  */
-#define SN_SCOPED __attribute__((cleanup(sn_release_if_live)))
+#define SN_SCOPED __attribute__((cleanup(sn_release_if_live), unused))
 
 /** @cond */
 // clang-format off

@@ -135,7 +135,7 @@ void handle_unpin(struct handle **handle) {
     struct handle *slot = TAKE(*handle);
     if (!slot || (atomic_fetch_sub_explicit(&slot->state, 1, memory_order_acq_rel) & LOW_BITS) != 1)
         return;
-    struct object *object = slot->object;
+    struct object *object = TAKE(slot->object);
     if (generation_of(slot) != UINT32_MAX) /* A slot whose generations are used up is never used again. */
         push(&free_slots, slot);
     unref(object);

@@ -41,7 +41,7 @@ static inline void unref_at_exit(void *variable) {
     unref(*(void **)variable);
 }
 /* Drops a pointer variable's reference at the end of the scope. */
-#define UNREFFED __attribute__((cleanup(unref_at_exit)))
+#define UNREFFED __attribute__((cleanup(unref_at_exit), unused))
 
 /* Declares a zeroed struct on the heap with one reference, which the scope owns until you TAKE it. A failure further
  * down calls the type's destroy, which must therefore accept an object that is half made. */

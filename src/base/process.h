@@ -26,7 +26,7 @@ int fd_give(int *fd);
 /* Closes one of ours, unless it is -1, and sets it to -1. */
 void fd_close(int *fd);
 /* Closes a descriptor variable at the end of the scope. */
-#define CLOSED __attribute__((cleanup(fd_close)))
+#define CLOSED __attribute__((cleanup(fd_close), unused))
 
 static inline int fd_take(int *variable) {
     int fd = *variable;

@@ -34,7 +34,7 @@ static int64_t run_jobs(struct job **list) {
 
 static void *reclaim(void *unused) {
     is_reclaimer = true;
-    struct job *jobs = NULL;
+    static struct job *jobs; /* What is left at exit stays in sight of a leak checker. */
     LOCK(&lock);
     for (int64_t next = 0; !exiting;) {
         hurried = hurries_served != hurries_asked;

@@ -82,8 +82,8 @@ sn_status sn_buffer_release(sn_buffer buffer) {
 sn_status sn_buffer_release_on(sn_buffer buffer, sn_stream stream) {
     BEGIN();
     RESOLVE(stream, s, stream);
-    RESOLVE_STORAGE(storage, buffer);
-    TRY(resource_use(&storage->resource, s->lane));
+    RESOLVE_SPAN(span, buffer);
+    TRY(span_use(&span, s, false));
     return RELEASE(buffer, buffer);
 }
 

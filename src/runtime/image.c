@@ -1,4 +1,4 @@
-/* Just enough of the cubin and fatbin formats to know where an image ends. */
+/* The little that we read of an image ourselves. */
 #include <elf.h>
 
 #include "runtime/library.h"
@@ -35,7 +35,7 @@ static bool fatbin_is_whole(const char *image, size_t size) {
     return fits(header.size, header.body_size, size);
 }
 
-sn_status check_image(const void *image, size_t size) {
+sn_status check_image(const void *image, size_t size, bool *is_ptx) {
     if (size == 0)
         return fail(SN_INVALID_ARGUMENT, "the image is empty");
     bool is_elf = size >= 4 && memcmp(image, ELFMAG, 4) == 0;
@@ -44,7 +44,24 @@ sn_status check_image(const void *image, size_t size) {
         return fail(SN_INVALID_ARGUMENT, "the image is cut short: its header describes more than %zu bytes", size);
     /* Anything else is PTX. Other binary formats that the driver knows hold pointers, which it would follow. */
     size_t text = strnlen(image, size);
-    if (!is_elf && !is_fatbin && (text < size - 1 || text < 8))
+    *is_ptx = !is_elf && !is_fatbin;
+    if (*is_ptx && (text < size - 1 || text < 8))
         return fail(SN_INVALID_ARGUMENT, "the image is not a cubin, a fatbin, or PTX in ASCII or UTF-8");
     return SN_OK;
+}
+
+size_t ptx_parameter_count(const char *ptx, const char *kernel) {
+    size_t length = strlen(kernel), count = 0;
+    const char *list = NULL;
+    for (const char *at = ptx; (at = strstr(at, ".entry "));) {
+        at += strlen(".entry ");
+        if (strncmp(at, kernel, length) != 0 || at[length] != '(')
+            continue;
+        if (list)
+            return SIZE_MAX;
+        list = at + length;
+    }
+    for (; list && *list && *list != '/' && *list != ')'; list++)
+        count += strncmp(list, ".param", strlen(".param")) == 0;
+    return list && *list == ')' ? count : SIZE_MAX;
 }

@@ -1,4 +1,4 @@
-/* A lane's stream is watched only through events. Querying the stream itself would ruin a capture that began a moment
+/* A stream that others know is watched only through events. Querying it would ruin a capture that began a moment
  * before, while recording an event adds nothing to one. */
 #include "runtime/lane.h"
 
@@ -9,11 +9,12 @@ static void lane_destroy(struct object *object) {
     free(object);
 }
 
-sn_status lane_open(struct device *device, CUstream stream, struct lane **out) {
+sn_status lane_open(struct device *device, CUstream stream, bool is_private, struct lane **out) {
     static const struct object_type type = {.destroy = lane_destroy};
     NEW_OBJECT(lane, lane, &type);
     lane->device = device;
     lane->stream = stream;
+    lane->is_private = is_private;
     pthread_mutex_init(&lane->lock, NULL);
     TRY(DRIVER(cuEventCreate, &lane->event, CU_EVENT_DISABLE_TIMING));
     LOCK(&lanes_lock);
@@ -98,6 +99,8 @@ enum progress lane_poll(struct lane *lane, CUevent *mark) {
         return device_has_faulted(lane->device) ? FAULTED : FINISHED;
     if (!*mark && lane->state != LANE_OPEN)
         return lane->state == LANE_LOST ? RUNNING : progress_of(driver.cuEventQuery(lane->event));
+    if (!*mark && lane->is_private && driver.cuStreamQuery(lane->stream) == CUDA_SUCCESS)
+        return FINISHED;
     if (!*mark && (result = driver.cuEventCreate(mark, CU_EVENT_DISABLE_TIMING)) == CUDA_SUCCESS)
         result = record(lane, *mark);
     result = result ? result : driver.cuEventQuery(*mark);

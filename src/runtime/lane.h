@@ -15,12 +15,13 @@ struct lane {
         LANE_FINISHED
     } state;
     CUstream stream;
+    bool is_private; /* nobody else has ever had the stream, so it is never being captured */
     CUevent event;
     struct link link;
     struct job job;
 };
 
-sn_status lane_open(struct device *device, CUstream stream, struct lane **out);
+sn_status lane_open(struct device *device, CUstream stream, bool is_private, struct lane **out);
 /* The stream is not touched again after this. Takes the caller's reference. */
 void lane_close(struct lane *lane);
 

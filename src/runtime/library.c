@@ -13,6 +13,7 @@ static void retire(struct resource *resource, enum outcome outcome) {
     struct library *library = (struct library *)resource;
     if (library->native)
         driver.cuLibraryUnload(library->native);
+    free(library->ptx);
     resource_free(resource);
 }
 
@@ -26,17 +27,20 @@ static sn_status compile(struct library *library, const char *image) {
     return DRIVER(cuLibraryGetModule, &(CUmodule){0}, library->native); /* Brings any error out now. */
 }
 
-/* `image` has a zero after its `size` bytes. */
-static sn_status load(struct device *device, const char *image, size_t size, sn_library *out) {
+/* `*image` has a zero after its `size` bytes. The library takes it if it is PTX. */
+static sn_status load(struct device *device, char **image, size_t size, sn_library *out) {
     static const struct resource_type type = {RESOURCE_OBJECT, .retire = retire};
-    size_t mark = strncmp(image, BYTE_ORDER_MARK, 3) == 0 ? 3 : 0;
-    TRY(check_image(image + mark, size - mark));
+    if (strncmp(*image, BYTE_ORDER_MARK, 3) == 0)
+        memset(*image, ' ', 3);
+    bool is_ptx;
+    TRY(check_image(*image, size, &is_ptx));
     ENTER(device);
     NEW_RESOURCE(library, library, &type, device);
-    sn_status status = compile(library, image + mark);
+    sn_status status = compile(library, *image);
     if (status != SN_OK && library->log[0])
         explain_more("\n%s", library->log);
     TRY(status);
+    library->ptx = is_ptx ? TAKE(*image) : NULL;
     return OPEN_HANDLE(library, TAKE(library), out);
 }
 
@@ -52,7 +56,8 @@ sn_status sn_library_load(sn_device device, const void *image, size_t size, sn_l
     REQUIRE(image);
     FREED char *copy = NULL;
     TRY(allocate_image(size, &copy));
-    return load(d, memcpy(copy, image, size), size, out);
+    memcpy(copy, image, size);
+    return load(d, &copy, size, out);
 }
 
 sn_status sn_library_load_file(sn_device device, const char *path, sn_library *out) {
@@ -73,7 +78,7 @@ sn_status sn_library_load_file(sn_device device, const char *path, sn_library *o
             size += (size_t)got;
         else if (errno != EINTR)
             return fail_errno("cannot read \"%s\"", path);
-    sn_status status = load(d, image, size, out);
+    sn_status status = load(d, &image, size, out);
     if (status != SN_OK)
         explain_more(" [in \"%s\"]", path);
     return status;
@@ -88,8 +93,10 @@ static void kernel_destroy(struct object *object) {
     free(object);
 }
 
-static sn_status read_parameters(struct kernel *kernel, CUkernel native) {
-    for (kernel->is_checked = true;; kernel->parameter_count++) {
+/* The driver tells the count only by refusing the next index, which compute-sanitizer reports. PTX spares us that. */
+static sn_status read_parameters(struct kernel *kernel, CUkernel native, const char *name) {
+    size_t count = kernel->library->ptx ? ptx_parameter_count(kernel->library->ptx, name) : SIZE_MAX;
+    for (kernel->is_checked = true; kernel->parameter_count < count; kernel->parameter_count++) {
         size_t size;
         CUresult result = driver.cuKernelGetParamInfo(native, kernel->parameter_count, &(size_t){0}, &size);
         if (result == CUDA_ERROR_INVALID_VALUE) /* past the last */
@@ -100,6 +107,7 @@ static sn_status read_parameters(struct kernel *kernel, CUkernel native) {
                         SN_MAX_ARGS);
         kernel->sizes[kernel->parameter_count] = (uint32_t)size;
     }
+    return SN_OK;
 }
 
 sn_status sn_library_kernel(sn_library library, const char *name, sn_kernel *out) {
@@ -120,7 +128,7 @@ sn_status sn_library_kernel(sn_library library, const char *name, sn_kernel *out
     if (driver.cuFuncLoad)
         TRY(DRIVER(cuFuncLoad, kernel->function));
     if (driver.cuKernelGetParamInfo)
-        TRY(read_parameters(kernel, native));
+        TRY(read_parameters(kernel, native, name));
     return OPEN_HANDLE(kernel, TAKE(kernel), out);
 }
 

@@ -8,6 +8,7 @@
 struct library {
     struct resource resource;
     CUlibrary native;
+    char *ptx; /* the image, if it is text */
     /* The driver compiles lazily, and keeps pointers to these. */
     CUjit_option options[2];
     void *values[2];
@@ -25,4 +26,7 @@ struct kernel {
 };
 
 /* Refuses an image that the driver, which is not told the size, would read past the end of. */
-sn_status check_image(const void *image, size_t size);
+sn_status check_image(const void *image, size_t size, bool *is_ptx);
+
+/* Counts a kernel's parameters, or gives SIZE_MAX where its declaration is not plain enough to be sure. */
+size_t ptx_parameter_count(const char *ptx, const char *kernel);

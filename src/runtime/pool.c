@@ -3,22 +3,23 @@
 static pthread_mutex_t owned_lock = PTHREAD_MUTEX_INITIALIZER;
 static struct link *owned_pools;
 
-static void pool_destroy(struct object *object) {
-    struct pool *pool = (struct pool *)object;
-    ENTER(pool->device);
+/* The driver promises to wait for frees that are still queued, but can crash in a later synchronize when it has to. So
+ * a pool counts its buffers' uses as its own. */
+static void retire(struct resource *resource, enum outcome outcome) {
+    struct pool *pool = (struct pool *)resource;
     if (pool->owned) {
+        driver.cuStreamSynchronize(resource->device->housekeeping);
         LOCK(&owned_lock);
         link_remove(&pool->link);
-        driver.cuMemPoolDestroy(pool->native); /* The driver itself waits for frees that are still queued. */
+        driver.cuMemPoolDestroy(pool->native);
     }
     unref(pool->origin);
-    free(pool);
+    resource_free(resource);
 }
 
 static sn_status pool_new(struct device *device, struct pool **out) {
-    static const struct object_type type = {.destroy = pool_destroy};
-    NEW_OBJECT(pool, pool, &type);
-    pool->device = device;
+    static const struct resource_type type = {RESOURCE_OBJECT, .retire = retire};
+    NEW_RESOURCE(pool, pool, &type, device);
     pool->serial = next_serial();
     pthread_mutex_init(&pool->lock, NULL);
     *out = TAKE(pool);
@@ -35,7 +36,7 @@ sn_status pool_of_native(struct device *device, CUmemoryPool native, struct pool
     LOCK(&owned_lock);
     EACH(pool, pool, owned_pools)
         if (pool->native == native) {
-            *out = ref_if_alive(&pool->object) ? pool : NULL;
+            *out = ref_if_alive(&pool->resource.object) ? pool : NULL;
             return *out ? SN_OK : fail(SN_NOT_FOUND, "the pool has just been released");
         }
     TRY(pool_new(device, out));
@@ -77,7 +78,7 @@ sn_status own_pool(struct device *device, sn_memory kind, CUmemoryPool *out) {
     TRY(driver_check(result, "cuMemPoolCreate"));
     sn_status status = tune_own_pool(device, pool, on_host);
     if (status == SN_OK)
-        *out = device->own_pools[on_host] = pool;
+        device->own_pools[on_host] = *out = pool;
     else
         driver.cuMemPoolDestroy(pool);
     return status;
@@ -106,7 +107,7 @@ sn_status sn_pool_create(sn_device device, const sn_pool_options *options, sn_po
 sn_status pool_export(struct pool *pool, int *fd) {
     if (pool->imported)
         return fail(SN_UNSUPPORTED, "the pool came from a raw descriptor; pass that descriptor on instead");
-    ENTER(pool->device);
+    ENTER(pool->resource.device);
     sn_status status =
         DRIVER(cuMemPoolExportToShareableHandle, fd, pool->native, CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR, 0);
     if (status == SN_INVALID_ARGUMENT)
@@ -151,8 +152,8 @@ sn_status sn_pool_make_current(sn_pool pool) {
     BEGIN();
     RESOLVE(pool, p, pool);
     TRY(refuse_if_imported(p));
-    ENTER(p->device);
-    return DRIVER(cuDeviceSetMemPool, p->device->native, p->native);
+    ENTER(p->resource.device);
+    return DRIVER(cuDeviceSetMemPool, p->resource.device->native, p->native);
 }
 
 sn_status refuse_if_imported(const struct pool *pool) {
@@ -173,8 +174,8 @@ sn_status sn_pool_native(sn_pool pool, void **out) {
 sn_status sn_pool_describe(sn_pool pool, sn_pool_info *info) {
     BEGIN_WITH_STRUCT(sn_pool_info, info);
     RESOLVE(pool, p, pool);
-    ENTER(p->device);
-    sn_pool_info ours = {.shareable = p->shareable, .imported = p->imported, .device = p->device->handle};
+    ENTER(p->resource.device);
+    sn_pool_info ours = {.shareable = p->shareable, .imported = p->imported, .device = p->resource.device->handle};
     if (!p->imported) {
         TRY(DRIVER(cuMemPoolGetAttribute, p->native, CU_MEMPOOL_ATTR_USED_MEM_CURRENT, &ours.used));
         TRY(DRIVER(cuMemPoolGetAttribute, p->native, CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT, &ours.reserved));
@@ -188,7 +189,7 @@ sn_status sn_pool_set_threshold(sn_pool pool, uint64_t bytes) {
     BEGIN();
     RESOLVE(pool, p, pool);
     TRY(refuse_if_imported(p));
-    ENTER(p->device);
+    ENTER(p->resource.device);
     return DRIVER(cuMemPoolSetAttribute, p->native, CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, &bytes);
 }
 
@@ -196,9 +197,9 @@ sn_status sn_pool_trim(sn_pool pool, size_t keep) {
     BEGIN();
     RESOLVE(pool, p, pool);
     TRY(refuse_if_imported(p));
-    ENTER(p->device);
+    ENTER(p->resource.device);
     /* The driver counts a free only once the host has seen it finish. */
-    TRY(DRIVER(cuStreamSynchronize, p->device->housekeeping));
+    TRY(DRIVER(cuStreamSynchronize, p->resource.device->housekeeping));
     return DRIVER(cuMemPoolTrimTo, p->native, keep);
 }
 
@@ -209,21 +210,21 @@ sn_status sn_pool_set_access(sn_pool pool, sn_device device, sn_access access) {
     TRY(check_access(access));
     if (access == SN_ACCESS_READ)
         return fail(SN_UNSUPPORTED, "a pool cannot be read-only; SN_MEMORY_SHARED can");
-    if (access == SN_ACCESS_NONE && d == p->device)
+    if (access == SN_ACCESS_NONE && d == p->resource.device)
         return fail(SN_INVALID_ARGUMENT, "a pool's own device always has access to it");
     if (access != SN_ACCESS_NONE)
-        TRY(device_choose(device, p->device, &d));
+        TRY(device_choose(device, p->resource.device, &d));
     return pool_set_access(p, d, access);
 }
 
 sn_status pool_set_access(struct pool *pool, struct device *device, sn_access access) {
-    ENTER(pool->device);
+    ENTER(pool->resource.device);
     CUmemAccessDesc description = {device_location(device), access};
     return DRIVER(cuMemPoolSetAccess, pool->native, &description, 1);
 }
 
 sn_status pool_access(struct pool *pool, struct device *device, sn_access *out) {
-    ENTER(pool->device);
+    ENTER(pool->resource.device);
     CUmemLocation location = device_location(device);
     CUmemAccess_flags flags;
     TRY(DRIVER(cuMemPoolGetAccess, &flags, pool->native, &location));

@@ -6,8 +6,7 @@
 #include "runtime/buffer.h"
 
 struct pool {
-    struct object object;
-    struct device *device;
+    struct resource resource;
     CUmemoryPool native;
     uint64_t serial;
     bool owned, shareable, imported;

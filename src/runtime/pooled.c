@@ -18,7 +18,8 @@ struct pooled {
 };
 
 static CUresult queue_free(struct resource *resource, CUstream stream) {
-    return driver.cuMemFreeAsync(((struct storage *)resource)->address, stream);
+    CUdeviceptr address = ((struct storage *)resource)->address;
+    return address ? driver.cuMemFreeAsync(address, stream) : CUDA_SUCCESS;
 }
 
 /* The exporter may free a pointer only after its importers have, so this waits for that. */
@@ -27,8 +28,8 @@ static void drop_import(struct pool *pool, struct imported_pointer *pointer) {
     if (--pointer->imports > 0)
         return;
     if (pointer->owned) {
-        driver.cuMemFreeAsync(pointer->address, pool->device->housekeeping);
-        driver.cuStreamSynchronize(pool->device->housekeeping);
+        driver.cuMemFreeAsync(pointer->address, pool->resource.device->housekeeping);
+        driver.cuStreamSynchronize(pool->resource.device->housekeeping);
     }
     link_remove(&pointer->link);
     free(pointer);
@@ -38,7 +39,7 @@ static void retire(struct resource *resource, enum outcome outcome) {
     struct pooled *pooled = (struct pooled *)resource;
     if (pooled->pointer)
         drop_import(pooled->pool, pooled->pointer);
-    else if (pooled->storage.address && outcome != WORK_QUEUED)
+    else if (outcome != WORK_QUEUED)
         queue_free(resource, resource->device->housekeeping);
     unref(pooled->stream);
     unref(pooled->pool);
@@ -51,7 +52,9 @@ static sn_status admit(const struct span *span, struct stream *stream, bool writ
     sn_access access = SN_ACCESS_NONE;
     if (pooled->pool && device != stream->device)
         TRY(pool_access(pooled->pool, stream->device, &access));
-    return access == SN_ACCESS_NONE ? require_same_device("buffer", device, stream) : SN_OK;
+    if (access == SN_ACCESS_NONE)
+        TRY(require_same_device("buffer", device, stream));
+    return pooled->pool ? resource_use(&pooled->pool->resource, stream->lane) : SN_OK;
 }
 
 static const struct storage_type allocated_type = {{RESOURCE_OBJECT, queue_free, retire}, .admit = admit};
@@ -74,15 +77,17 @@ sn_status sn_pool_allocate(sn_pool pool, size_t size, sn_stream stream, sn_buffe
     RESOLVE(stream, s, stream);
     TRY(check_allocation_size(size));
     TRY(refuse_if_imported(p));
-    TRY(require_same_device("pool", p->device, s));
-    ENTER(p->device);
+    TRY(require_same_device("pool", p->resource.device, s));
+    ENTER(p->resource.device);
     TRY(refuse_if_capturing(s, "allocate"));
-    NEW_STORAGE(pooled, pooled, &allocated_type, p->device);
+    NEW_STORAGE(pooled, pooled, &allocated_type, p->resource.device);
     struct resource *resource = &pooled->storage.resource;
     pooled->pool = ref(p);
     pooled->storage.size = size;
-    TRY(DRIVER_ALLOCATE(p->device, cuMemAllocFromPoolAsync, &pooled->storage.address, size, p->native, s->native));
+    TRY(resource_use(&p->resource, s->lane));
     TRY(resource_use(resource, s->lane));
+    TRY(DRIVER_ALLOCATE(p->resource.device, cuMemAllocFromPoolAsync, &pooled->storage.address, size, p->native,
+                        s->native));
     TRY(DRIVER(cuEventCreate, &resource->ready, CU_EVENT_DISABLE_TIMING));
     TRY(DRIVER(cuEventRecord, resource->ready, s->native));
     return buffer_open(TAKE(pooled), (struct view){.size = size}, out);
@@ -110,8 +115,8 @@ sn_status pool_import_pointer(struct pool *pool, CUmemPoolPtrExportData data, bo
                               struct storage **out) {
     if (!pool->imported)
         return fail(SN_INVALID_ARGUMENT, "a pointer can only be imported into a pool that was imported");
-    ENTER(pool->device);
-    NEW_STORAGE(pooled, pooled, &imported_type, pool->device);
+    ENTER(pool->resource.device);
+    NEW_STORAGE(pooled, pooled, &imported_type, pool->resource.device);
     pooled->pool = ref(pool);
     pooled->stream = ref(stream);
     pooled->storage.imported = true;

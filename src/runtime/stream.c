@@ -40,7 +40,7 @@ sn_status sn_stream_create(sn_device device, const sn_stream_options *options, s
     stream->device = d;
     TRY(DRIVER(cuStreamCreateWithPriority, &stream->native, CU_STREAM_NON_BLOCKING, chosen.priority));
     stream->owned = true;
-    TRY(lane_open(d, stream->native, &stream->lane));
+    TRY(lane_open(d, stream->native, true, &stream->lane));
     return OPEN_HANDLE(stream, TAKE(stream), out);
 }
 
@@ -57,7 +57,7 @@ sn_status sn_stream_borrow(sn_device device, void *cuda_stream, sn_stream *out) 
     TRY(DRIVER(cuStreamGetCtx, stream->native, &context));
     if (context != d->context)
         return fail(SN_INVALID_ARGUMENT, "the stream is not in the primary context of device %d", d->ordinal);
-    TRY(lane_open(d, stream->native, &stream->lane));
+    TRY(lane_open(d, stream->native, false, &stream->lane));
     return OPEN_HANDLE(stream, TAKE(stream), out);
 }
 
@@ -74,6 +74,8 @@ sn_status sn_stream_release(sn_stream stream) {
 sn_status sn_stream_native(sn_stream stream, void **out) {
     BEGIN_WITH_OUTPUT(out);
     RESOLVE(stream, s, stream);
+    LOCK(&s->lane->lock);
+    s->lane->is_private = false;
     *out = s->native;
     return SN_OK;
 }

@@ -139,7 +139,7 @@ sn_status export_buffer(const struct span *span, const struct shelf *shelf, stru
 sn_status export_pool(struct pool *pool, const struct shelf *shelf, struct grant **out) {
     if ((*out = origin_grant(pool->origin)))
         return SN_OK;
-    BEGIN_GRANT(GRANT_POOL, pool->serial, 0, pool->device, 1);
+    BEGIN_GRANT(GRANT_POOL, pool->serial, 0, pool->resource.device, 1);
     int fd;
     TRY(pool_export(pool, &fd));
     TRY(fd_adopt(fd, &grant->pieces[0].fd));

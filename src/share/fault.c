@@ -22,7 +22,7 @@ static bool probe(struct job *job) {
 }
 
 sn_status fault_watch_start(struct fault_watch *watch, struct device *device, void (*faulted)(struct fault_watch *)) {
-    static struct job job = {.period = 200 * MILLISECOND};
+    static struct job job = {.period = 500 * MILLISECOND};
     TRY(reclaimer_start());
     LOCK(&lock);
     *watch = (struct fault_watch){.device = device, .faulted = faulted};

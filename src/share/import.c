@@ -77,7 +77,7 @@ static sn_status open_thing(struct import *import, struct device *home, struct p
     case GRANT_POOL:
         TRY(pool_import(home, grant->pieces[0].fd, &pool));
         pool->origin = ref(import);
-        import->thing = &pool->object;
+        import->thing = &pool->resource.object;
         return SN_OK;
     case GRANT_EVENT:
         TRY(event_import(home, *(const CUipcEventHandle *)grant->handle, &event));

@@ -1,6 +1,8 @@
 /* Libraries and launches. */
 #include <fcntl.h>
 
+#include "runtime/library.h"
+
 #include "harness.h"
 
 static const sn_launch_config small = {sizeof small, .grid = {2}, .block = {32}};
@@ -20,6 +22,7 @@ static void expect_scaling(sn_library library) {
     float values[] = {1, 2, 3};
     OK(sn_library_kernel(library, "scale", &scale));
     OK(sn_release(library));
+    FAILS(SN_INVALID_ARGUMENT, "takes 4 arguments", sn_launch(scale, &small, stream, SN_ARGS(out)));
     OK(sn_buffer_upload(in, values, sizeof values, stream));
     OK(sn_launch(scale, &small, stream, SN_ARGS(out, in, 2.5f, 3)));
     OK(sn_buffer_download(values, out, sizeof values, stream));
@@ -71,6 +74,15 @@ TEST(ptx_loads_as_windows_saves_it) {
     sn_library library;
     OK(sn_library_load(device, saved, (size_t)(end - saved), &library));
     expect_scaling(library);
+}
+
+COLD_TEST(ptx_parameters_are_counted_only_when_plain) {
+    const char *ptx = ".entry none()\n.entry two_more(.param .u8 a)\n.visible .entry two(\n.param .u64 two_param_0,\n"
+                      ".param .align 8 .b8 b[16]\n)\n// .entry twice(.param .u8 a)\n.entry twice()\n"
+                      ".entry noted(/* .param */)\n.entry cut(.param";
+    const char *kernels[] = {"none", "two", "twice", "noted", "cut", "absent"};
+    for (size_t i = 0; i < COUNT_OF(kernels); i++)
+        EQUAL(ptx_parameter_count(ptx, kernels[i]), i < 2 ? 2 * i : SIZE_MAX);
 }
 
 TEST(bad_image_is_explained) {

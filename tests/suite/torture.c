@@ -197,7 +197,7 @@ static void torment_all_but(size_t spared, uint64_t kills) {
     do {
         after = measure(spared);
         flat = after.descriptors <= before.descriptors && after.objects <= before.objects &&
-               after.free_memory >= before.free_memory;
+               after.free_memory + MiB >= before.free_memory; /* A ring takes 2 MiB. */
     } while (!flat && now() - began < HANG);
     printf("spared %s: %zu -> %zu descriptors, %zu -> %zu MiB of device memory free\n",
            spared ? "consumer" : "producer", before.descriptors, after.descriptors, before.free_memory / MiB,
