@@ -4,7 +4,7 @@
 #include <sys/prctl.h>
 #include <sys/resource.h>
 
-#include "harness.h"
+#include "routes.h"
 #include "share/watcher.h"
 
 sn_device device;
@@ -69,6 +69,10 @@ static void warm_up(void) {
     sn_release(new_buffer(SN_MEMORY_DEVICE, 1));
     if (!on_gpu)
         EVENTUALLY(sn_soft_live_objects() == before + 1);
+    if (!on_gpu && driver.cuMemCreate) {
+        SN_SCOPED sn_buffer shared = new_buffer(SN_MEMORY_SHARED, 1);
+        sn_release(parcel_with(0, shared));
+    }
     own_pidfd();
     struct watch watch;
     LOCK(&watcher_lock);

@@ -1,6 +1,6 @@
 #include "runtime/device.h"
 
-#include "base/reclaimer.h"
+#include "runtime/lane.h"
 
 enum { MAX_DEVICES = 64 };
 
@@ -87,9 +87,14 @@ bool device_has_faulted(struct device *device) {
     return is_fault(driver.cuStreamQuery(device->housekeeping));
 }
 
+void device_count_frees(struct device *device) {
+    lanes_catch_up(device);
+    driver.cuStreamSynchronize(device->housekeeping);
+}
+
 bool device_make_room(struct device *device) {
     reclaimer_hurry();
-    driver.cuStreamSynchronize(device->housekeeping);
+    device_count_frees(device);
     for (size_t i = 0; i < COUNT_OF(device->own_pools); i++)
         if (device->own_pools[i])
             driver.cuMemPoolTrimTo(device->own_pools[i], 0);

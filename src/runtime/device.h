@@ -19,6 +19,7 @@ struct device {
     size_t granularity;
     _Atomic(CUmemoryPool) own_pools[2]; /* for device and for pinned buffers, made on first use */
     bool lacks_host_pools;
+    atomic_bool has_exported;
 };
 
 sn_status device_start(struct device *device);
@@ -38,6 +39,8 @@ static inline CUmemLocation device_location(const struct device *device) {
 }
 sn_status check_access(sn_access access);
 
+/* Lets pools trim what finished work has freed. */
+void device_count_frees(struct device *device);
 /* Memory is short: finishes what releases it can, and empties our own pools. Always gives true. */
 bool device_make_room(struct device *device);
 /* DRIVER, for a call that allocates. */

@@ -27,6 +27,12 @@ static enum progress progress_of(CUresult result) {
     return result == CUDA_SUCCESS ? FINISHED : is_fault(result) ? FAULTED : RUNNING;
 }
 
+/* The driver counts a pool's free as done only once the host has synchronized with it. A query is not enough. */
+static CUresult query(CUevent event) {
+    CUresult result = driver.cuEventQuery(event);
+    return result ? result : driver.cuEventSynchronize(event);
+}
+
 /* The default stream answers with an error while a stream that it would synchronize with is being captured. */
 static CUresult check_not_capturing(struct lane *lane) {
     CUstreamCaptureStatus status;
@@ -48,7 +54,7 @@ static bool finish(struct job *job) {
     struct lane *lane = CONTAINER_OF(job, struct lane, job);
     ENTER(lane->device);
     CUdeviceptr scrap;
-    CUresult result = lane->state == LANE_LOST ? driver.cuMemAlloc(&scrap, 1) : driver.cuEventQuery(lane->event);
+    CUresult result = lane->state == LANE_LOST ? driver.cuMemAlloc(&scrap, 1) : query(lane->event);
     if (progress_of(result) == RUNNING)
         return false;
     if (lane->state == LANE_LOST && result == CUDA_SUCCESS)
@@ -98,27 +104,28 @@ enum progress lane_poll(struct lane *lane, CUevent *mark) {
     if (lane->state == LANE_FINISHED)
         return device_has_faulted(lane->device) ? FAULTED : FINISHED;
     if (!*mark && lane->state != LANE_OPEN)
-        return lane->state == LANE_LOST ? RUNNING : progress_of(driver.cuEventQuery(lane->event));
-    if (!*mark && lane->is_private && driver.cuStreamQuery(lane->stream) == CUDA_SUCCESS)
-        return FINISHED;
+        return lane->state == LANE_LOST ? RUNNING : progress_of(query(lane->event));
     if (!*mark && (result = driver.cuEventCreate(mark, CU_EVENT_DISABLE_TIMING)) == CUDA_SUCCESS)
         result = record(lane, *mark);
-    result = result ? result : driver.cuEventQuery(*mark);
+    result = result ? result : query(*mark);
     if (result != CUDA_SUCCESS && result != CUDA_ERROR_NOT_READY)
         lane_unmark(lane, mark); /* The next call starts again. */
     return result == CUDA_ERROR_STREAM_CAPTURE_IMPLICIT ? CAPTURING : progress_of(result);
 }
 
-bool lanes_are_idle(struct device *device) {
+bool lane_is_plainly_idle(struct lane *lane) {
+    ENTER(lane->device);
+    LOCK(&lane->lock);
+    return lane->is_private && lane->state == LANE_OPEN && driver.cuStreamQuery(lane->stream) == CUDA_SUCCESS;
+}
+
+bool lanes_catch_up(struct device *device) {
     LOCK(&lanes_lock);
+    bool idle = true;
     EACH(lane, lane, unfinished_lanes) {
-        if (lane->device != device)
-            continue;
         CUevent mark = NULL;
-        enum progress progress = lane_poll(lane, &mark);
+        idle &= lane->device != device || lane_poll(lane, &mark) >= FINISHED;
         lane_unmark(lane, &mark);
-        if (progress < FINISHED)
-            return false;
     }
-    return true;
+    return idle;
 }

@@ -38,4 +38,8 @@ enum progress { RUNNING, CAPTURING, FINISHED, FAULTED };
 enum progress lane_poll(struct lane *lane, CUevent *mark);
 void lane_unmark(struct lane *lane, CUevent *mark);
 
-bool lanes_are_idle(struct device *device);
+/* Much cheaper than polling, but says no for any stream that is not private. */
+bool lane_is_plainly_idle(struct lane *lane);
+
+/* Polls every lane of a device once, and tells whether all are idle. */
+bool lanes_catch_up(struct device *device);

@@ -1,5 +1,6 @@
 #include "runtime/physical.h"
 
+#include "base/process.h"
 #include "runtime/buffer.h"
 
 static void physical_destroy(struct object *object) {
@@ -75,6 +76,21 @@ sn_status physical_at(struct device *device, CUdeviceptr address, CUdeviceptr *b
     return SN_OK;
 }
 
+/* An export takes 0.6 ms or more when the process has no exported descriptor open, and 0.04 ms otherwise. So one is
+ * kept for good, to a page that is never used. */
+static void keep_exports_quick(struct device *device) {
+    CUmemAllocationProp properties = properties_for(device, true);
+    CUmemGenericAllocationHandle page;
+    if (atomic_exchange(&device->has_exported, true) || driver.cuMemCreate(&page, device->granularity, &properties, 0))
+        return;
+    int fd;
+    if (driver.cuMemExportToShareableHandle(&fd, page, CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR, 0) == CUDA_SUCCESS) {
+        fcntl(fd, F_SETFD, FD_CLOEXEC);
+        FD_OPEN(fd);
+    }
+    driver.cuMemRelease(page);
+}
+
 sn_status physical_export(struct physical *physical, int *fd) {
     sn_status status = !physical->exportable ? SN_INVALID_ARGUMENT
                                              : DRIVER(cuMemExportToShareableHandle, fd, physical->native,
@@ -82,6 +98,8 @@ sn_status physical_export(struct physical *physical, int *fd) {
     if (status == SN_INVALID_ARGUMENT)
         return fail(SN_UNSUPPORTED, "this physical memory cannot be exported; create it with the `exportable` option, "
                                     "or if it came from a raw descriptor, pass that on");
+    if (status == SN_OK && driver.cuMemCreate)
+        keep_exports_quick(physical->device);
     return status;
 }
 

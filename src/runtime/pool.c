@@ -198,8 +198,7 @@ sn_status sn_pool_trim(sn_pool pool, size_t keep) {
     RESOLVE(pool, p, pool);
     TRY(refuse_if_imported(p));
     ENTER(p->resource.device);
-    /* The driver counts a free only once the host has seen it finish. */
-    TRY(DRIVER(cuStreamSynchronize, p->resource.device->housekeeping));
+    device_count_frees(p->resource.device);
     return DRIVER(cuMemPoolTrimTo, p->native, keep);
 }
 

@@ -101,7 +101,7 @@ static bool retire_if_done(struct job *job) {
     if (poll_uses(&resource->uses, &resource->outcome) != FINISHED)
         return false;
     if (resource->stalls && !reclaimer_is_hurried() && now() - job->submitted < STALL_DELAY &&
-        !lanes_are_idle(resource->device))
+        !lanes_catch_up(resource->device))
         return false;
     ENTER(resource->device);
     ((const struct resource_type *)resource->object.type)->retire(resource, resource->outcome);
@@ -137,7 +137,7 @@ static sn_status copy_uses(struct resource *resource, struct use **out) {
     if (!copy)
         return fail_no_memory();
     EACH_USE(use, resource) {
-        copy->lane = ref(use->lane);
+        copy->lane = use->lane && !lane_is_plainly_idle(use->lane) ? ref(use->lane) : NULL;
         copy->next = use->next ? copy + 1 : NULL;
         copy++;
     }

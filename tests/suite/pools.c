@@ -36,6 +36,29 @@ TEST(pool_counts_keeps_and_gives_back_memory) {
     EQUAL(info_of(pool).threshold, 0);
 }
 
+/* Driver 580 crashes in a later call if pools are destroyed with frees that the host has only queried. */
+TEST(pools_come_and_go_on_a_stream_that_is_never_synchronized) {
+    sn_buffer buffers[8] = {0};
+    uint64_t state = 1;
+    for (int i = 0; i < 300; i++) {
+        SN_SCOPED sn_pool pool = {0};
+        sn_buffer *buffer = &buffers[next_random(&state) % COUNT_OF(buffers)];
+        OK(sn_release(*buffer));
+        OK(sn_pool_create(device, NULL, &pool));
+        OK(sn_pool_allocate(pool, KiB, stream, buffer));
+        delay_stream(stream, 100);
+        OK(sn_buffer_fill(*buffer, 1, stream));
+        for (bool idle = i % 4; !idle;)
+            OK(sn_stream_query(stream, &idle));
+    }
+    SN_SCOPED sn_pool last = {0};
+    OK(sn_buffer_pool(buffers[0], &last));
+    for (size_t i = 0; i < COUNT_OF(buffers); i++)
+        OK(sn_release(buffers[i]));
+    sn_pool_info info = {.struct_size = sizeof info};
+    EVENTUALLY(sn_pool_trim(last, 0) == SN_OK && sn_pool_describe(last, &info) == SN_OK && info.reserved == 0);
+}
+
 TEST(pool_keeps_to_its_limit_and_reuses_in_stream_order) {
     SN_SCOPED sn_pool pool = {0};
     SN_SCOPED sn_buffer wrong = new_counter();
