@@ -12,11 +12,11 @@ static int send_batches(const char *name) {
     check(sn_stream_create(device, NULL, &stream));
     check(sn_pool_create(device, &options, &pool));
     check(sn_connect(name, 60000, &peer));
-    for (uint8_t i = 0; i < BATCHES; i++) {
+    for (int i = 0; i < BATCHES; i++) {
         SN_SCOPED sn_buffer batch = {0};
         SN_SCOPED sn_parcel parcel = {0};
         check(sn_pool_allocate(pool, 1000 * (size_t)(i + 1), stream, &batch));
-        check(sn_buffer_fill(batch, i, stream));
+        check(sn_buffer_fill(batch, (uint8_t)i, stream));
         check(sn_parcel_create(&parcel));
         check(sn_parcel_put_buffer(parcel, "batch", batch, NULL));
         check(sn_parcel_send(parcel, peer, SN_FOREVER));

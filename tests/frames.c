@@ -47,7 +47,7 @@ sn_buffer take(sn_consumer consumer, uint64_t sequence) {
 
 void expect_frames(sn_consumer consumer, uint64_t first, uint64_t last) {
     while (first <= last)
-        OK(sn_release(take(consumer, first++)));
+        OK(sn_buffer_release(take(consumer, first++)));
 }
 
 void expect_no_frame(sn_consumer consumer) {

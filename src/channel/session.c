@@ -127,7 +127,8 @@ static sn_status apply(struct session *session, const struct geometry *geometry,
     session->ring.geometry = *geometry;
     session->pidfd = fds_take(fds, 3);
     TRY(peer_page_map(fds->items[1], producer_page_size(geometry), (const void **)&session->theirs));
-    if (!(session->records = malloc(geometry->slots * record_size(geometry))))
+    // NOLINTNEXTLINE(clang-analyzer-optin.portability.UnixAPI): a record is never empty
+    if (!(session->records = calloc(geometry->slots, record_size(geometry))))
         return fail_no_memory();
     TRY(map_ring(session, fds->items[0]));
     session->stage = APPLIED;

@@ -1,6 +1,7 @@
 /* Picks a provider and fills the driver table from it, once. */
 #include <dlfcn.h>
 #include <sennet/driver.h>
+#include <stdio.h>
 
 #include "base/process.h"
 #include "driver/driver.h"
@@ -84,7 +85,7 @@ static void load_once(void) {
     struct thread_state saved = this_thread;
     load_status = load_chosen();
     if (load_status != SN_OK)
-        strncat(load_message, failure_reason(), sizeof load_message - 1);
+        snprintf(load_message, sizeof load_message, "%.500s", failure_reason());
     this_thread = saved;
 }
 

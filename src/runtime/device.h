@@ -13,13 +13,13 @@ struct device {
     CUdevice native;
     sn_uuid uuid;
     pthread_mutex_t lock;
+    bool lacks_host_pools;
+    atomic_bool has_exported;
     atomic_bool started; /* The rest is valid from then on. */
     CUcontext context;
     CUstream housekeeping; /* never waits for anyone's work, so synchronizing it is quick */
     size_t granularity;
     _Atomic(CUmemoryPool) own_pools[2]; /* for device and for pinned buffers, made on first use */
-    bool lacks_host_pools;
-    atomic_bool has_exported;
 };
 
 sn_status device_start(struct device *device);

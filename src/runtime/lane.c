@@ -53,11 +53,11 @@ static CUresult record(struct lane *lane, CUevent event) {
 static bool finish(struct job *job) {
     struct lane *lane = CONTAINER_OF(job, struct lane, job);
     ENTER(lane->device);
-    CUdeviceptr scrap;
+    CUdeviceptr scrap = 0;
     CUresult result = lane->state == LANE_LOST ? driver.cuMemAlloc(&scrap, 1) : query(lane->event);
     if (progress_of(result) == RUNNING)
         return false;
-    if (lane->state == LANE_LOST && result == CUDA_SUCCESS)
+    if (scrap)
         driver.cuMemFree(scrap); /* This waits for the whole device, and unlike cuCtxSynchronize spares captures. */
     {
         LOCK(&lanes_lock);

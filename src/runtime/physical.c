@@ -92,6 +92,7 @@ static void keep_exports_quick(struct device *device) {
 }
 
 sn_status physical_export(struct physical *physical, int *fd) {
+    ENTER(physical->device);
     sn_status status = !physical->exportable ? SN_INVALID_ARGUMENT
                                              : DRIVER(cuMemExportToShareableHandle, fd, physical->native,
                                                       CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR, 0);
@@ -163,7 +164,6 @@ sn_status sn_physical_describe(sn_physical physical, sn_physical_info *info) {
 sn_status sn_physical_export(sn_physical physical, int *fd) {
     BEGIN_WITH_DESCRIPTOR(fd);
     RESOLVE(physical, p, physical);
-    ENTER(p->device);
     return physical_export(p, fd);
 }
 

@@ -20,5 +20,6 @@ sn_status physical_create(struct device *device, size_t size, bool exportable, s
 sn_status physical_import(struct device *device, int fd, size_t size, struct physical **out);
 /* Also gives the address that the mapping begins at. */
 sn_status physical_at(struct device *device, CUdeviceptr address, CUdeviceptr *base, struct physical **out);
+
 /* The descriptor is the caller's, to close with `close`. */
 sn_status physical_export(struct physical *physical, int *fd);

@@ -127,6 +127,14 @@ void resource_dispose(struct object *object) {
         reclaimer_submit(&resource->job, retire_if_done);
 }
 
+static bool is_plainly_idle(struct resource *resource) {
+    LOCK(&resource->lock);
+    EACH_USE(use, resource)
+        if (use->lane && !lane_is_plainly_idle(use->lane))
+            return false;
+    return true;
+}
+
 /* Others may add uses meanwhile, so a wait works on a copy. */
 static sn_status copy_uses(struct resource *resource, struct use **out) {
     LOCK(&resource->lock);
@@ -137,7 +145,7 @@ static sn_status copy_uses(struct resource *resource, struct use **out) {
     if (!copy)
         return fail_no_memory();
     EACH_USE(use, resource) {
-        copy->lane = use->lane && !lane_is_plainly_idle(use->lane) ? ref(use->lane) : NULL;
+        copy->lane = ref(use->lane);
         copy->next = use->next ? copy + 1 : NULL;
         copy++;
     }
@@ -145,6 +153,8 @@ static sn_status copy_uses(struct resource *resource, struct use **out) {
 }
 
 sn_status resource_synchronize(struct resource *resource, int64_t deadline) {
+    if (is_plainly_idle(resource))
+        return SN_OK;
     FREED struct use *uses = NULL;
     TRY(copy_uses(resource, &uses));
     enum outcome outcome = WORK_FINISHED;

@@ -118,9 +118,9 @@ sn_status export_buffer(const struct span *span, const struct shelf *shelf, stru
         return fail(SN_UNSUPPORTED, "a channel's frame cannot be exported; copy it, or have the peer join the channel");
     if ((*out = origin_grant(storage->origin)))
         return SN_OK;
-    ENTER(storage->resource.device);
     if (as_range(storage))
         return export_range(as_range(storage), span, shelf, out, offset);
+    ENTER(storage->resource.device);
     UNREFFED struct pool *pool = NULL;
     TRY(storage_pool(storage, &pool));
     uint64_t skew = 0;

@@ -1,4 +1,4 @@
-"""A CuPy program that has never heard of sennet. It reads pattern 1 through a legacy handle, and gives back pattern 2."""
+"""A CuPy program that has never heard of sennet. It reads pattern 1 by legacy handle, and gives back pattern 2."""
 
 import socket
 import struct

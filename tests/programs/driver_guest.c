@@ -4,7 +4,7 @@
 
 #include "foreign.h"
 
-int main(void) {
+int main(int count, char **arguments) {
     CUcontext context;
     CUmodule module;
     CUfunction function;
@@ -12,7 +12,7 @@ int main(void) {
     CUstream own_stream;
     CUevent own_event;
     MUST(cuInit(0) || cuDevicePrimaryCtxRetain(&context, 0) || cuCtxSetCurrent(context));
-    MUST(cuModuleLoad(&module, KERNELS_PTX) || cuModuleGetFunction(&function, module, "write_pattern"));
+    MUST(cuModuleLoad(&module, arguments[1]) || cuModuleGetFunction(&function, module, "write_pattern"));
     MUST(cuMemAlloc(&own_memory, BYTES) || cuStreamCreate(&own_stream, 0) || cuEventCreate(&own_event, 0));
 
     sn_device device;

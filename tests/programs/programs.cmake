@@ -32,7 +32,7 @@ sennet_test(declarations_match_the_toolkit declarations)
 
 add_executable(driver_guest programs/driver_guest.c)
 add_executable(driver_peer programs/driver_peer.c)
-target_link_libraries(driver_guest sennet::sennet test_kernels CUDA::cuda_driver)
+target_link_libraries(driver_guest sennet::sennet CUDA::cuda_driver)
 target_link_libraries(driver_peer CUDA::cuda_driver)
 
 function(with_nvcc output source)

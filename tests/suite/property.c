@@ -141,9 +141,9 @@ static void run_errand(int socket, struct view_model *view) {
 
 static void step(int socket, struct model *unused_model) {
     struct view_model *view = &views[pick(VIEWS)], *other = &views[pick(VIEWS)];
-    size_t choice = view->model ? pick(12) : 0, first = view->model ? pick(view->count) : 0;
-    uint8_t cells[CELLS];
-    if (choice == 0) {
+    size_t choice = pick(12), first = view->model ? pick(view->count) : 0;
+    uint8_t cells[CELLS] = {0};
+    if (choice == 0 || !view->model) {
         create(view, unused_model);
     } else if (choice == 1) {
         replace(view, (struct view_model){0});

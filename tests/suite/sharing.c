@@ -15,7 +15,7 @@ TEST(slices_cross_by_every_route) {
         SN_SCOPED sn_buffer whole = new_shareable(route, 5 * MiB), empty = slice_of(whole, 5 * MiB, 0);
         SN_SCOPED sn_parcel parcel = parcel_with(9, empty);
         for (unsigned i = 0; i < 4; i++) {
-            SN_SCOPED sn_buffer slice = slice_of(whole, i * (MiB + 400), MiB + 4 * i);
+            SN_SCOPED sn_buffer slice = slice_of(whole, i * (MiB + 400), MiB + 4 * (size_t)i);
             write_pattern(slice, i, stream);
             put(parcel, i, slice);
         }
