@@ -31,6 +31,7 @@ set(system_libraries -pthread ${CMAKE_DL_LIBS})
 file(GLOB sources CONFIGURE_DEPENDS src/*/*.c)
 add_library(sennet_objects OBJECT ${sources})
 set_target_properties(sennet_objects PROPERTIES POSITION_INDEPENDENT_CODE ON C_VISIBILITY_PRESET hidden)
+target_compile_options(sennet_objects PRIVATE -fno-lto) # It would undo the hiding of names in the archive.
 # Every call touches thread-local state, and this is the cheapest way to reach it that still allows dlopen.
 include(CheckCCompilerFlag)
 check_c_compiler_flag(-mtls-dialect=gnu2 HAS_TLS_DESCRIPTORS)

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <sennet/sennet.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/wait.h>
@@ -23,13 +24,17 @@ static inline sn_device first_device(void) {
 
 /* Runs two sides of a job as two processes, and gives 0 if both do. CUDA does not survive a fork, so this comes first.
  */
-static inline int run_both(int (*in_parent)(const char *name), int (*in_child)(const char *name)) {
+static inline int run_both(int (*first)(const char *name), int (*second)(const char *name)) {
     setenv("SENNET_DRIVER", "auto", 0);
     char name[32];
     snprintf(name, sizeof name, "example-%d", getpid());
-    pid_t child = fork();
-    if (child == 0)
-        exit(in_child(name));
+    pid_t children[2];
+    for (int i = 0; i < 2; i++)
+        if ((children[i] = fork()) <= 0)
+            exit(children[i] < 0 || (i ? second : first)(name));
     int status = 1;
-    return child < 0 || in_parent(name) != 0 || waitpid(child, &status, 0) != child || status != 0;
+    pid_t ended = wait(&status);
+    if (status != 0)
+        kill(children[ended == children[0]], SIGTERM);
+    return status != 0 || wait(&status) < 0 || status != 0;
 }

@@ -26,7 +26,8 @@ SN_API sn_status sn_buffer_create_growable(sn_device device, size_t size, size_t
 /** Changes a growable buffer's size in place. Its address and the bytes that remain stay as they are.
  *
  * Growing never waits. Shrinking frees each step of growth that is wholly past the new end, and first waits up to
- * `timeout_ms` for the work queued on the buffer. A slice past the end gives SN_OUT_OF_RANGE when it is used. */
+ * `timeout_ms` for the work queued on the buffer. Using bytes past the new end gives SN_OUT_OF_RANGE, during that
+ * wait too. */
 SN_API sn_status sn_buffer_resize(sn_buffer buffer, size_t size, int timeout_ms);
 
 typedef struct sn_wrap_options {

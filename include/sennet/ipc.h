@@ -38,7 +38,7 @@ SN_API sn_status sn_pool_export(sn_pool pool, int *fd);
 /** Opens a descriptor from cudaMemPoolExportToShareableHandle, which stays yours. */
 SN_API sn_status sn_pool_import(sn_device device, int fd, sn_pool *out);
 
-/** Gives the cudaMemPoolPtrExportData of a buffer from a shareable pool. */
+/** Gives the cudaMemPoolPtrExportData of a buffer from a shareable pool. Export the pool first. */
 SN_API sn_status sn_pool_export_pointer(sn_buffer buffer, sn_ipc_memory *out);
 
 typedef struct sn_pointer_options {

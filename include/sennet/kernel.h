@@ -7,7 +7,7 @@
  *     }
  *
  * For a GPU:               nvcc -ptx kernels.cu
- * For the software device: cc -x c -O2 -shared -fPIC kernels.cu -o kernels.so
+ * For the software device: cc -x c -O2 -shared -fPIC kernels.cu -o kernels.so -lm
  *
  * threadIdx, blockIdx, blockDim and gridDim work in both. The software device runs a launch's threads one after
  * another, so it has no barriers and no shared memory, and a stray pointer crashes the process. */

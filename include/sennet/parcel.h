@@ -51,7 +51,8 @@ typedef struct sn_import_options {
 /** Each of these gives a new handle. However many buffers lie in one allocation, a process imports it once.
  *
  * They return SN_NOT_FOUND for an unknown name, SN_NO_DEVICE if this process cannot see the GPU, and SN_PEER_GONE if
- * the exporter has died and the route does not survive that. */
+ * the exporter has died and the route does not survive that. Hundreds of imports from a stopped exporter end in
+ * SN_TIMEOUT, since it has to take note of each. */
 SN_API sn_status sn_parcel_get_buffer(sn_parcel parcel, const char *name, const sn_import_options *options,
                                       sn_buffer *out);
 SN_API sn_status sn_parcel_get_pool(sn_parcel parcel, const char *name, sn_pool *out);

@@ -31,7 +31,7 @@ SN_API sn_status sn_pool_native(sn_pool pool, void **out);
 
 typedef struct sn_pool_info {
     uint32_t struct_size;
-    uint16_t shareable;
+    uint16_t shareable; /**< Always 0 for a pool that other code made. */
     uint16_t imported;
     sn_device device;
     uint64_t used;      /**< Bytes in live allocations. These three are 0 for an imported pool. */

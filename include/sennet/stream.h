@@ -21,7 +21,8 @@ SN_API sn_status sn_stream_borrow(sn_device device, void *cuda_stream, sn_stream
 /** Gives a second owner a handle of its own. The stream lives until both are released. */
 SN_API sn_status sn_stream_retain(sn_stream stream, sn_stream *out);
 
-/** Queued work still runs. Once a borrowed stream's last handle is released, its owner may destroy it. */
+/** Queued work still runs. A borrowed stream's owner may destroy it once its last handle is released, no call on
+ * it is running, and no imported pointer keeps it. */
 SN_EXPORT sn_status sn_stream_release(sn_stream stream);
 
 /** Gives the cudaStream_t, which is a CUstream too. It is valid while you hold the handle. */

@@ -163,6 +163,8 @@ bool handle_close(uint64_t id) {
     struct handle *slot = add_if_live(id, 1 - LIVE); /* Trades the live bit for a pin. */
     if (!slot)
         return false;
+    if (slot->object->type->closing)
+        slot->object->type->closing(slot->object);
     if (!this_thread.in_callback) {
         finish_closing(slot);
     } else {

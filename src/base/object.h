@@ -8,6 +8,7 @@ struct object;
 struct object_type {
     void (*destroy)(struct object *); /* the last reference has gone */
     void (*closed)(struct object *);  /* optional: a handle was released; calls through it may still be running */
+    void (*closing)(struct object *); /* optional: the same, but at once even in a callback, so without the driver */
 };
 
 struct object {

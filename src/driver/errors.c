@@ -10,7 +10,12 @@ bool is_fault(CUresult result) {
 static sn_status explain_code(CUresult result) {
     if (is_fault(result))
         return fail_faulted();
+    if (result >= CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED && result <= CUDA_ERROR_CAPTURED_EVENT)
+        return fail(SN_IN_USE, "a capture does not allow this, and may be ruined");
     switch (result) {
+    case CUDA_ERROR_SYSTEM_DRIVER_MISMATCH:
+    case CUDA_ERROR_COMPAT_NOT_SUPPORTED_ON_DEVICE:
+        return fail(SN_NO_DRIVER, "libcuda.so.1 does not match the kernel module; reboot, or check LD_LIBRARY_PATH");
     case CUDA_ERROR_INVALID_VALUE:
     case CUDA_ERROR_INVALID_HANDLE:
         return fail(SN_INVALID_ARGUMENT, "the driver refused an argument");
@@ -26,7 +31,7 @@ static sn_status explain_code(CUresult result) {
     case CUDA_ERROR_INVALID_IMAGE:
     case CUDA_ERROR_INVALID_PTX:
     case CUDA_ERROR_INVALID_SOURCE:
-        return fail(SN_INVALID_ARGUMENT, "the image is not valid PTX, cubin or fatbin");
+        return fail(SN_INVALID_ARGUMENT, "the driver cannot load the image");
     case CUDA_ERROR_NO_BINARY_FOR_GPU:
         return fail(SN_UNSUPPORTED, "the image has no code for this device; build it for this one");
     case CUDA_ERROR_UNSUPPORTED_PTX_VERSION:

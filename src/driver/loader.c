@@ -22,10 +22,13 @@ static const struct entry {
 };
 
 struct driver driver;
+static bool gpu_is_absent; /* as opposed to there, with a driver that does not work */
 
 static sn_status fill_table(struct provider provider) {
     driver = (struct driver){.provider = provider};
-    TRY(driver_check(provider.get_version(&driver.version), "cuDriverGetVersion"));
+    CUresult answer = provider.get_version(&driver.version);
+    gpu_is_absent = answer == CUDA_ERROR_STUB_LIBRARY;
+    TRY(driver_check(answer, "cuDriverGetVersion"));
     if (driver.version < OLDEST_DRIVER || !provider.look_up)
         return fail(SN_NO_DRIVER, "the driver is for CUDA %d.%d, but 12.0 is the oldest that works; update it",
                     driver.version / 1000, driver.version % 1000 / 10);
@@ -39,7 +42,9 @@ static sn_status fill_table(struct provider provider) {
             return fail(SN_NO_DRIVER, "the driver lacks %s; reinstall or update it", entry->name);
         memcpy((char *)&driver + entry->offset, &function, sizeof function);
     }
-    sn_status status = DRIVER(cuInit, 0);
+    CUresult result = driver.cuInit(0);
+    sn_status status = driver_check(result, "cuInit");
+    gpu_is_absent = result == CUDA_ERROR_NO_DEVICE || result == CUDA_ERROR_STUB_LIBRARY;
     return status == SN_OK || status == SN_NO_DEVICE || status == SN_FORKED ? status : SN_NO_DRIVER;
 }
 
@@ -50,6 +55,7 @@ static sn_status load_cuda(void) {
         explain("cannot load the NVIDIA driver (%s); install it, or set SENNET_DRIVER=soft to run without a GPU",
                 dlerror());
         library = dlopen("/usr/lib/wsl/lib/libcuda.so.1", RTLD_NOW | RTLD_LOCAL);
+        gpu_is_absent = !library;
         if (!library)
             return SN_NO_DRIVER;
     }
@@ -68,12 +74,15 @@ static sn_status load_chosen(void) {
         return load_cuda();
     if (strcmp(choice, "auto") == 0) {
         sn_status status = load_cuda();
-        if (status != SN_NO_DRIVER && status != SN_NO_DEVICE)
+        if (!gpu_is_absent)
             return status;
     } else if (strcmp(choice, "soft") != 0) {
         return fail(SN_INVALID_ARGUMENT, "SENNET_DRIVER is \"%.100s\"; set it to cuda, soft or auto", choice);
     }
-    return fill_table(soft_provider);
+    sn_status status = fill_table(soft_provider);
+    if (status != SN_OK)
+        explain_more("; check the SENNET_SOFT_ variables");
+    return status;
 }
 
 static sn_status load_status;

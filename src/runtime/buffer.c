@@ -82,7 +82,10 @@ sn_status sn_buffer_release(sn_buffer buffer) {
 sn_status sn_buffer_release_on(sn_buffer buffer, sn_stream stream) {
     BEGIN();
     RESOLVE(stream, s, stream);
+    if (!buffer.id)
+        return SN_OK;
     RESOLVE_SPAN(span, buffer);
+    span.size = 0; /* No byte is touched, so none has to be mapped. */
     TRY(span_use(&span, s, false));
     return RELEASE(buffer, buffer);
 }

@@ -63,7 +63,7 @@ sn_status event_import(struct device *device, CUipcEventHandle handle, struct ev
 
 sn_status event_export(struct event *event, CUipcEventHandle *out) {
     if (event->imported)
-        return fail(SN_UNSUPPORTED, "the event came from a raw handle; pass that handle on instead");
+        return fail(SN_UNSUPPORTED, "the event is imported; pass on the parcel or the raw handle that it came in");
     ENTER(event->device);
     sn_status status = DRIVER(cuIpcGetEventHandle, out, event->native);
     if (status == SN_INVALID_ARGUMENT)

@@ -35,6 +35,8 @@ static CUresult query(CUevent event) {
 
 /* The default stream answers with an error while a stream that it would synchronize with is being captured. */
 static CUresult check_not_capturing(struct lane *lane) {
+    if (lane->out_of_reach)
+        return CUDA_ERROR_INVALID_HANDLE;
     CUstreamCaptureStatus status;
     CUresult result = driver.cuStreamIsCapturing(lane->stream, &status);
     return result == CUDA_SUCCESS && status ? CUDA_ERROR_STREAM_CAPTURE_IMPLICIT : result;

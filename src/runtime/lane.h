@@ -11,11 +11,12 @@ struct lane {
     _Atomic enum {
         LANE_OPEN,
         LANE_CLOSED, /* the stream is gone, and `event` stands for the last of its work */
-        LANE_LOST,   /* it went in the middle of a capture, so only an idle device shows that its work is done */
+        LANE_LOST,   /* it went in a capture or a callback, so only an idle device shows that its work is done */
         LANE_FINISHED
     } state;
     CUstream stream;
-    bool is_private; /* nobody else has ever had the stream, so it is never being captured */
+    bool is_private;          /* nobody else has ever had the stream, so it is never being captured */
+    atomic_bool out_of_reach; /* it must not be touched, though it has yet to be closed */
     CUevent event;
     struct link link;
     struct job job;

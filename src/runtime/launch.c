@@ -25,10 +25,10 @@ static sn_status refuse_size(const struct kernel *kernel, size_t index, const sn
 static sn_status check_args(const struct kernel *kernel, sn_args args) {
     if (args.count > SN_MAX_ARGS)
         return fail(SN_LIMIT, "%zu arguments is more than the limit of %d; pass a struct", args.count, SN_MAX_ARGS);
-    if (kernel->is_checked && args.count != kernel->parameter_count)
-        return fail(SN_INVALID_ARGUMENT, "kernel \"%s\" takes %zu arguments, but %zu were passed: argument %zu is %s",
-                    kernel->name, kernel->parameter_count, args.count,
-                    (size_t)smaller(args.count, kernel->parameter_count),
+    if (kernel->parameter_count != SIZE_MAX && args.count != kernel->parameter_count)
+        return fail(SN_INVALID_ARGUMENT,
+                    "kernel \"%s\" takes %zu arguments, but %zu were passed: argument %zu is %s (from 0)", kernel->name,
+                    kernel->parameter_count, args.count, (size_t)smaller(args.count, kernel->parameter_count),
                     args.count < kernel->parameter_count ? "missing" : "one too many");
     if (args.count > 0)
         REQUIRE(args.items);
@@ -37,7 +37,7 @@ static sn_status check_args(const struct kernel *kernel, sn_args args) {
         if (!arg->value ||
             (arg->kind != SN_ARG_VALUE && (arg->kind != SN_ARG_BUFFER || arg->size != sizeof(sn_buffer))))
             return fail(SN_INVALID_ARGUMENT, "argument %zu is not a valid sn_arg", i);
-        if (kernel->is_checked && arg->size != kernel->sizes[i])
+        if (kernel->knows_sizes && arg->size != kernel->sizes[i])
             return refuse_size(kernel, i, arg);
     }
     return SN_OK;
@@ -85,6 +85,8 @@ sn_status sn_launch(sn_kernel kernel, const sn_launch_config *config, sn_stream 
     unsigned block[] = {c.block[0], or_one(c.block[1]), or_one(c.block[2])};
     sn_status status = DRIVER(cuLaunchKernel, k->function, grid[0], grid[1], grid[2], block[0], block[1], block[2],
                               c.shared_bytes, s->native, values, NULL);
+    if (status == SN_INVALID_ARGUMENT)
+        explain_more("; a block has at most 1024 threads, and a grid 65535 along y and z");
     if (status != SN_OK)
         explain_more("; kernel \"%s\" was given %u x %u x %u blocks of %u x %u x %u threads, with %u shared bytes",
                      k->name, grid[0], grid[1], grid[2], block[0], block[1], block[2], c.shared_bytes);

@@ -96,7 +96,11 @@ static void kernel_destroy(struct object *object) {
 /* The driver tells the count only by refusing the next index, which compute-sanitizer reports. PTX spares us that. */
 static sn_status read_parameters(struct kernel *kernel, CUkernel native, const char *name) {
     size_t count = kernel->library->ptx ? ptx_parameter_count(kernel->library->ptx, name) : SIZE_MAX;
-    for (kernel->is_checked = true; kernel->parameter_count < count; kernel->parameter_count++) {
+    if (!driver.cuKernelGetParamInfo) {
+        kernel->parameter_count = count;
+        return SN_OK;
+    }
+    for (kernel->knows_sizes = true; kernel->parameter_count < count; kernel->parameter_count++) {
         size_t size;
         CUresult result = driver.cuKernelGetParamInfo(native, kernel->parameter_count, &(size_t){0}, &size);
         if (result == CUDA_ERROR_INVALID_VALUE) /* past the last */
@@ -127,8 +131,7 @@ sn_status sn_library_kernel(sn_library library, const char *name, sn_kernel *out
     TRY(DRIVER(cuKernelGetFunction, &kernel->function, native));
     if (driver.cuFuncLoad)
         TRY(DRIVER(cuFuncLoad, kernel->function));
-    if (driver.cuKernelGetParamInfo)
-        TRY(read_parameters(kernel, native, name));
+    TRY(read_parameters(kernel, native, name));
     return OPEN_HANDLE(kernel, TAKE(kernel), out);
 }
 

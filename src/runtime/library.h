@@ -19,8 +19,8 @@ struct kernel {
     struct object object;
     struct library *library;
     CUfunction function;
-    bool is_checked; /* whether the driver told us the parameters */
-    size_t parameter_count;
+    size_t parameter_count; /* SIZE_MAX when it is unknown */
+    bool knows_sizes;
     uint32_t sizes[SN_MAX_ARGS];
     char name[128]; /* for messages */
 };

@@ -171,7 +171,9 @@ sn_status sn_physical_import(sn_device device, int fd, size_t size, sn_physical 
     BEGIN_WITH_OUTPUT(out);
     RESOLVE_DEVICE(d, device);
     ENTER(d);
-    struct physical *physical;
+    UNREFFED struct physical *physical = NULL;
     TRY(physical_import(d, fd, size, &physical));
-    return OPEN_HANDLE(physical, physical, out);
+    TRY(read_properties(physical, physical->native));
+    physical->exportable = false;
+    return OPEN_HANDLE(physical, TAKE(physical), out);
 }

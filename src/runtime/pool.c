@@ -1,17 +1,19 @@
 #include "runtime/pool.h"
 
-static pthread_mutex_t owned_lock = PTHREAD_MUTEX_INITIALIZER;
-static struct link *owned_pools;
+static pthread_mutex_t pools_lock = PTHREAD_MUTEX_INITIALIZER;
+static struct link *pools;
 
 /* The driver promises to wait for frees that are still queued, but can crash in a later synchronize when it has to. So
  * a pool counts its buffers' uses as its own. */
 static void retire(struct resource *resource, enum outcome outcome) {
     struct pool *pool = (struct pool *)resource;
-    if (pool->owned) {
+    if (pool->owned)
         driver.cuStreamSynchronize(resource->device->housekeeping);
-        LOCK(&owned_lock);
+    if (pool->native) {
+        LOCK(&pools_lock);
         link_remove(&pool->link);
-        driver.cuMemPoolDestroy(pool->native);
+        if (pool->owned)
+            driver.cuMemPoolDestroy(pool->native);
     }
     unref(pool->origin);
     resource_free(resource);
@@ -27,21 +29,25 @@ static sn_status pool_new(struct device *device, struct pool **out) {
 }
 
 static void take_ownership(struct pool *pool) {
-    LOCK(&owned_lock);
+    LOCK(&pools_lock);
     pool->owned = true;
-    link_add(&owned_pools, &pool->link);
+    link_add(&pools, &pool->link);
+}
+
+/* Gives null for a pool of ours that has been released. Hold the list's lock. */
+static sn_status find_or_borrow(struct device *device, CUmemoryPool native, struct pool **out) {
+    EACH(pool, pool, pools)
+        if (pool->native == native && ((*out = ref_if_alive(&pool->resource.object) ? pool : NULL) || pool->owned))
+            return SN_OK;
+    TRY(pool_new(device, out));
+    (*out)->native = native;
+    link_add(&pools, &(*out)->link);
+    return SN_OK;
 }
 
 sn_status pool_of_native(struct device *device, CUmemoryPool native, struct pool **out) {
-    LOCK(&owned_lock);
-    EACH(pool, pool, owned_pools)
-        if (pool->native == native) {
-            *out = ref_if_alive(&pool->resource.object) ? pool : NULL;
-            return *out ? SN_OK : fail(SN_NOT_FOUND, "the pool has just been released");
-        }
-    TRY(pool_new(device, out));
-    (*out)->native = native;
-    return SN_OK;
+    LOCK(&pools_lock);
+    return find_or_borrow(device, native, out);
 }
 
 static sn_status keep_everything(CUmemoryPool pool) {
@@ -106,7 +112,7 @@ sn_status sn_pool_create(sn_device device, const sn_pool_options *options, sn_po
 
 sn_status pool_export(struct pool *pool, int *fd) {
     if (pool->imported)
-        return fail(SN_UNSUPPORTED, "the pool came from a raw descriptor; pass that descriptor on instead");
+        return fail(SN_UNSUPPORTED, "the pool is imported; pass on the parcel or the raw descriptor that it came in");
     ENTER(pool->resource.device);
     sn_status status =
         DRIVER(cuMemPoolExportToShareableHandle, fd, pool->native, CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR, 0);
@@ -130,11 +136,19 @@ sn_status pool_import(struct device *device, int fd, struct pool **out) {
 static sn_status open_device_pool(sn_device device, bool current, sn_pool *out) {
     RESOLVE_DEVICE(d, device);
     ENTER(d);
-    CUmemoryPool native;
-    TRY(current ? DRIVER(cuDeviceGetMemPool, &native, d->native)
-                : DRIVER(cuDeviceGetDefaultMemPool, &native, d->native));
-    struct pool *pool;
-    TRY(pool_of_native(d, native, &pool));
+    struct pool *pool = NULL;
+    {
+        LOCK(&pools_lock);
+        CUmemoryPool native;
+        if (current) {
+            TRY(DRIVER(cuDeviceGetMemPool, &native, d->native));
+            TRY(find_or_borrow(d, native, &pool));
+        }
+        if (!pool) {
+            TRY(DRIVER(cuDeviceGetDefaultMemPool, &native, d->native));
+            TRY(find_or_borrow(d, native, &pool));
+        }
+    }
     return OPEN_HANDLE(pool, pool, out);
 }
 

@@ -10,14 +10,14 @@ struct pool {
     CUmemoryPool native;
     uint64_t serial;
     bool owned, shareable, imported;
-    struct link link;      /* among those that we own */
+    struct link link;      /* among all */
     pthread_mutex_t lock;  /* over `pointers`, and the driver's imports and frees of them */
     struct link *pointers; /* imported into this pool */
     struct object *origin; /* optional: let go of after the pool has gone */
 };
 
 /* pool.c */
-/* Gives ours if we own that pool, and otherwise one that borrows it. */
+/* Gives ours if we own that pool, and otherwise one that borrows it. Gives null if ours has been released. */
 sn_status pool_of_native(struct device *device, CUmemoryPool native, struct pool **out);
 /* The descriptor is the caller's, to close with `close`. */
 sn_status pool_export(struct pool *pool, int *fd);
@@ -32,8 +32,10 @@ sn_status own_pool(struct device *device, sn_memory kind, CUmemoryPool *out);
 sn_status own_pool_allocate(struct device *device, CUmemoryPool pool, sn_memory kind, size_t size,
                             struct storage **out);
 /* The storage is the whole allocation. `stream` may be null. */
-sn_status pool_import_pointer(struct pool *pool, CUmemPoolPtrExportData data, bool borrowed, struct stream *stream,
+sn_status pool_import_pointer(struct pool *pool, CUmemPoolPtrExportData data, struct stream *stream,
                               struct storage **out);
+/* Call it once that import is sure to succeed. A failed one frees the pointer only if there has been no other. */
+void pool_settle_ownership(struct storage *storage, bool borrowed);
 /* Gives a reference to the pool that ours or wrapped memory is from, or null. */
 sn_status storage_pool(struct storage *storage, struct pool **out);
 /* Gives the stream that an imported pointer is freed behind, or null. */

@@ -7,7 +7,7 @@ struct imported_pointer {
     struct link link;
     CUdeviceptr address;
     size_t imports;
-    bool owned;
+    bool owned, borrowed;
 };
 
 struct pooled {
@@ -27,7 +27,7 @@ static void drop_import(struct pool *pool, struct imported_pointer *pointer) {
     LOCK(&pool->lock);
     if (--pointer->imports > 0)
         return;
-    if (pointer->owned) {
+    if (pointer->owned || !pointer->borrowed) {
         driver.cuMemFreeAsync(pointer->address, pool->resource.device->housekeeping);
         driver.cuStreamSynchronize(pool->resource.device->housekeeping);
     }
@@ -106,12 +106,11 @@ static sn_status add_import(struct pooled *pooled, CUmemPoolPtrExportData *data)
         link_add(&pool->pointers, &pooled->pointer->link);
     }
     pooled->pointer->imports++;
-    pooled->pointer->owned |= !pooled->storage.borrowed;
     pooled->storage.address = pooled->pointer->address;
     return SN_OK;
 }
 
-sn_status pool_import_pointer(struct pool *pool, CUmemPoolPtrExportData data, bool borrowed, struct stream *stream,
+sn_status pool_import_pointer(struct pool *pool, CUmemPoolPtrExportData data, struct stream *stream,
                               struct storage **out) {
     if (!pool->imported)
         return fail(SN_INVALID_ARGUMENT, "a pointer can only be imported into a pool that was imported");
@@ -120,7 +119,6 @@ sn_status pool_import_pointer(struct pool *pool, CUmemPoolPtrExportData data, bo
     pooled->pool = ref(pool);
     pooled->stream = ref(stream);
     pooled->storage.imported = true;
-    pooled->storage.borrowed = borrowed;
     TRY(add_import(pooled, &data));
     size_t size;
     TRY(DRIVER(cuMemGetAddressRange, &(CUdeviceptr){0}, &size, pooled->storage.address));
@@ -129,6 +127,13 @@ sn_status pool_import_pointer(struct pool *pool, CUmemPoolPtrExportData data, bo
         TRY(resource_use(&pooled->storage.resource, stream->lane));
     *out = &TAKE(pooled)->storage;
     return SN_OK;
+}
+
+void pool_settle_ownership(struct storage *storage, bool borrowed) {
+    struct pooled *pooled = (struct pooled *)storage;
+    LOCK(&pooled->pool->lock);
+    storage->borrowed = borrowed;
+    *(borrowed ? &pooled->pointer->borrowed : &pooled->pointer->owned) = true;
 }
 
 struct stream *storage_stream(struct storage *storage) {

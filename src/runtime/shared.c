@@ -14,16 +14,15 @@ static sn_status grow(struct range *range, size_t size) {
     return SN_OK;
 }
 
-/* The size goes down first, so that other threads can go on using the buffer during the wait. */
 static sn_status shrink(struct range *range, size_t size, int64_t deadline) {
-    size_t kept = range->count, old = range->storage.size;
+    size_t kept = range->count;
     while (kept > 0 && range->mappings[kept - 1].offset >= size)
         kept--;
+    if (kept < range->count)
+        TRY(range_unmap(range, kept, range->count - kept, deadline));
+    WRITE_LOCK(&range->layout);
     range->storage.size = size;
-    sn_status status = kept < range->count ? range_unmap(range, kept, range->count - kept, deadline) : SN_OK;
-    if (status != SN_OK)
-        range->storage.size = old;
-    return status;
+    return SN_OK;
 }
 
 static sn_status create(struct device *device, size_t size, size_t max_size, struct range **out) {

@@ -13,7 +13,19 @@ static void stream_destroy(struct object *object) {
     free(stream);
 }
 
-static const struct object_type stream_type = {.destroy = stream_destroy};
+/* A release in a callback is finished later, by when a borrowed stream's owner may have destroyed it. */
+static void stream_closing(struct object *object) {
+    struct stream *stream = (struct stream *)object;
+    if (--stream->handles == 0 && !stream->owned && this_thread.in_callback)
+        stream->lane->out_of_reach = true;
+}
+
+static const struct object_type stream_type = {stream_destroy, .closing = stream_closing};
+
+sn_status stream_open(struct stream *stream, sn_stream *out) {
+    stream->handles++;
+    return OPEN_HANDLE(stream, stream, out);
+}
 
 sn_status refuse_if_capturing(struct stream *stream, const char *what) {
     ENTER_TO_QUEUE(stream->device);
@@ -41,7 +53,7 @@ sn_status sn_stream_create(sn_device device, const sn_stream_options *options, s
     TRY(DRIVER(cuStreamCreateWithPriority, &stream->native, CU_STREAM_NON_BLOCKING, chosen.priority));
     stream->owned = true;
     TRY(lane_open(d, stream->native, true, &stream->lane));
-    return OPEN_HANDLE(stream, TAKE(stream), out);
+    return stream_open(TAKE(stream), out);
 }
 
 sn_status sn_stream_borrow(sn_device device, void *cuda_stream, sn_stream *out) {
@@ -58,13 +70,13 @@ sn_status sn_stream_borrow(sn_device device, void *cuda_stream, sn_stream *out) 
     if (context != d->context)
         return fail(SN_INVALID_ARGUMENT, "the stream is not in the primary context of device %d", d->ordinal);
     TRY(lane_open(d, stream->native, false, &stream->lane));
-    return OPEN_HANDLE(stream, TAKE(stream), out);
+    return stream_open(TAKE(stream), out);
 }
 
 sn_status sn_stream_retain(sn_stream stream, sn_stream *out) {
     BEGIN_WITH_OUTPUT(out);
     RESOLVE(stream, s, stream);
-    return OPEN_HANDLE(stream, ref(s), out);
+    return stream_open(ref(s), out);
 }
 
 sn_status sn_stream_release(sn_stream stream) {

@@ -9,8 +9,12 @@ struct stream {
     struct device *device;
     CUstream native;
     bool owned;
+    atomic_size_t handles;
     struct lane *lane;
 };
+
+/* Makes a handle, which takes over one reference. */
+sn_status stream_open(struct stream *stream, sn_stream *out);
 
 /* Fails with SN_IN_USE while the stream is being captured. `what` is what cannot be done then. */
 sn_status refuse_if_capturing(struct stream *stream, const char *what);

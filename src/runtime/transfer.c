@@ -33,6 +33,11 @@ static sn_status copy_with_host(struct span *span, const void *host, size_t size
         return fail(SN_INVALID_ARGUMENT, "`%s` is null", upload ? "from" : "to");
     ENTER(stream->device);
     TRY(refuse_if_capturing(stream, "copy with plain host memory"));
+    if (span->storage->layout) { /* Waiting for the stream must not hold up a resize. */
+        pthread_rwlock_unlock(span->storage->layout);
+        driver.cuStreamSynchronize(stream->native);
+        pthread_rwlock_rdlock(span->storage->layout);
+    }
     span->size = size;
     TRY(span_use(span, stream, upload));
     CUdeviceptr to = upload ? span->address : to_address(host), from = upload ? to_address(host) : span->address;

@@ -38,22 +38,29 @@ static sn_status add_piece(struct grant *grant, size_t index, struct physical *p
     return fd_adopt(fd, &grant->pieces[index].fd);
 }
 
-static bool runs_on(const struct mapping *a, const struct mapping *b) {
-    return mapping_end(a) == b->offset && a->physical->device == b->physical->device && a->physical->exportable &&
-           b->physical->exportable;
+/* A buffer that maps its own memory is one allocation. In a range of the user's, only the mappings that the span
+ * touches are, since the others may be unrelated. */
+static sn_status find_mappings(struct range *range, const struct span *span, size_t *first, size_t *count) {
+    TRY(check_within("the buffer that this is a slice of", span->offset, span->size, range->storage.size));
+    if (range->count == 0)
+        return fail(SN_OUT_OF_RANGE, "the buffer has no memory to export; grow it or map some first");
+    size_t at_end = span->size == 0 && span->offset > 0 && range_find(range, span->offset, 1, first, count) != SN_OK;
+    TRY(range_find(range, span->offset - at_end, span->size ? span->size : 1, first, count));
+    if (range->max_size) {
+        *first = 0;
+        for (*count = 0; *count < range->count && !range->mappings[*count].leaving;)
+            ++*count;
+    }
+    return SN_OK;
 }
 
-/* The allocation is the unbroken run of mappings around the span, so that neighbouring slices share it. */
-static sn_status export_range(struct range *range, const struct span *span, const struct shelf *shelf,
-                              struct grant **out, uint64_t *offset) {
-    TRY(check_within("the buffer that this is a slice of", span->offset, span->size, range->storage.size));
-    size_t first, count, at_end = span->size == 0 && span->offset > 0;
-    TRY(range_find(range, span->offset - at_end, span->size ? span->size : 1, &first, &count));
+static sn_status export_range(struct range *range, struct span *span, const struct shelf *shelf, struct grant **out,
+                              uint64_t *offset) {
+    size_t first, count;
+    TRY(find_mappings(range, span, &first, &count));
     const struct mapping *mappings = range->mappings;
-    for (; first > 0 && runs_on(&mappings[first - 1], &mappings[first]); first--)
-        count++;
-    while (first + count < range->count && runs_on(&mappings[first + count - 1], &mappings[first + count]))
-        count++;
+    for (size_t i = first; i < first + count; i++)
+        span->read_only |= mappings[i].access == SN_ACCESS_READ;
     *offset = span->offset - mappings[first].offset;
     BEGIN_GRANT(GRANT_VIRTUAL, range->storage.serial, (uint64_t)range->version << 32 | first << 16 | count,
                 mappings[first].physical->device, count);
@@ -91,7 +98,7 @@ sn_status memory_handle(struct storage *storage, char handle[64], CUdeviceptr *b
         return DRIVER(cuIpcGetMemHandle, (CUipcMemHandle *)handle, *base);
     sn_status status = DRIVER(cuMemPoolExportPointer, (CUmemPoolPtrExportData *)handle, *base);
     if (status == SN_INVALID_ARGUMENT)
-        return fail(SN_UNSUPPORTED, "the buffer's pool is not shareable; create it with the `shareable` option");
+        return fail(SN_UNSUPPORTED, "the buffer's pool is not shareable, or has yet to be exported");
     return status;
 }
 
@@ -111,7 +118,7 @@ static sn_status export_by_handle(struct storage *storage, struct pool *pool, co
     return finish(&grant, out);
 }
 
-sn_status export_buffer(const struct span *span, const struct shelf *shelf, struct grant **out, uint64_t *offset) {
+sn_status export_buffer(struct span *span, const struct shelf *shelf, struct grant **out, uint64_t *offset) {
     struct storage *storage = span->storage;
     *offset = span->offset;
     if (storage->is_frame)

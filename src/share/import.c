@@ -93,28 +93,39 @@ static sn_status open_thing(struct import *import, struct device *home, struct p
         TRY(legacy_import(import->device, *(const CUipcMemHandle *)grant->handle, &storage));
         break;
     default:
-        TRY(pool_import_pointer(pool, *(const CUmemPoolPtrExportData *)grant->handle, false, NULL, &storage));
+        TRY(pool_import_pointer(pool, *(const CUmemPoolPtrExportData *)grant->handle, NULL, &storage));
+        pool_settle_ownership(storage, false);
     }
     storage->origin = ref(import);
     import->thing = &storage->resource.object;
     return SN_OK;
 }
 
+static sn_status open_unless_overtaken(struct import *import, struct device *home, struct pool *pool, void **out) {
+    LOCK(&importing);
+    if ((*out = find_import(import->grant, import->device, import->variant)))
+        return SN_OK;
+    TRY(open_thing(import, home, pool));
+    *out = import->thing;
+    LOCK(&imports_lock);
+    link_add(&imports, &import->link);
+    return SN_OK;
+}
+
 static sn_status explain_refusal(const struct grant *grant, sn_status status) {
     if (status != SN_INVALID_ARGUMENT && status != SN_DRIVER_ERROR)
         return status;
-    if (grant->kind != GRANT_VIRTUAL && exporter_is_gone(grant))
+    if (grant->kind != GRANT_VIRTUAL && exporter_is_going(grant))
         return fail(SN_PEER_GONE, "the exporter has died; only SN_MEMORY_SHARED is sure to outlive it");
     explain_more("; the parcel does not describe what it carries");
+    if (grant->kind == GRANT_LEGACY || grant->kind == GRANT_EVENT)
+        explain_more(", or this legacy handle cannot cross between namespaces");
     return SN_BAD_MESSAGE;
 }
 
 static sn_status import_once(struct grant *grant, struct device *home, struct device *device, bool variant,
                              struct pool *pool, void **out) {
     static const struct object_type type = {.destroy = import_destroy};
-    if ((*out = find_import(grant, device, variant)))
-        return SN_OK;
-    LOCK(&importing);
     if ((*out = find_import(grant, device, variant)))
         return SN_OK;
     NEW_OBJECT(import, import, &type);
@@ -125,10 +136,17 @@ static sn_status import_once(struct grant *grant, struct device *home, struct de
     TRY(make_id(next_serial(), 0, &token));
     TRY(lease_hello(grant, token.words[0]));
     import->token = token.words[0];
-    TRY(explain_refusal(grant, open_thing(import, home, pool)));
-    *out = import->thing;
-    LOCK(&imports_lock);
-    link_add(&imports, &import->link);
+    return explain_refusal(grant, open_unless_overtaken(import, home, pool, out));
+}
+
+static sn_status open_own_to(struct device *device, void **storage) {
+    UNREFFED struct storage *own = TAKE(*storage);
+    UNREFFED struct pool *pool = NULL;
+    TRY(storage_pool(own, &pool));
+    if (!pool)
+        return fail(SN_UNSUPPORTED, "this process's own legacy or wrapped memory cannot be mapped for another device");
+    TRY(pool_set_access(pool, device, SN_ACCESS_READ_WRITE));
+    *storage = TAKE(own);
     return SN_OK;
 }
 
@@ -139,7 +157,7 @@ sn_status import_grant(struct grant *grant, struct wishes wishes, void **out, ui
     *skew = 0;
     /* The driver will not open a process's own handles, and there is no need to. */
     if (grant->lease >= 0 && (*out = lease_find(grant, skew)))
-        return SN_OK;
+        return device == home || grant->kind == GRANT_EVENT ? SN_OK : open_own_to(device, out);
     UNREFFED struct pool *pool = NULL;
     if (grant->kind == GRANT_POOLED) {
         TRY(import_once(grant->pool, home, home, false, NULL, (void **)&pool));

@@ -70,9 +70,13 @@ sn_status sn_pool_export(sn_pool pool, int *fd) {
 sn_status sn_pool_import(sn_device device, int fd, sn_pool *out) {
     BEGIN_WITH_OUTPUT(out);
     RESOLVE_DEVICE(d, device);
-    struct pool *pool;
+    UNREFFED struct pool *pool = NULL;
+    sn_access access;
     TRY(pool_import(d, fd, &pool));
-    return OPEN_HANDLE(pool, pool, out);
+    TRY(pool_access(pool, d, &access));
+    if (access == SN_ACCESS_NONE)
+        return fail(SN_INVALID_ARGUMENT, "the pool is not on device %d", d->ordinal);
+    return OPEN_HANDLE(pool, TAKE(pool), out);
 }
 
 sn_status sn_pool_export_pointer(sn_buffer buffer, sn_ipc_memory *out) {
@@ -83,8 +87,11 @@ sn_status sn_pool_export_pointer(sn_buffer buffer, sn_ipc_memory *out) {
 static sn_status import_pointer(struct pool *pool, const sn_ipc_memory *memory, bool borrowed, struct stream *stream,
                                 sn_buffer *out) {
     struct storage *storage;
-    TRY(pool_import_pointer(pool, *(const CUmemPoolPtrExportData *)&memory->handle, borrowed, stream, &storage));
-    return open_part(storage, memory, out);
+    TRY(pool_import_pointer(pool, *(const CUmemPoolPtrExportData *)&memory->handle, stream, &storage));
+    UNREFFED struct storage *kept = ref(storage);
+    TRY(open_part(storage, memory, out));
+    pool_settle_ownership(storage, borrowed);
+    return SN_OK;
 }
 
 sn_status sn_pool_import_pointer(sn_pool pool, const sn_ipc_memory *memory, const sn_pointer_options *options,
@@ -103,6 +110,5 @@ sn_status sn_pool_pointer_stream(sn_buffer buffer, sn_stream *out) {
     BEGIN_WITH_OUTPUT(out);
     RESOLVE_STORAGE(storage, buffer);
     struct stream *stream = storage_stream(storage);
-    return stream ? OPEN_HANDLE(stream, ref(stream), out)
-                  : fail(SN_NOT_FOUND, "the buffer was not imported with a stream");
+    return stream ? stream_open(ref(stream), out) : fail(SN_NOT_FOUND, "the buffer was not imported with a stream");
 }

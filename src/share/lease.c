@@ -162,6 +162,6 @@ bool lease_goodbye(const struct grant *grant, uint64_t token) {
     return send_note(grant, GOODBYE, token, -1) || (errno != EAGAIN && errno != ENOBUFS && errno != ENOMEM);
 }
 
-bool exporter_is_gone(const struct grant *grant) {
-    return poll(&(struct pollfd){grant->lease, POLLRDHUP, 0}, 1, 0) > 0;
+bool exporter_is_going(const struct grant *grant) {
+    return await_fd(grant->lease, POLLRDHUP, now() + QUARANTINE);
 }

@@ -21,4 +21,5 @@ sn_status lease_hello(const struct grant *grant, uint64_t token);
 /* Returns false if it must be tried again. */
 bool lease_goodbye(const struct grant *grant, uint64_t token);
 
-bool exporter_is_gone(const struct grant *grant);
+/* A dying exporter's handles fail before its lease hangs up, so this waits a moment for that. */
+bool exporter_is_going(const struct grant *grant);

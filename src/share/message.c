@@ -1,6 +1,9 @@
 #include "share/message.h"
 
 #include <sys/socket.h>
+#include <unistd.h>
+
+enum { SENDERS_PIDFD = 4 }; /* SCM_PIDFD, which the socket's owner may have asked for */
 
 union control {
     struct cmsghdr header;
@@ -54,8 +57,10 @@ ssize_t message_receive(int socket, void *bytes, size_t capacity, struct fds *fd
     *lost = size >= 0 && (message.msg_flags & MSG_CTRUNC);
     for (struct cmsghdr *header = size < 0 ? NULL : CMSG_FIRSTHDR(&message); header;
          header = CMSG_NXTHDR(&message, header))
-        if (header->cmsg_level == SOL_SOCKET && header->cmsg_type == SCM_RIGHTS && !note_rights(header, fds))
-            *lost = true;
+        if (header->cmsg_level == SOL_SOCKET && header->cmsg_type == SCM_RIGHTS)
+            *lost |= !note_rights(header, fds);
+        else if (header->cmsg_level == SOL_SOCKET && header->cmsg_type == SENDERS_PIDFD)
+            close(*(int *)(void *)CMSG_DATA(header));
     fd_unlock_with(-1);
     if (size < 0 || !(message.msg_flags & MSG_TRUNC))
         return size;

@@ -88,8 +88,8 @@ static sn_status grant_buffer(struct parcel *parcel, sn_buffer buffer, struct it
     LOCK(&parcel->lock);
     RESOLVE_SPAN(span, buffer);
     item->size = span.size;
-    item->read_only |= span.read_only;
     TRY(export_buffer(&span, &parcel->shelf, grant, &item->offset));
+    item->read_only |= span.read_only;
     if (item->read_only && (*grant)->kind != GRANT_VIRTUAL)
         return fail(SN_UNSUPPORTED, "%s memory cannot be mapped read-only; SN_MEMORY_SHARED can",
                     memory_name(span.storage->kind));

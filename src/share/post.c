@@ -14,7 +14,7 @@ struct trip {
     bool is_packet, finished;
     int64_t deadline, patience;
     unsigned char *bytes;
-    size_t size, moved;
+    size_t size, moved, message_size;
     int *fds;
     size_t fd_count, fds_moved;
     bool owns_fds;
@@ -38,6 +38,7 @@ static sn_status trip_begin(struct trip *trip, int socket, int timeout_ms) {
         return fail(SN_INVALID_ARGUMENT, "descriptor %d is not a Unix socket of type SOCK_STREAM or SOCK_SEQPACKET",
                     socket);
     trip->socket = socket;
+    trip->message_size = MESSAGE_SIZE;
     trip->is_packet = type == SOCK_SEQPACKET;
     trip->patience = later(timeout_ms * MILLISECOND, SECOND);
     return deadline_after(timeout_ms, &trip->deadline);
@@ -75,10 +76,14 @@ static sn_status trip_wait(struct trip *trip, short events) {
 
 static sn_status send_more(struct trip *trip) {
     size_t fds_left = trip->fd_count - trip->fds_moved, fd_count = smaller(fds_left, MAX_MESSAGE_FDS);
-    size_t size = smaller(trip->size - trip->moved, fd_count < fds_left ? SHORT_MESSAGE_SIZE : MESSAGE_SIZE);
+    size_t size = smaller(trip->size - trip->moved, fd_count < fds_left ? SHORT_MESSAGE_SIZE : trip->message_size);
     ssize_t sent = message_send(trip->socket, trip->bytes + trip->moved, size, trip->fds + trip->fds_moved, fd_count);
     if (sent >= 0) {
         trip_advance(trip, (size_t)sent, fd_count);
+        return SN_OK;
+    }
+    if (errno == EMSGSIZE && size > SHORT_MESSAGE_SIZE) { /* The socket's owner has made its buffer small. */
+        trip->message_size /= 2;
         return SN_OK;
     }
     if (errno == EAGAIN)

@@ -6,7 +6,9 @@
 #include "share/grant.h"
 
 /* export.c. Each reuses a grant from the shelf if it can, and does not change the shelf. */
-sn_status export_buffer(const struct span *span, const struct shelf *shelf, struct grant **out, uint64_t *offset);
+
+/* Marks the span read-only if its mapping is. */
+sn_status export_buffer(struct span *span, const struct shelf *shelf, struct grant **out, uint64_t *offset);
 sn_status export_pool(struct pool *pool, const struct shelf *shelf, struct grant **out);
 sn_status export_event(struct event *event, const struct shelf *shelf, struct grant **out);
 

@@ -42,6 +42,7 @@ CUresult soft_cuInit(unsigned flags) {
     if (soft.device_count > 0)
         return CUDA_SUCCESS;
     const char *list = secure_getenv("SENNET_SOFT_DEVICES"), *memory = secure_getenv("SENNET_SOFT_MEMORY");
+    ONLY_IF(!memory || (*memory && !memory[strspn(memory, "0123456789")]), INVALID_VALUE);
     soft.memory = (memory ? strtoull(memory, NULL, 10) : 16384) << 20;
     /* Like CUDA_VISIBLE_DEVICES, the list ends at the first entry that makes no sense. */
     CUdevice known;

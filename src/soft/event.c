@@ -68,6 +68,11 @@ static void reach(struct operation *operation) {
     event_unref(event);
 }
 
+/* As on a GPU, such an event takes no place in its stream's queue. */
+static bool is_only_a_ticket(CUevent event) {
+    return (event->flags & (CU_EVENT_DISABLE_TIMING | CU_EVENT_INTERPROCESS)) == CU_EVENT_DISABLE_TIMING;
+}
+
 CUresult soft_cuEventRecord(CUevent event, CUstream stream) {
     SOFT_CALL(0);
     CHECK(find_stream(&stream));
@@ -75,12 +80,10 @@ CUresult soft_cuEventRecord(CUevent event, CUstream stream) {
     event->captured = stream->capture;
     if (event->captured)
         return CUDA_SUCCESS;
-    struct operation operation = {reach, event, .number = ++event->counts->recorded};
-    event->references++;
-    if (stream->done == stream->queued) /* As on a GPU, an idle stream has reached it already. */
-        reach(&operation);
-    else
-        CHECK(enqueue(stream, &operation));
+    if (!is_only_a_ticket(event)) {
+        event->references++;
+        CHECK(enqueue(stream, &(struct operation){reach, event, .number = ++event->counts->recorded}));
+    }
     stream->references++;
     stream_unref(event->stream);
     event->stream = stream;
@@ -90,6 +93,7 @@ CUresult soft_cuEventRecord(CUevent event, CUstream stream) {
 
 static CUresult query(CUevent event) {
     ONLY_IF(!event->captured, CAPTURED_EVENT);
+    ONLY_IF(!event->stream || event->stream->done >= event->ticket, NOT_READY);
     return event->counts->reached >= event->counts->recorded ? CUDA_SUCCESS : CUDA_ERROR_NOT_READY;
 }
 

@@ -12,6 +12,7 @@ enum { MAX_PARAMETERS = 24, ARGUMENT_ALIGNMENT = 16 };
 struct cu_library {
     void *object;
     int fd; /* stays open, since the loader knows the object by this descriptor's path */
+    char path[32];
 };
 
 static CUresult refuse_image(CUresult result, const char *why, CUjit_option *options, void **values, unsigned count) {
@@ -40,9 +41,8 @@ CUresult soft_cuLibraryLoadData(CUlibrary *out, const void *image, CUjit_option 
     FREED SOFT_NEW(cu_library, library);
     CLOSED int fd = new_file(0);
     ONLY_IF(fd >= 0 && write(fd, image, size) == (ssize_t)size, OUT_OF_MEMORY);
-    char path[32];
-    snprintf(path, sizeof path, "/proc/self/fd/%d", fd);
-    if (!(library->object = dlopen(path, RTLD_NOW | RTLD_LOCAL)))
+    snprintf(library->path, sizeof library->path, "/proc/self/fd/%d", fd);
+    if (!(library->object = dlopen(library->path, RTLD_NOW | RTLD_LOCAL)))
         return refuse_image(CUDA_ERROR_INVALID_IMAGE, dlerror(), jit_options, jit_values, jit_count);
     library->fd = fd_take(&fd);
     soft.live_objects++;
@@ -54,7 +54,8 @@ CUresult soft_cuLibraryUnload(CUlibrary library) {
     SOFT_CALL(GIVES_BACK | UNSAFE);
     stall();
     dlclose(library->object);
-    fd_close(&library->fd);
+    if (!dlopen(library->path, RTLD_NOW | RTLD_NOLOAD)) /* Some objects never unload, and keep their path for good. */
+        fd_close(&library->fd);
     free(library);
     soft.live_objects--;
     return CUDA_SUCCESS;
@@ -105,6 +106,8 @@ static void launch(struct operation *operation) {
     int trapped = 0;
     DO_WORK(trapped = kernel->run((sn_host_dim){shape[0], shape[1], shape[2]},
                                   (sn_host_dim){shape[3], shape[4], shape[5]}, arguments));
+    while (trapped && soft.working > 0) /* A fault means that all work has stopped, and we cannot cut it short. */
+        pthread_cond_wait(&soft.progress, &soft.lock);
     if (trapped)
         soft.fault = CUDA_ERROR_LAUNCH_FAILED;
     free(operation->target);

@@ -182,8 +182,7 @@ CUresult soft_cuMemAllocFromPoolAsync(CUdeviceptr *out, size_t size, CUmemoryPoo
     return CUDA_SUCCESS;
 }
 
-static void free_region(struct operation *operation) {
-    struct region *region = operation->target;
+static void free_region(struct region *region) {
     CUmemoryPool pool = region->pool;
     if (pool->fd < 0)
         poison(region->base, region->size);
@@ -195,18 +194,29 @@ static void free_region(struct operation *operation) {
     pool_unref(pool);
 }
 
+void finish_frees(CUstream stream) {
+    EACH(region, region, stream->frees)
+        if (region->ticket <= stream->done)
+            free_region(region);
+}
+
 CUresult soft_cuMemFreeAsync(CUdeviceptr address, CUstream stream) {
     SOFT_CALL(GIVES_BACK);
     CHECK(find_stream(&stream));
     CHECK(refuse_capture(stream));
     struct region *region = region_at(address, 1);
     ONLY_IF(region && region->kind == POOLED && to_address(region->base) == address, INVALID_VALUE);
-    ONLY_IF(region->link.back, INVALID_VALUE);
-    link_remove(&region->link);
+    ONLY_IF(!region->freed, INVALID_VALUE);
     if (!region->pool->imported)
         region->pool->used -= region->size;
     trim(region->pool, region->pool->threshold);
-    return enqueue(stream, &(struct operation){.run = free_region, .target = region});
+    region->freed = true;
+    region->ticket = stream->queued;
+    link_remove(&region->link);
+    link_add(&stream->frees, &region->link);
+    if (stream->done == stream->queued)
+        finish_frees(stream);
+    return CUDA_SUCCESS;
 }
 
 CUresult soft_cuMemPoolExportToShareableHandle(void *out, CUmemoryPool pool, CUmemAllocationHandleType type,

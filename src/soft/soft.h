@@ -26,7 +26,7 @@ struct soft_device {
 extern struct soft {
     pthread_mutex_t lock;
     pthread_cond_t progress; /* some stream has finished an operation */
-    int version, device_count;
+    int version, device_count, working;
     struct soft_device devices[MAX_DEVICES];
     size_t memory, live_objects;
     CUresult fault;
@@ -82,6 +82,7 @@ struct cu_stream {
     bool destroyed;
     pthread_cond_t work;
     uint64_t queued, done;
+    struct link *frees; /* of regions, each due at its `ticket` */
     CUstreamCaptureStatus capture;
     CUstreamCaptureMode capture_mode;
     size_t captured;
@@ -89,13 +90,16 @@ struct cu_stream {
 };
 
 /* Runs a statement without the lock, unless a kernel has faulted. */
-#define DO_WORK(statement)                    \
-    do {                                      \
-        if (!soft.fault) {                    \
-            pthread_mutex_unlock(&soft.lock); \
-            statement;                        \
-            pthread_mutex_lock(&soft.lock);   \
-        }                                     \
+#define DO_WORK(statement)                              \
+    do {                                                \
+        if (!soft.fault) {                              \
+            soft.working++;                             \
+            pthread_mutex_unlock(&soft.lock);           \
+            statement;                                  \
+            pthread_mutex_lock(&soft.lock);             \
+            if (--soft.working == 0)                    \
+                pthread_cond_broadcast(&soft.progress); \
+        }                                               \
     } while (0)
 
 CUresult find_stream(CUstream *stream);
@@ -118,6 +122,8 @@ struct region {
     CUdevice device;
     int fd, opens;
     uint64_t key; /* where it came from: a file's inode, or an offset in a pool */
+    uint64_t ticket;
+    bool freed;
     CUmemoryPool pool;
     struct physical *physical;
     CUmemAccess_flags access[MAX_DEVICES];
@@ -150,3 +156,5 @@ CUresult export_file(void *out, int fd, CUmemAllocationHandleType type);
 
 /* pool.c */
 bool pool_is_on_host(CUmemoryPool pool);
+/* Frees take no place in a queue, so each stream calls this as it goes. */
+void finish_frees(CUstream stream);

@@ -20,6 +20,7 @@ static void *work(void *argument) {
         struct operation *operation = &stream->queue[stream->done % QUEUE_DEPTH];
         operation->run(operation);
         stream->done++;
+        finish_frees(stream);
         pthread_cond_broadcast(&soft.progress);
     }
     link_remove(&stream->link);

@@ -12,7 +12,7 @@ static int is(const char *kind) {
 }
 
 static int any_call(void) {
-    return is("forked") ? 3 : is("no GPU") ? 100 : 34;
+    return is("forked") ? 3 : is("no GPU") ? 100 : is("mismatch") ? 803 : 34;
 }
 
 int cuDriverGetVersion(int *out) {

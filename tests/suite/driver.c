@@ -42,6 +42,8 @@ COLD_TEST(each_trouble_with_the_driver_is_named) {
     expect_load("auto", NULL, "SN_OK soft", "");
     expect_load("auto", "stub", "SN_OK soft", "");
     expect_load("auto", "no GPU", "SN_OK soft", "");
+    expect_load("auto", "old", "SN_NO_DRIVER", "CUDA 11.8");
+    expect_load("auto", "mismatch", "SN_NO_DRIVER", "kernel module");
     expect_load("auto", "forked", "SN_FORKED", "");
 }
 
@@ -229,6 +231,7 @@ TEST(after_a_fault_only_releases_work) {
     sn_buffer buffers[SN_MEMORY_MANAGED + 1];
     for (sn_memory kind = SN_MEMORY_DEVICE; kind <= SN_MEMORY_MANAGED; kind++)
         OK(sn_buffer_fill(buffers[kind] = new_buffer(kind, KiB), 1, other));
+    delay_stream(other, 20000); /* It is still reading its flag when the fault comes. */
     fault_the_device(stream);
     FAILS(SN_DEVICE_FAULT, "restart", sn_stream_synchronize(stream, PATIENCE));
     FAILS(SN_DEVICE_FAULT, "", sn_stream_synchronize(other, SN_FOREVER));

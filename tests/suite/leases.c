@@ -158,8 +158,8 @@ TEST(killed_exporter_leaves_right_bytes_or_says_so) {
         early[route] = get(parcel, 1);
         late[route] = export_from(exporter, route);
     }
-    peer_kill(exporter);
-    EACH_ROUTE(route) {
+    CHECK(kill(exporter.pid, SIGKILL) == 0); /* It may still be dying during what follows. */
+    for (enum route route = ROUTE_COUNT; route-- > 0;) {
         CHECK(has_pattern(early[route], 1));
         SN_SCOPED sn_buffer buffer = {0};
         sn_status status = sn_parcel_get_buffer(late[route], "1", NULL, &buffer);
@@ -170,6 +170,7 @@ TEST(killed_exporter_leaves_right_bytes_or_says_so) {
         OK(sn_release(early[route]));
         OK(sn_release(late[route]));
     }
+    peer_kill(exporter);
 }
 
 enum fate { OPENS, HANGS, FAULTS };

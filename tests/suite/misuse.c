@@ -135,7 +135,7 @@ static void misuse_memory(void) {
     ROW(sn_buffer_wrap, H(device), IN(&live), 1, NULL, OUT(sn_buffer));
     ROW(sn_buffer_slice, H(buffer), 0, 1, OUT(sn_buffer));
     ROW(sn_buffer_release, H(buffer));
-    ROW(sn_buffer_release_on, H(buffer), H(stream));
+    ROW(sn_buffer_release_on, live.buffer, H(stream));
     ROW(sn_buffer_size, H(buffer), OUT(size_t));
     ROW(sn_buffer_describe, H(buffer), INFO(sn_buffer_info));
     ROW(sn_buffer_address, H(buffer), H(stream), OUT(void *));

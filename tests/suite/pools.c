@@ -117,6 +117,21 @@ TEST(current_pool_is_the_default_unless_another_lives) {
     CHECK(native_of(pool) == standard);
 }
 
+TEST(released_current_pool_is_not_handed_out) {
+    sn_pool made, pool;
+    sn_buffer buffer;
+    OK(sn_pool_default(device, &pool));
+    void *standard = native_of(pool);
+    OK(sn_pool_create(device, NULL, &made));
+    OK(sn_pool_make_current(made));
+    struct gate gate = shut_gate(stream);
+    OK(sn_pool_allocate(made, KiB, stream, &buffer));
+    OK(sn_release(buffer) | sn_release(made) | sn_buffer_release_on((sn_buffer){0}, stream));
+    OK(sn_pool_current(device, &pool));
+    CHECK(native_of(pool) == standard);
+    open_gate(gate);
+}
+
 TEST(pool_is_open_to_its_own_device) {
     SN_SCOPED sn_pool pool = {0};
     sn_access access;

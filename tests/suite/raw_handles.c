@@ -75,6 +75,8 @@ PEER(raw_pool_importer) {
 
     sn_buffer borrowed = import_pointer(pool, &memory, true, (sn_stream){0});
     FAILS(SN_NOT_FOUND, "stream", sn_pool_pointer_stream(borrowed, &(sn_stream){0}));
+    sn_ipc_memory too_long = {memory.handle, 0, SIZE_MAX};
+    FAILS(SN_OUT_OF_RANGE, "", sn_pool_import_pointer(pool, &too_long, NULL, &(sn_buffer){0}));
     OK(sn_release(borrowed));
     reclaimer_hurry();
     EQUAL(frees, 0);

@@ -168,6 +168,23 @@ TEST(read_only_export_stays_read_only) {
     EQUAL(access, CU_MEM_ACCESS_FLAGS_PROT_READ);
 }
 
+TEST(range_exports_only_what_is_touched_with_its_access) {
+    SN_SCOPED sn_range range = {0};
+    SN_SCOPED sn_physical shared = {0}, private = {0};
+    SN_SCOPED sn_buffer part = {0}, empty = {0}, nothing = {0};
+    OK(sn_range_reserve(device, 6 * MiB, 0, &range));
+    OK(sn_physical_create(device, 2 * MiB, OPTIONS(sn_physical_options, .exportable = true), &shared));
+    OK(sn_physical_create(device, 2 * MiB, NULL, &private));
+    OK(sn_range_map(range, 2 * MiB, shared) | sn_range_map(range, 4 * MiB, private));
+    OK(sn_range_set_access(range, 2 * MiB, 2 * MiB, device, SN_ACCESS_READ));
+    OK(sn_range_buffer(range, 3 * MiB, 16, &part) | sn_range_buffer(range, 2 * MiB, 0, &empty));
+    SN_SCOPED sn_parcel parcel = parcel_with(1, part);
+    put(parcel, 2, empty);
+    CHECK(item_of(parcel, 0).read_only);
+    OK(sn_buffer_create_growable(device, 0, MiB, &nothing));
+    FAILS(SN_OUT_OF_RANGE, "grow it", sn_parcel_put_buffer(parcel, "3", nothing, NULL));
+}
+
 PEER(lister) {
     SN_SCOPED sn_parcel parcel = receive(PARENT);
     sn_device_info gpu = {.struct_size = sizeof gpu};

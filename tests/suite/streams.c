@@ -126,6 +126,39 @@ TEST(callback_runs_in_order_and_may_only_release) {
     FAILS(SN_BAD_HANDLE, "released", sn_release(it.buffer));
 }
 
+static void release_stream(void *handle) {
+    OK(sn_release(*(sn_stream *)handle));
+}
+
+TEST(borrowed_stream_can_be_released_in_its_own_callback) {
+    SN_SCOPED sn_buffer buffer = new_buffer(SN_MEMORY_DEVICE, KiB);
+    OK(sn_device_make_current(device));
+    for (int i = 0; i < 50; i++) {
+        CUstream foreign;
+        sn_stream borrowed;
+        EQUAL(driver.cuStreamCreateWithPriority(&foreign, CU_STREAM_NON_BLOCKING, 0), CUDA_SUCCESS);
+        OK(sn_stream_borrow(device, foreign, &borrowed));
+        OK(sn_buffer_fill(buffer, 1, borrowed));
+        OK(sn_stream_call(borrowed, release_stream, &borrowed));
+        EQUAL(driver.cuStreamSynchronize(foreign) | driver.cuStreamDestroy(foreign), CUDA_SUCCESS);
+    }
+    OK(sn_buffer_synchronize(buffer, PATIENCE));
+}
+
+TEST(polling_and_releasing_never_fill_a_streams_queue) {
+    static sn_buffer buffers[3000];
+    for (size_t i = 0; i < COUNT_OF(buffers); i++)
+        OK(sn_buffer_fill(buffers[i] = new_buffer(SN_MEMORY_DEVICE, 1), 0, stream));
+    OK(sn_stream_synchronize(stream, PATIENCE));
+    struct gate gate = shut_gate(stream);
+    for (size_t i = 0; i < COUNT_OF(buffers); i++) {
+        EQUAL(sn_stream_synchronize(stream, 0), SN_TIMEOUT);
+        EQUAL(sn_buffer_synchronize(buffers[i], 0), SN_TIMEOUT);
+        OK(sn_release(buffers[i]));
+    }
+    open_gate(gate);
+}
+
 TEST(event_of_each_kind_orders_streams_and_the_host) {
     SN_SCOPED sn_buffer buffer = new_buffer(SN_MEMORY_DEVICE, KiB), wrong = new_counter();
     SN_SCOPED sn_stream other = new_stream();

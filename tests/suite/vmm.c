@@ -177,6 +177,24 @@ TEST(growing_moves_nothing_and_waits_for_nothing) {
     FAILS(SN_OUT_OF_RANGE, "max_size", sn_buffer_create_growable(device, 2, 1, &(sn_buffer){0}));
 }
 
+static void *download_a_byte(void *buffer) {
+    OK(sn_buffer_download(&(char){0}, *(sn_buffer *)buffer, 1, stream));
+    return NULL;
+}
+
+TEST(resizing_keeps_to_its_timeout_beside_a_blocked_download) {
+    SN_SCOPED sn_buffer buffer = {0};
+    OK(sn_buffer_create_growable(device, page(), 2 * page(), &buffer));
+    struct gate gate = shut_gate(stream);
+    OK(sn_buffer_fill(buffer, 1, stream));
+    pthread_t thread = start_thread(download_a_byte, &buffer);
+    usleep(20000);
+    OK(sn_buffer_resize(buffer, 2 * page(), 0));
+    FAILS(SN_TIMEOUT, "", sn_buffer_resize(buffer, page(), 0));
+    open_gate(gate);
+    join_thread(thread);
+}
+
 LONE_TEST(shrinking_waits_and_gives_memory_back) {
     SN_SCOPED sn_buffer buffer = {0};
     OK(sn_buffer_create_growable(device, page(), 512 * MiB, &buffer));

@@ -200,6 +200,9 @@ TEST(largest_parcels_cross_both_kinds_of_socket) {
     }
     for (size_t type = 0; type < COUNT_OF(socket_types); type++) {
         PAIR(pair, socket_types[type]);
+        enum { PASS_PIDFD = 76 }; /* Its owner's options must not matter. */
+        setsockopt(pair.out, SOL_SOCKET, PASS_PIDFD, &(int){1}, sizeof(int));
+        CHECK(setsockopt(pair.in, SOL_SOCKET, SO_SNDBUF, &(int){8192}, sizeof(int)) == 0);
         pthread_t sender = start_thread(send_twice, &(struct delivery){parcel, pair.in});
         for (int copy = 0; copy < 2; copy++) {
             SN_SCOPED sn_parcel received = receive(pair.out);
