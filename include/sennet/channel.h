@@ -43,7 +43,8 @@ typedef struct sn_part {
     uint64_t strides[SN_MAX_RANK]; /**< In bytes. Publish all zeros for a dense array: consumers get them filled in. */
 } sn_part;
 
-/** What goes with a frame. A middle stage can publish the one it received, while it still holds that frame. */
+/** What goes with a frame. A middle stage can publish the one it received, while it still holds that frame, but must
+ * set `size` and the parts anew unless its own frames have the same layout. */
 typedef struct sn_frame_info {
     uint32_t struct_size;
     uint32_t part_count;
@@ -93,9 +94,10 @@ SN_API sn_status sn_producer_loan(sn_producer producer, int timeout_ms, sn_buffe
  * forgotten sn_buffer_address(). `info` may be null. */
 SN_API sn_status sn_producer_publish(sn_producer producer, sn_buffer frame, const sn_frame_info *info);
 
-/** Gives a descriptor for poll or epoll, or -1. Do not read or close it.
+/** Gives a descriptor for poll or epoll, or -1. Do not read or close it: releasing the producer does that.
  *
- * It is readable while a loan would not wait, and sometimes earlier: loan with a timeout of 0, and expect SN_TIMEOUT.
+ * It is readable while a loan would not wait, and sometimes earlier: loan with a timeout of 0, and expect SN_TIMEOUT,
+ * or SN_LIMIT while every loan is out.
  */
 SN_API sn_status sn_producer_descriptor(sn_producer producer, int *fd);
 
@@ -105,13 +107,14 @@ SN_API sn_status sn_producer_interrupt(sn_producer producer);
 typedef struct sn_consumer_options {
     uint32_t struct_size;
     /** Nonzero takes the newest finished frame and skips older ones, so the producer never waits for this consumer. The
-     * ring needs loans + 1 slots, and the `max_held` of each such consumer on top, or joining is SN_LIMIT. */
+     * ring needs loans + 1 slots, and the `max_held` of each such consumer on top, and the largest `max_held` of the
+     * others, or joining is SN_LIMIT. */
     uint32_t latest;
     uint32_t
         max_held; /**< How many frames it may hold at once: by default 2 with `latest`, and otherwise any number. */
     uint32_t writable; /**< Nonzero asks for frames to write to. It must be the only consumer, or gets SN_IN_USE. */
     /** Nonzero makes opening return at once, and receiving join whichever producer has the name. Each producer's end is
-     * reported once. The frame size may differ afterwards. */
+     * reported once. The frame size may differ afterwards. A refusal to join comes from receiving too. */
     uint32_t reconnect;
     uint32_t reserved; /**< Leave it 0. */
     sn_device device;  /**< Another GPU to read from, by peer access. By default, the producer's. */

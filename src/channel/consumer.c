@@ -89,7 +89,7 @@ static enum outlook look_in_ring(struct session *session, struct request *reques
     if (limit > 0 && session->held == limit && !session->ended && (any_left || (!gone && ending == OPEN)))
         return request
                    ? ANSWER(fail(SN_LIMIT, "the consumer holds %zu frames, which is its max_held; release one", limit))
-                   : IDLE;
+                   : FULL;
     for (uint64_t sequence; any_left && !session->ended && (sequence = find_frame(session, &slot));) {
         if (!can_take(session, slot))
             return PENDING;
@@ -141,18 +141,16 @@ static void consumer_destroy(struct object *object) {
 static void consumer_closed(struct object *object) {
     struct consumer *consumer = (struct consumer *)object;
     LOCK(&consumer->end.lock);
-    consumer->end.released = true;
     session_leave(consumer);
-    end_wake(&consumer->end);
+    end_release(&consumer->end);
 }
 
-/* Each step of a handshake that has begun gets a moment more, or a timeout of 0 could never succeed. */
 static sn_status join(struct consumer *consumer, int timeout_ms, int64_t deadline) {
     LOCK(&consumer->end.lock);
     sn_status joined = SN_OK, status = end_wait(&consumer->end, look_for_producer, &joined, deadline);
     for (unsigned stage = ASKED; stage < JOINED; stage++)
         if (status == SN_TIMEOUT && consumer->session && consumer->session->stage == stage)
-            status = end_wait(&consumer->end, look_for_producer, &joined, now() + 100 * MILLISECOND);
+            status = end_wait(&consumer->end, look_for_producer, &joined, now() + ANSWER_GRACE);
     return status == SN_TIMEOUT ? refuse_absent(consumer, timeout_ms) : joined;
 }
 

@@ -6,6 +6,9 @@
 #include "share/name.h"
 #include "share/watcher.h"
 
+/* What a producer gets for each answer, however short the timeout, or a timeout of 0 could never succeed. */
+#define ANSWER_GRACE (100 * MILLISECOND)
+
 /* The tie to one producer. Frames keep it alive after the consumer has moved on. */
 struct session {
     struct object object;
@@ -31,6 +34,7 @@ struct consumer {
     struct sockaddr_un address;
     sn_consumer_options options;
     struct session *session;
+    int64_t retry_at;      /* after a refusal */
     struct device *device; /* of the latest session */
 };
 

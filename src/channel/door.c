@@ -7,6 +7,7 @@
 
 enum { MAX_GUESTS = 4 * SN_MAX_CONSUMERS };
 #define SILENCE_LIMIT (2 * SECOND)
+#define EXEC_QUARANTINE (900 * MILLISECOND)
 
 static void drop(struct guest *guest) {
     struct producer *producer = guest->producer;
@@ -27,17 +28,20 @@ static void on_death(struct watch *watch) {
     drop(CONTAINER_OF(watch, struct guest, death));
 }
 
-/* A dying process's kernels outlive its socket. If they can write, its slots stay its own until they have stopped. */
-static void on_hang_up(struct guest *guest) {
-    if (!guest->terms.writable || guest->page->faulted || frames_held_by(guest) == 0 ||
-        (guest->death.fd < 0 && watch_timer(&guest->death, QUARANTINE, on_death) != SN_OK)) {
-        drop(guest);
-        return;
-    }
+static void on_quarantine_over(struct watch *watch) {
+    drop(CONTAINER_OF(watch, struct guest, socket));
+}
+
+/* A dying process's kernels outlive its socket. If they can write, its slots stay its own until they have stopped. Its
+ * pidfd tells when, unless it has none or has called exec. */
+static bool linger(struct guest *guest) {
+    if (!guest->terms.writable || guest->page->faulted || frames_held_by(guest) == 0)
+        return false;
     LOCK(&guest->producer->end.lock);
     guest->wants = HAS_LEFT;
-    watch_close(&guest->socket);
     end_wake(&guest->producer->end);
+    watch_close(&guest->socket);
+    return watch_timer(&guest->socket, guest->death.fd < 0 ? QUARANTINE : EXEC_QUARANTINE, on_quarantine_over) == SN_OK;
 }
 
 static sn_status send_ring(struct guest *guest) {
@@ -105,10 +109,16 @@ static void on_message(struct watch *watch) {
         snprintf(answer.reason, sizeof answer.reason, "%s", failure_reason());
         channel_send(watch->fd, &answer, NULL, 0);
     }
-    on_hang_up(guest);
+    if (!linger(guest))
+        drop(guest);
 }
 
 static sn_status add_guest(struct producer *producer, int *socket) {
+    struct guest *oldest = NULL;
+    EACH(guest, waiting, producer->guest_count == MAX_GUESTS ? producer->guests : NULL)
+        oldest = waiting->page ? oldest : waiting;
+    if (oldest)
+        drop(oldest);
     NEW(guest, guest);
     *guest = (struct guest){.producer = producer, .socket = NO_WATCH, .death = NO_WATCH, .bell.fd = -1};
     link_add(&producer->guests, &guest->link);

@@ -80,8 +80,10 @@ static void settle(struct end *end) {
         return;
     if (!end->sleeping)
         disarm(end);
-    enum outlook outlook = end->interrupted ? READY : end->look(end, NULL);
-    if (outlook != READY && !end->armed) {
+    enum outlook outlook = end->interrupt_is_owed ? READY : end->look(end, NULL);
+    if (outlook == FULL) {
+        end->armed = true; /* but peers are not asked to ring */
+    } else if (outlook != READY && !end->armed) {
         arm(end);
         outlook = end->look(end, NULL);
     }
@@ -108,8 +110,10 @@ static void sleep_until(struct end *end, int64_t time) {
 
 static sn_status wait_until_ready(struct end *end, look_function *look, void *request, int64_t deadline) {
     int64_t since = 0;
+    uint64_t interrupts = end->interrupts - end->interrupt_is_owed;
+    end->interrupt_is_owed = false;
     for (enum outlook before = READY;;) {
-        if (end->released || end->interrupted)
+        if (end->released || end->interrupts != interrupts)
             return fail(SN_INTERRUPTED,
                         end->released ? "the handle was released" : "another thread interrupted the wait");
         enum outlook outlook = look(end, request);
@@ -135,8 +139,7 @@ static sn_status wait_until_ready(struct end *end, look_function *look, void *re
 sn_status end_wait(struct end *end, look_function *look, void *request, int64_t deadline) {
     end->waiters++;
     sn_status status = wait_until_ready(end, look, request, deadline);
-    if (--end->waiters == 0 && status == SN_INTERRUPTED)
-        end->interrupted = false;
+    end->waiters--;
     if (status == SN_OK)
         end->pending_since = 0;
     if (end->armed && end->waiters == 0 && end->epoll < 0)
@@ -145,14 +148,24 @@ sn_status end_wait(struct end *end, look_function *look, void *request, int64_t 
     return status;
 }
 
+void end_release(struct end *end) {
+    end->released = true;
+    fd_close(&end->epoll);
+    fd_close(&end->timer);
+    end_wake(end);
+}
+
 void end_interrupt(struct end *end) {
     LOCK(&end->lock);
-    end->interrupted = true;
+    end->interrupts++;
+    end->interrupt_is_owed = end->waiters == 0;
     end_wake(end);
 }
 
 sn_status end_descriptor(struct end *end, int *out) {
     LOCK(&end->lock);
+    if (end->released)
+        return fail(SN_BAD_HANDLE, "the handle has just been released");
     if (end->epoll < 0) {
         CLOSED int epoll = FD_OPEN(epoll_create1(EPOLL_CLOEXEC));
         CLOSED int timer = epoll < 0 ? -1 : FD_OPEN(timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC));

@@ -11,7 +11,8 @@ enum outlook {
     READY,   /* the call can return */
     PENDING, /* something is on its way that will not ring */
     ABSENT,  /* nobody has the name yet */
-    IDLE     /* nothing will change without the bell */
+    IDLE,    /* nothing will change without the bell */
+    FULL     /* nothing will change until the user gives a frame back */
 };
 
 struct end;
@@ -30,7 +31,9 @@ struct end {
     size_t waiters;
     bool armed;    /* peers will ring */
     bool sleeping; /* a thread is waiting on the bell, and any others on `woken` */
-    bool interrupted, released;
+    uint64_t interrupts;
+    bool interrupt_is_owed; /* to the next wait, since there was none */
+    bool released;
 };
 
 /* Call end_clear even if this fails. */
@@ -44,6 +47,7 @@ void end_interrupt(struct end *end);
 /* Hold the lock for these. Waiting gives SN_OK once `look` is READY, SN_INTERRUPTED, or SN_TIMEOUT with no message. */
 sn_status end_wait(struct end *end, look_function *look, void *request, int64_t deadline);
 void end_wake(struct end *end);
+void end_release(struct end *end);
 void end_use_page(struct end *end, _Atomic uint64_t *asleep);
 
 /* Another end's bell. */

@@ -55,8 +55,18 @@ size_t ledger_count(struct producer *producer) {
     return count;
 }
 
-sn_status ledger_admit(struct producer *producer, struct guest *guest) {
-    survey(producer, &(bool){false});
+/* An every-frame consumer that holds a window of frames needs that many slots that latest-frame ones cannot take. */
+static size_t slots_needed(const struct producer *producer, const struct guest *joiner) {
+    size_t latest = 0, window = 0;
+    for (size_t i = 0; i <= producer->member_count; i++) {
+        struct terms terms = (i < producer->member_count ? producer->members[i] : joiner)->terms;
+        latest += terms.latest ? terms.max_held : 0;
+        window = !terms.latest && terms.max_held > window ? terms.max_held : window;
+    }
+    return latest ? producer->options.loans + 1 + latest + window : 0;
+}
+
+static sn_status check_room(const struct producer *producer, const struct guest *guest) {
     if (producer->member_count == SN_MAX_CONSUMERS)
         return fail(SN_LIMIT, "the channel has %d consumers, which is the limit", SN_MAX_CONSUMERS);
     if (producer->member_count > 0 && (guest->terms.writable || producer->members[0]->terms.writable))
@@ -64,14 +74,28 @@ sn_status ledger_admit(struct producer *producer, struct guest *guest) {
                     producer->members[0]->process);
     if (guest->terms.writable && producer->options.keep_last)
         return fail(SN_UNSUPPORTED, "it keeps its last frame for late joiners, so frames cannot be writable");
-    size_t needed = producer->options.loans + 1 + (size_t)guest->terms.max_held;
-    for (size_t i = 0; i < producer->member_count; i++)
-        needed += producer->members[i]->terms.latest ? producer->members[i]->terms.max_held : 0;
-    if (guest->terms.latest && needed > producer->ring.geometry.slots)
+    if (slots_needed(producer, guest) > producer->ring.geometry.slots)
         return fail(SN_LIMIT,
-                    "with this latest-frame consumer the ring would need %zu slots, and it has %u; add slots or "
-                    "lower max_held",
-                    needed, producer->ring.geometry.slots);
+                    "with this consumer the ring would need %zu slots, and it has %u; add slots or lower max_held",
+                    slots_needed(producer, guest), producer->ring.geometry.slots);
+    return SN_OK;
+}
+
+/* It has left and released everything, and only its work is still running. */
+static bool is_draining(const struct guest *member) {
+    for (size_t i = 0; i < member->producer->ring.geometry.slots; i++)
+        if (member->page->slots[i].claim != member->page->slots[i].released)
+            return false;
+    return member->wants == HAS_LEFT;
+}
+
+sn_status ledger_admit(struct producer *producer, struct guest *guest) {
+    survey(producer, &(bool){false});
+    sn_status status = check_room(producer, guest);
+    for (size_t i = 0; status != SN_OK && i < producer->member_count; i++)
+        if (is_draining(producer->members[i]))
+            return SN_CLOSED; /* It will try again. */
+    TRY(status);
     guest->wants = producer->published + !(producer->options.keep_last && producer->published > 0);
     producer->members[producer->member_count++] = guest;
     end_wake(&producer->end);

@@ -75,7 +75,7 @@ static void producer_closed(struct object *object) {
     struct producer *producer = (struct producer *)object;
     {
         LOCK(&producer->end.lock);
-        producer->end.released = true;
+        end_release(&producer->end);
         announce_end(producer, ENDED_WELL, "");
     }
     door_close(producer, false);
@@ -107,7 +107,7 @@ static enum outlook look_for_slot(struct end *end, void *argument) {
     struct loan_request *request = argument;
     bool at_limit = producer->loans_out == producer->options.loans;
     if (!request)
-        return has_stopped(producer) ? READY : at_limit ? IDLE : ledger_find_slot(producer, NULL);
+        return has_stopped(producer) ? READY : at_limit ? FULL : ledger_find_slot(producer, NULL);
     request->status = check_running(producer);
     if (request->status == SN_OK && at_limit)
         request->status = fail(SN_LIMIT, "%zu loans are out, which is the `loans` option; publish or release one",
@@ -220,7 +220,9 @@ static sn_status name_the_holders(struct producer *producer, int timeout_ms) {
     ledger_stats(producer, &stats);
     explain("none of the %u slots came free in %d ms", stats.slots, timeout_ms);
     for (const sn_consumer_stats *one = stats.consumers; one < stats.consumers + stats.consumer_count; one++)
-        if (!one->latest && one->held + one->lag > 0)
+        if (one->latest && one->held > 0)
+            explain_more("; process %d, which takes the latest, holds %zu frames", one->process, (size_t)one->held);
+        else if (!one->latest && one->held + one->lag > 0)
             explain_more("; process %d holds %zu frames and has %zu to receive", one->process, (size_t)one->held,
                          (size_t)one->lag);
     size_t busy = 0;

@@ -4,6 +4,8 @@
 
 /* A dead producer's forked child can keep its socket open and never answer. */
 #define ANSWER_LIMIT SECOND
+/* A whole handshake is costly for both sides. */
+#define PAUSE_AFTER_REFUSAL (250 * MILLISECOND)
 
 static struct session *session_of(struct ring *ring) {
     return CONTAINER_OF(ring, struct session, ring);
@@ -84,7 +86,8 @@ static sn_status ask(struct consumer *consumer) {
     static const struct object_type type = {.destroy = session_destroy};
     static const struct ring_type ring_type = {FRAME_TYPE(NULL), on_returned, on_faulted, on_quiet};
     CLOSED int socket = -1;
-    TRY(name_connect(&consumer->address, &socket));
+    if (now() >= consumer->retry_at)
+        TRY(name_connect(&consumer->address, &socket));
     if (socket < 0)
         return SN_CLOSED;
     NEW(session, session);
@@ -134,7 +137,8 @@ static sn_status apply(struct session *session, const struct geometry *geometry,
     session->stage = APPLIED;
     struct message request = {.type = JOIN};
     request.join = (struct terms){consumer->options.latest, consumer->options.max_held, consumer->options.writable};
-    int ours[] = {session->ring.page->fd, consumer->end.bell, own_pidfd()};
+    CLOSED int page = fd_take(&session->ring.page->fd);
+    int ours[] = {page, consumer->end.bell, own_pidfd()};
     return say(session->socket, &request, ours, COUNT_OF(ours));
 }
 
@@ -150,9 +154,11 @@ static sn_status step(struct consumer *consumer) {
         return ask(consumer);
     RECEIVED_FDS(fds);
     struct message answer;
+    /* In this order, a welcome from a producer that has ended since is still read. */
+    bool hopeless = session->stage == ASKED ? now() - session->asked_at > ANSWER_LIMIT
+                                            : poll(&(struct pollfd){session->pidfd, POLLIN, 0}, 1, 0) > 0;
     sn_status status = channel_receive(session->socket, &answer, &fds);
-    if (status == SN_TIMEOUT && (session->stage == ASKED ? now() - session->asked_at > ANSWER_LIMIT
-                                                         : poll(&(struct pollfd){session->pidfd, POLLIN, 0}, 1, 0) > 0))
+    if (status == SN_TIMEOUT && hopeless)
         return SN_CLOSED;
     TRY(status);
     if (answer.type != (session->stage == ASKED ? RING : WELCOME))
@@ -173,6 +179,8 @@ enum outlook session_advance(struct consumer *consumer, sn_status *status) {
         result = step(consumer);
     if (result == SN_TIMEOUT)
         return PENDING;
+    if (result != SN_OK && (result != SN_CLOSED || (consumer->session && consumer->session->stage == APPLIED)))
+        consumer->retry_at = now() + PAUSE_AFTER_REFUSAL;
     if (result != SN_OK)
         session_leave(consumer);
     if (result == SN_CLOSED)
@@ -191,10 +199,10 @@ sn_status sn_channel_observe(const char *name, int timeout_ms, sn_channel_stats 
     CLOSED int socket = -1;
     TRY(name_connect(&address, &socket));
     struct message message = {.type = OBSERVE};
-    sn_status status = socket < 0 ? SN_CLOSED : say(socket, &message, NULL, 0);
+    sn_status status = socket >= 0 ? say(socket, &message, NULL, 0) : errno == EAGAIN ? SN_TIMEOUT : SN_CLOSED;
     RECEIVED_FDS(fds);
     if (status == SN_OK) {
-        await_fd(socket, POLLIN, deadline);
+        await_fd(socket, POLLIN, later(deadline, now() + ANSWER_GRACE));
         status = channel_receive(socket, &message, &fds);
     }
     if (status == SN_CLOSED)

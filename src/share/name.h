@@ -11,7 +11,8 @@
 
 sn_status name_resolve(const char *name, struct sockaddr_un *out);
 
-/* Gives a non-blocking packet socket, or -1 with SN_OK if nobody is listening there now. */
+/* Gives a non-blocking packet socket, or -1 with SN_OK if nobody is listening there now. Then errno is EAGAIN if
+ * someone is, but is not answering. */
 sn_status name_connect(const struct sockaddr_un *address, int *out);
 
 struct claim {

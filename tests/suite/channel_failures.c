@@ -8,7 +8,7 @@
 #include "frames.h"
 #include "share/name.h"
 
-enum order { PUBLISH, PUBLISH_SLOWLY, PUBLISH_FAULTY, HOLD_ONE, FAULT, FORK, SCRIBBLE, TELL_PID };
+enum order { PUBLISH, PUBLISH_SLOWLY, PUBLISH_FAULTY, HOLD_ONE, FAULT, FORK, SCRIBBLE, EXEC, TELL_PID };
 
 /* Keeps every descriptor, as a child does that was not made by the C library's fork. */
 static pid_t fork_behind_the_librarys_back(void) {
@@ -49,6 +49,8 @@ _Noreturn static void obey(sn_producer producer, sn_consumer consumer) {
             answer = sn_consumer_receive(consumer, PATIENCE, &(sn_buffer){0}, NULL);
         if (order == FORK)
             answer = (uint64_t)fork_behind_the_librarys_back();
+        if (order == EXEC)
+            execlp("sleep", "sleep", "60", NULL);
         if (order == SCRIBBLE)
             scribble(hear(PARENT));
         tell(PARENT, order == TELL_PID ? (uint64_t)getpid() : answer);
@@ -119,6 +121,17 @@ TEST(killed_consumer_gives_back_every_slot) {
             expect_frames(other, held + 1, held + 4);
         peer_kill(puppet);
     }
+}
+
+TEST(writable_consumer_that_calls_exec_gives_back_its_slot) {
+    SN_SCOPED sn_producer producer = PRODUCER(.slots = 1);
+    struct peer puppet = peer_start_with("puppet_consumer", "WRITABLE=1");
+    order(puppet, TELL_PID);
+    publish(producer, 1);
+    OK((sn_status)order(puppet, HOLD_ONE));
+    tell(puppet.socket, EXEC);
+    publish(producer, 1);
+    peer_kill(puppet);
 }
 
 TEST(stopped_peer_is_not_taken_for_dead) {
@@ -282,6 +295,18 @@ TEST(silence_and_rubbish_are_dropped) {
     expect_frames(consumer, 1, 1);
     EQUAL(next_answer(silent), SN_CLOSED);
     EQUAL(stats_of(producer).consumer_count, 1);
+}
+
+TEST(crowd_of_unfinished_handshakes_locks_nobody_out) {
+    SN_SCOPED sn_producer producer = new_producer(NULL);
+    int crowd[300];
+    for (size_t i = 0; i < COUNT_OF(crowd); i++) {
+        CHECK(channel_send(crowd[i] = knock(), &(struct message){.type = ASK}, NULL, 0));
+        OK(next_answer(crowd[i]));
+    }
+    OK(sn_consumer_release(new_consumer(NULL)));
+    for (size_t i = 0; i < COUNT_OF(crowd); i++)
+        fd_close(&crowd[i]);
 }
 
 TEST(consumer_with_nonsense_in_its_words_is_dropped) {

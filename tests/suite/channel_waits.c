@@ -55,6 +55,30 @@ TEST(producers_descriptor_is_readable_for_a_free_slot) {
     CHECK(frame.id && !is_readable(fd, 20));
 }
 
+TEST(descriptor_is_quiet_at_the_limit_and_closed_on_release) {
+    SN_SCOPED sn_producer producer = new_producer(NULL);
+    sn_consumer consumer = CONSUMER(.max_held = 1);
+    int fd;
+    OK(sn_consumer_descriptor(consumer, &fd));
+    publish(producer, 1);
+    SN_SCOPED sn_buffer frame = take(consumer, 1);
+    publish(producer, 1);
+    CHECK(!is_readable(fd, 20));
+    OK(sn_release(frame));
+    OK(receive_by_poll(consumer, fd, &frame));
+    OK(sn_release(consumer));
+    CHECK(fcntl(fd, F_GETFD) < 0);
+}
+
+TEST(refused_consumer_pauses_before_it_tries_again) {
+    SN_SCOPED sn_producer producer = PRODUCER(.slots = 1);
+    SN_SCOPED sn_consumer consumer = CONSUMER(.reconnect = true, .latest = true);
+    int64_t start = now();
+    for (int i = 0; i < 3; i++)
+        FAILS(SN_LIMIT, "4 slots", sn_consumer_receive(consumer, SN_FOREVER, &(sn_buffer){0}, NULL));
+    CHECK(now() - start >= 500 * MILLISECOND);
+}
+
 static sn_producer the_producer;
 static sn_consumer the_consumer;
 
@@ -100,6 +124,28 @@ TEST(blocked_calls_can_be_interrupted) {
         OK(by_release ? sn_release(the_producer) : sn_producer_interrupt(the_producer));
         join_thread(thread);
     }
+}
+
+static void *count_interrupts(void *count) {
+    while (sn_consumer_receive(the_consumer, PATIENCE, &(sn_buffer){0}, NULL) == SN_INTERRUPTED)
+        ++*(atomic_int *)count;
+    return NULL;
+}
+
+TEST(interrupt_reaches_each_waiter_once) {
+    sn_producer producer = new_producer(NULL);
+    the_consumer = new_consumer(NULL);
+    atomic_int count = 0;
+    pthread_t threads[] = {start_thread(count_interrupts, &count), start_thread(count_interrupts, &count)};
+    usleep(20000);
+    OK(sn_consumer_interrupt(the_consumer));
+    EVENTUALLY(count > 0);
+    usleep(20000);
+    OK(sn_release(producer));
+    join_thread(threads[0]);
+    join_thread(threads[1]);
+    CHECK(count <= 2);
+    OK(sn_release(the_consumer));
 }
 
 TEST(consumers_join_and_leave_while_the_producer_is_blocked) {

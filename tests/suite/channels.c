@@ -249,6 +249,7 @@ TEST(joins_without_room_are_refused) {
     sn_consumer consumers[SN_MAX_CONSUMERS] = {CONSUMER(.latest = true)};
     FAILS(SN_LIMIT, "would need 7 slots, and it has 6", OPEN(.latest = true));
     FAILS(SN_LIMIT, "slots", OPEN(.latest = true, .max_held = UINT32_MAX));
+    FAILS(SN_LIMIT, "would need 8 slots", OPEN(.max_held = 3));
     for (size_t i = 1; i < SN_MAX_CONSUMERS; i++)
         consumers[i] = new_consumer(NULL);
     FAILS(SN_LIMIT, "64 consumers", OPEN(.latest = false));
@@ -284,8 +285,10 @@ TEST(sole_consumer_may_write_to_its_frames) {
     FAILS(SN_IN_USE, "only one", OPEN(.writable = false));
     publish(producer, 1);
     sn_buffer frame = take(writer, 1);
+    delay_stream(stream, 50000);
     write_pattern(frame, 77, stream);
-    OK(sn_release(frame));
+    OK(sn_release(frame) | sn_release(writer));
+    writer = CONSUMER(.writable = true); /* It waits for the one that is on its way out. */
     SN_SCOPED sn_buffer again = loan(producer);
     CHECK(has_pattern(again, 77));
     OK(sn_release(producer));
@@ -297,6 +300,7 @@ COLD_PEER(observer) {
     sn_channel_stats stats = {.struct_size = sizeof stats};
     FAILS(SN_NOT_FOUND, "no producer", sn_channel_observe("nothing", SN_FOREVER, &stats));
     OK(sn_channel_observe("frames", PATIENCE, &stats));
+    EVENTUALLY(sn_channel_observe("frames", 0, &stats) == SN_OK);
     CHECK(!driver.cuInit);
     send_bytes(PARENT, &stats, sizeof stats, -1);
 }

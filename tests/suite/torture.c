@@ -170,7 +170,9 @@ static void torment(size_t role, uint64_t kills) {
         run.kills++;
         cast(role);
     }
+    int64_t began = now();
     await_flow(3);
+    run.slowest = later(run.slowest, now() - began);
 }
 
 struct usage {
