@@ -1,4 +1,5 @@
 /* Frames between processes: one kernel fills each, and one checks it. */
+#include <poll.h>
 #include <sched.h>
 #include <stdatomic.h>
 #include <sys/mman.h>
@@ -227,31 +228,48 @@ void play_fan_out_consumer(void) {
 
 enum { IDLERS = 8, IDLE_MS = 4000 };
 
-void bench_idle(void) {
-    struct side side = fan_out_side(0);
-    SN_SCOPED sn_producer producer = new_producer(&side);
-    int idlers[IDLERS];
+static double cost_of_idling(const int idlers[IDLERS]) {
     for (int i = 0; i < IDLERS; i++)
-        idlers[i] = spawn("--idle");
-    check(sn_producer_await_consumers(producer, IDLERS, PATIENCE_MS));
+        hear(idlers[i]);
+    usleep(500000);
     for (int i = 0; i < IDLERS; i++)
         tell(idlers[i], 0);
     double used = -time_us(CLOCK_PROCESS_CPUTIME_ID);
     for (int i = 0; i < IDLERS; i++)
         used += (double)hear(idlers[i]);
-    used += time_us(CLOCK_PROCESS_CPUTIME_ID);
+    return (used + time_us(CLOCK_PROCESS_CPUTIME_ID)) / IDLE_MS / 10;
+}
+
+/* The driver has threads of its own that wake, so the same processes are first measured with no channel. */
+void bench_idle(void) {
+    struct side side = fan_out_side(0);
+    int idlers[IDLERS];
+    for (int i = 0; i < IDLERS; i++)
+        idlers[i] = spawn("--idle");
+    double bare = cost_of_idling(idlers);
+    SN_SCOPED sn_producer producer = new_producer(&side);
+    double ours = cost_of_idling(idlers);
+    for (int i = 0; i < IDLERS; i++)
+        tell(idlers[i], 0);
     await_children();
-    printf("\nan idle producer and %d waiting consumers: %.2f%% of a core in all (goal 1%%)\n", IDLERS,
-           used / IDLE_MS / 10);
+    printf("\nan idle producer and %d waiting consumers: %.2f%% of a core in all (goal 1%%); with no channel, %.2f%%\n",
+           IDLERS, ours, bare);
 }
 
 void play_idle_consumer(void) {
     struct side side = fan_out_side(1);
     SN_SCOPED sn_consumer consumer = {0};
-    check(sn_consumer_open(side.name, NULL, PATIENCE_MS, &consumer));
-    hear(PARENT);
-    double start = time_us(CLOCK_PROCESS_CPUTIME_ID);
-    sn_status status = sn_consumer_receive(consumer, IDLE_MS, &(sn_buffer){0}, NULL);
-    check(status == SN_TIMEOUT ? SN_OK : status);
-    tell(PARENT, (size_t)(time_us(CLOCK_PROCESS_CPUTIME_ID) - start));
+    for (int joined = 0; joined < 2; joined++) {
+        if (joined)
+            check(sn_consumer_open(side.name, NULL, PATIENCE_MS, &consumer));
+        tell(PARENT, 0);
+        hear(PARENT);
+        double start = time_us(CLOCK_PROCESS_CPUTIME_ID);
+        if (!joined)
+            poll(NULL, 0, IDLE_MS);
+        else if (sn_consumer_receive(consumer, IDLE_MS, &(sn_buffer){0}, NULL) != SN_TIMEOUT)
+            raw_failed("waiting", -1);
+        tell(PARENT, (size_t)(time_us(CLOCK_PROCESS_CPUTIME_ID) - start));
+    }
+    hear(PARENT); /* Leaving would be counted too. */
 }

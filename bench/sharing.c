@@ -55,9 +55,10 @@ void bench_grow(void) {
 }
 
 static const char *slice_name(size_t index) {
-    static char name[32];
-    snprintf(name, sizeof name, "layer.%zu.weight", index);
-    return name;
+    static char names[SLICES][32];
+    if (!names[index][0])
+        snprintf(names[index], sizeof names[index], "layer.%zu.weight", index);
+    return names[index];
 }
 
 /* From the first put until the receiver has every slice. Each round has a new buffer, so each pays for its import. */

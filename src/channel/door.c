@@ -32,13 +32,15 @@ static void on_quarantine_over(struct watch *watch) {
     drop(CONTAINER_OF(watch, struct guest, socket));
 }
 
-/* A dying process's kernels outlive its socket. If they can write, its slots stay its own until they have stopped. Its
- * pidfd tells when, unless it has none or has called exec. */
+/* A dying process's kernels outlive its socket. They may write to its frames, or make something of them that a later
+ * stage will take for whole, so its slots stay its own until they have stopped. Its pidfd tells when, unless it has
+ * none or has called exec. */
 static bool linger(struct guest *guest) {
-    if (!guest->terms.writable || guest->page->faulted || frames_held_by(guest) == 0)
-        return false;
     LOCK(&guest->producer->end.lock);
+    if (!guest->wants || guest->page->faulted || frames_held_by(guest) == 0)
+        return false;
     guest->wants = HAS_LEFT;
+    guest->is_dying = true;
     end_wake(&guest->producer->end);
     watch_close(&guest->socket);
     return watch_timer(&guest->socket, guest->death.fd < 0 ? QUARANTINE : EXEC_QUARANTINE, on_quarantine_over) == SN_OK;

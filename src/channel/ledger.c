@@ -81,11 +81,11 @@ static sn_status check_room(const struct producer *producer, const struct guest 
     return SN_OK;
 }
 
-/* It has left and released everything, and only its work is still running. */
+/* Only its work is still running. */
 static bool is_draining(const struct guest *member) {
     for (size_t i = 0; i < member->producer->ring.geometry.slots; i++)
         if (member->page->slots[i].claim != member->page->slots[i].released)
-            return false;
+            return member->is_dying;
     return member->wants == HAS_LEFT;
 }
 

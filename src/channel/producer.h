@@ -14,11 +14,11 @@ struct guest {
     struct watch socket;
     struct watch death; /* its pidfd, or a timer */
     pid_t process;
-    bool has_asked;
+    bool has_asked, is_dying;
     const struct consumer_page *page;
     struct bell bell;
     struct terms terms;
-    uint64_t wants; /* the most that its page has said */
+    uint64_t wants; /* the most that its page has said, or 0 if it was never a member */
 };
 
 struct producer {

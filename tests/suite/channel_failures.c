@@ -123,14 +123,17 @@ TEST(killed_consumer_gives_back_every_slot) {
     }
 }
 
-TEST(writable_consumer_that_calls_exec_gives_back_its_slot) {
+/* As when it is killed, its socket closes while its process is still there. */
+TEST(consumer_that_calls_exec_keeps_its_slot_only_for_a_while) {
     SN_SCOPED sn_producer producer = PRODUCER(.slots = 1);
-    struct peer puppet = peer_start_with("puppet_consumer", "WRITABLE=1");
+    struct peer puppet = peer_start(puppet_consumer);
     order(puppet, TELL_PID);
     publish(producer, 1);
     OK((sn_status)order(puppet, HOLD_ONE));
+    int64_t start = now();
     tell(puppet.socket, EXEC);
     publish(producer, 1);
+    CHECK(now() - start > 500 * MILLISECOND);
     peer_kill(puppet);
 }
 
