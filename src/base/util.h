@@ -28,6 +28,12 @@ static inline void unlock_at_exit(pthread_mutex_t **mutex) {
 /* Holds a mutex to the end of the scope. */
 #define LOCK(mutex) GUARD(pthread_mutex_t *, unlock_at_exit) = lock_now(mutex)
 
+/* Never queues behind a waiting writer, so a thread may hold several in any order, or one twice. */
+static inline void read_lock(pthread_rwlock_t *lock) {
+    while (pthread_rwlock_tryrdlock(lock) != 0)
+        sched_yield();
+}
+
 static inline pthread_rwlock_t *write_lock_now(pthread_rwlock_t *lock) {
     pthread_rwlock_wrlock(lock);
     return lock;

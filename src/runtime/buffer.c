@@ -34,7 +34,7 @@ sn_status span_open(sn_buffer buffer, const char *role, struct span *out) {
     TRY(handle_pin(buffer.id, KIND_buffer, role, &pin));
     struct storage *storage = (struct storage *)pin->object;
     if (storage->layout)
-        pthread_rwlock_rdlock(storage->layout);
+        read_lock(storage->layout);
     struct view view = pin->view;
     *out = (struct span){pin,
                          storage,

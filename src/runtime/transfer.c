@@ -36,7 +36,7 @@ static sn_status copy_with_host(struct span *span, const void *host, size_t size
     if (span->storage->layout) { /* Waiting for the stream must not hold up a resize. */
         pthread_rwlock_unlock(span->storage->layout);
         driver.cuStreamSynchronize(stream->native);
-        pthread_rwlock_rdlock(span->storage->layout);
+        read_lock(span->storage->layout);
     }
     span->size = size;
     TRY(span_use(span, stream, upload));
