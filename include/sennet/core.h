@@ -69,6 +69,8 @@ typedef struct sn_range { uint64_t id; } sn_range;       /**< Device addresses, 
 typedef struct sn_physical { uint64_t id; } sn_physical; /**< Device memory that has no address of its own. */
 typedef struct sn_library { uint64_t id; } sn_library;   /**< Device code, loaded on one device. */
 typedef struct sn_kernel { uint64_t id; } sn_kernel;     /**< One function of a library. */
+typedef struct sn_graph { uint64_t id; } sn_graph;       /**< Work and the order in it. */
+typedef struct sn_executable { uint64_t id; } sn_executable; /**< A graph that is ready to replay. */
 typedef struct sn_parcel { uint64_t id; } sn_parcel;     /**< Named things on their way to another process. */
 typedef struct sn_listener { uint64_t id; } sn_listener; /**< A name that other processes can connect to. */
 typedef struct sn_producer { uint64_t id; } sn_producer; /**< The writing end of a channel. */

@@ -48,7 +48,8 @@ SN_API sn_status sn_device_attribute(sn_device device, int attribute, int *out);
 /** Gives the device's free and total memory, in bytes. What a pool keeps for reuse is not free. */
 SN_API sn_status sn_device_memory(sn_device device, size_t *free_bytes, size_t *total_bytes);
 
-/** Waits for all of this process's work on the device. Like cudaDeviceSynchronize, it ruins a capture in progress. */
+/** Waits for all of this process's work on the device. It is refused during a capture of sennet's, and ruins anyone
+ * else's. */
 SN_API sn_status sn_device_synchronize(sn_device device);
 
 /** Makes the device's primary context this thread's, for `<<<>>>` and other libraries. sennet itself never needs it. */

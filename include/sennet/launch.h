@@ -18,6 +18,9 @@ typedef struct sn_launch_config {
     uint32_t grid[3];      /**< Blocks along x, y and z. x must be set; y and z default to 1. */
     uint32_t block[3];     /**< Threads in a block, likewise. */
     uint32_t shared_bytes; /**< Dynamic shared memory for each block. */
+    uint32_t cluster[3];   /**< Blocks in a cluster, which must divide the grid. Needs compute capability 9. */
+    uint32_t cooperative;  /**< Nonzero lets the whole grid synchronize. It must fit on the device at once. */
+    int32_t priority;      /**< As for a stream. 0 takes the stream's. */
 } sn_launch_config;
 
 typedef enum sn_arg_kind {
@@ -44,6 +47,12 @@ typedef struct sn_args {
  * one size, such as int and float, cannot be told apart. A buffer inside a struct is only bytes: give the struct the
  * result of sn_buffer_address(). */
 SN_API sn_status sn_launch(sn_kernel kernel, const sn_launch_config *config, sn_stream stream, sn_args args);
+
+/** Fills `config`, whose `struct_size` you have set, with a thread for each of `count` elements, in blocks of the
+ * suggested size.
+ *
+ * The last block may have threads to spare. Past 2^31 blocks, or with no element, it is SN_OUT_OF_RANGE. */
+SN_API sn_status sn_launch_shape(sn_kernel kernel, size_t count, sn_launch_config *config);
 
 /** @def SN_ARGS
  * The arguments of one sn_launch() call: buffers, and values of any other type. Each is evaluated once. */

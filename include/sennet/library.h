@@ -25,4 +25,35 @@ SN_API sn_status sn_library_kernel(sn_library library, const char *name, sn_kern
 
 SN_EXPORT sn_status sn_kernel_release(sn_kernel kernel);
 
+/** Counts the kernels, and gives the first `capacity` names, which are valid while you hold the library. Needs
+ * driver 12.4. */
+SN_API sn_status sn_library_kernel_names(sn_library library, const char **names, size_t capacity, size_t *count);
+
+/** Makes a buffer of a __device__ or __constant__ variable, which keeps the library alive. */
+SN_API sn_status sn_library_global(sn_library library, const char *name, sn_buffer *out);
+
+/** Give the CUlibrary and the CUfunction. Each is valid while you hold the handle. */
+SN_API sn_status sn_library_native(sn_library library, void **out);
+SN_API sn_status sn_kernel_native(sn_kernel kernel, void **out);
+
+/** Common attributes. The numbers are those of CUfunction_attribute, and any other of those will do too. */
+enum {
+    SN_KERNEL_MAX_THREADS = 0,
+    SN_KERNEL_STATIC_SHARED = 1,
+    SN_KERNEL_CONSTANT_BYTES = 2,
+    SN_KERNEL_LOCAL_BYTES = 3,
+    SN_KERNEL_REGISTERS = 4,
+    SN_KERNEL_MAX_DYNAMIC_SHARED = 8, /**< Set this to launch with more than 48 KiB. */
+    SN_KERNEL_SHARED_CARVEOUT = 9     /**< The percentage of the L1 cache to use as shared memory. It can be set. */
+};
+
+SN_API sn_status sn_kernel_attribute(sn_kernel kernel, int attribute, int *out);
+SN_API sn_status sn_kernel_set_attribute(sn_kernel kernel, int attribute, int value);
+
+/** Tells how many blocks of this size one multiprocessor can run at once. */
+SN_API sn_status sn_kernel_occupancy(sn_kernel kernel, int threads, size_t shared_bytes, int *blocks);
+
+/** Gives the block size with the best occupancy, and the fewest such blocks that fill the device. */
+SN_API sn_status sn_kernel_suggest(sn_kernel kernel, size_t shared_bytes, int *threads, int *blocks);
+
 #endif

@@ -6,6 +6,7 @@
 #include <sennet/buffer.h>
 #include <sennet/channel.h>
 #include <sennet/event.h>
+#include <sennet/graph.h>
 #include <sennet/library.h>
 #include <sennet/parcel.h>
 #include <sennet/pool.h>
@@ -25,7 +26,7 @@ SN_EXPORT void sn_release_if_live(const void *handle);
 /** @cond */
 // clang-format off
 #define SN_RELEASABLE_(X) X(stream) X(event) X(buffer) X(pool) X(range) X(physical) \
-    X(library) X(kernel) X(parcel) X(listener) X(producer) X(consumer)
+    X(library) X(kernel) X(graph) X(executable) X(parcel) X(listener) X(producer) X(consumer)
 // clang-format on
 #ifdef __cplusplus
 #define SN_RELEASE_CASE_(kind)                      \

@@ -5,19 +5,26 @@
 
 #include <sennet/buffer.h>
 #include <sennet/channel.h>
+#include <sennet/compile.h>
+#include <sennet/copy.h>
 #include <sennet/core.h>
 #include <sennet/device.h>
 #include <sennet/driver.h>
 #include <sennet/event.h>
+#include <sennet/graph.h>
 #include <sennet/ipc.h>
 #include <sennet/launch.h>
 #include <sennet/library.h>
+#include <sennet/memory.h>
 #include <sennet/parcel.h>
 #include <sennet/pool.h>
+#include <sennet/properties.h>
 #include <sennet/release.h>
 #include <sennet/socket.h>
 #include <sennet/soft.h>
 #include <sennet/stream.h>
+#include <sennet/trace.h>
+#include <sennet/value.h>
 #include <sennet/vmm.h>
 
 #endif

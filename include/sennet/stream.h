@@ -7,10 +7,12 @@
 
 typedef struct sn_stream_options {
     uint32_t struct_size;
-    int32_t priority; /**< Lower numbers run first, and 0 is the least urgent. Clamped to the device's range. */
+    int32_t priority;  /**< Lower numbers run first, and 0 is the least urgent. Clamped to the device's range. */
+    uint32_t blocking; /**< Nonzero orders it with the default stream, as cudaStreamCreate does. Not on the software
+                          device. */
 } sn_stream_options;
 
-/** Creates a stream that does not synchronize with the default stream. */
+/** Creates a stream, which by default does not synchronize with the default stream. */
 SN_API sn_status sn_stream_create(sn_device device, const sn_stream_options *options, sn_stream *out);
 
 /** Makes a handle for someone else's cudaStream_t or CUstream, which must live until the handle is released.
@@ -30,6 +32,9 @@ SN_API sn_status sn_stream_native(sn_stream stream, void **out);
 
 SN_API sn_status sn_stream_device(sn_stream stream, sn_device *out);
 
+/** Fills in the options that the stream has, whose `struct_size` you have set. */
+SN_API sn_status sn_stream_describe(sn_stream stream, sn_stream_options *options);
+
 /** Tells whether all queued work has finished. */
 SN_API sn_status sn_stream_query(sn_stream stream, bool *finished);
 
@@ -42,7 +47,7 @@ SN_API sn_status sn_stream_wait_event(sn_stream stream, sn_event event);
 /** Queues a call to `function`, on a thread of the driver's. Later work waits for it to return.
  *
  * The function may release handles. Any other sennet call fails there, and CUDA calls are not allowed. It is not called
- * after a device fault. A stream that is being captured is refused. */
+ * after a device fault. sn_capture_begin()'s captures take it, but others refuse it. */
 SN_API sn_status sn_stream_call(sn_stream stream, void (*function)(void *), void *argument);
 
 #endif

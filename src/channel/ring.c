@@ -26,12 +26,6 @@ void frame_retire(struct resource *resource, enum outcome outcome) {
     unref(ring->owner);
 }
 
-/* A graph would use the slot again at each replay, when some other frame is in it. */
-sn_status frame_admit(const struct span *span, struct stream *stream, bool writing) {
-    TRY(require_same_device("frame", span->storage->resource.device, stream));
-    return refuse_if_capturing(stream, "use a channel's frame");
-}
-
 void frame_hand_out(struct frame *frame, uint64_t word) {
     object_init(&frame->storage.resource.object, &frame->ring->type->frames.resource.object);
     frame->word = word;

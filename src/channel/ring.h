@@ -43,9 +43,8 @@ struct ring {
 
 CUresult frame_queue_word(struct resource *resource, CUstream stream);
 void frame_retire(struct resource *resource, enum outcome outcome);
-sn_status frame_admit(const struct span *span, struct stream *stream, bool writing);
 #define FRAME_TYPE(sliced) \
-    { {RESOURCE_OBJECT, frame_queue_word, frame_retire}, frame_admit, sliced }
+    { {RESOURCE_OBJECT, frame_queue_word, frame_retire}, NULL, sliced }
 
 /* Set the type, owner, geometry, device and page first. `done` is slot 0's word, and the rest follow at 64 bytes. */
 sn_status ring_start(struct ring *ring, struct physical *memory, sn_access access, _Atomic uint64_t *done);

@@ -10,6 +10,9 @@ bool is_fault(CUresult result) {
 static sn_status explain_code(CUresult result) {
     if (is_fault(result))
         return fail_faulted();
+    if (result == CUDA_ERROR_STREAM_CAPTURE_UNJOINED)
+        return fail(SN_INVALID_ARGUMENT,
+                    "a stream forked from the capture and was not joined back; wait for an event of its");
     if (result >= CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED && result <= CUDA_ERROR_CAPTURED_EVENT)
         return fail(SN_IN_USE, "a capture does not allow this, and may be ruined");
     switch (result) {
@@ -42,9 +45,16 @@ static sn_status explain_code(CUresult result) {
         return fail(SN_TIMEOUT, "the work has not finished");
     case CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES:
         return fail(SN_LIMIT, "the block needs more registers than the device has; use fewer threads in it");
+    case CUDA_ERROR_COOPERATIVE_LAUNCH_TOO_LARGE:
+        return fail(SN_LIMIT, "a cooperative grid must fit on the device at once; see sn_kernel_occupancy");
+    case CUDA_ERROR_INVALID_CLUSTER_SIZE:
+        return fail(SN_INVALID_ARGUMENT, "the cluster is too large, or does not divide the grid");
+    case CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED:
+        return fail(SN_IN_USE, "some of that memory is pinned already");
     case CUDA_ERROR_NOT_PERMITTED:
         return fail(SN_DENIED, "the driver does not permit this");
     case CUDA_ERROR_NOT_SUPPORTED:
+    case CUDA_ERROR_UNSUPPORTED_LIMIT:
     case CUDA_ERROR_PEER_ACCESS_UNSUPPORTED:
         return fail(SN_UNSUPPORTED, "this device or driver does not support it");
     default:
@@ -62,8 +72,9 @@ sn_status driver_failed(CUresult result, const char *call) {
 }
 
 sn_status driver_lacks(const char *call) {
-    return fail(SN_UNSUPPORTED, "this needs %s, which the \"%s\" driver (CUDA %d.%d) lacks; use a newer NVIDIA driver",
-                call, driver.provider.name, driver.version / 1000, driver.version % 1000 / 10);
+    return fail(SN_UNSUPPORTED,
+                "this needs %s, which the \"%s\" driver (CUDA %d.%d) lacks; use a GPU with a current driver", call,
+                driver.provider.name, driver.version / 1000, driver.version % 1000 / 10);
 }
 
 sn_status imported_from(int fd, sn_status status) {

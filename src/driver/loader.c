@@ -8,7 +8,7 @@
 #include "soft/provider.h"
 
 enum { OLDEST_DRIVER = 12000 };
-enum need { REQUIRED, OPTIONAL, FOREIGN };
+enum need { REQUIRED, OPTIONAL, HARDWARE, FOREIGN };
 
 static const struct entry {
     const char *name;

@@ -4,6 +4,7 @@
 #include <sennet/pool.h>
 
 #include "base/clock.h"
+#include "runtime/graph.h"
 
 void storage_free(struct storage *storage) {
     unref(storage->origin);
@@ -51,15 +52,40 @@ void span_close(struct span *span) {
     handle_unpin(&span->pin);
 }
 
-sn_status span_use(const struct span *span, struct stream *stream, bool writing) {
-    struct storage *storage = span->storage;
+sn_status admit_peers(const struct span *span, struct device *device) {
+    const struct storage *storage = span->storage;
+    const struct device *home = storage->resource.device;
+    bool is_plain = storage->kind == SN_MEMORY_LEGACY ||
+                    (storage->kind == SN_MEMORY_DEVICE && !storage->borrowed && !storage->parent);
+    if (home == device || storage->portable || storage->kind == SN_MEMORY_MANAGED ||
+        (is_plain && device->peers >> home->ordinal & 1))
+        return SN_OK;
+    return fail(SN_INVALID_ARGUMENT, "the buffer is on device %d, but the stream is on device %d; %s", home->ordinal,
+                device->ordinal,
+                storage->kind == SN_MEMORY_PINNED ? "make it SN_PINNED_PORTABLE" : "copy it there, or grant access");
+}
+
+sn_status span_check(const struct span *span, struct device *device, bool writing) {
     if (writing && span->read_only)
         return fail(SN_DENIED, "the buffer is read-only; copy it to one of your own");
-    if (type_of(storage)->admit)
-        TRY(type_of(storage)->admit(span, stream, writing));
-    else if (storage->resource.device != stream->device && storage->kind != SN_MEMORY_MANAGED)
-        return require_same_device("buffer", storage->resource.device, stream);
-    return resource_use(&storage->resource, stream->lane);
+    return type_of(span->storage)->admit ? type_of(span->storage)->admit(span, device, writing)
+                                         : admit_peers(span, device);
+}
+
+sn_status span_note(const struct span *span, struct stream *stream, struct device *device, bool writing) {
+    struct storage *storage = span->storage;
+    if (storage->graph)
+        return fail(SN_INVALID_ARGUMENT, "the buffer exists only inside the graph that allocates it");
+    if (storage->is_frame) /* A graph would use the slot again at each replay, when some other frame is in it. */
+        TRY(refuse_if_capturing(stream, "use a channel's frame"));
+    if (storage->parent)
+        TRY(stream_use(stream, hold_of_resource(storage->parent)));
+    return stream_use(stream, hold_of_span(span, device, writing));
+}
+
+sn_status span_use(const struct span *span, struct stream *stream, bool writing) {
+    TRY(span_check(span, stream->device, writing));
+    return span_note(span, stream, stream->device, writing);
 }
 
 sn_status sn_buffer_slice(sn_buffer buffer, size_t offset, size_t size, sn_buffer *out) {
@@ -127,7 +153,7 @@ sn_status sn_buffer_host(sn_buffer buffer, void **out) {
     if (span.storage->kind != SN_MEMORY_PINNED && span.storage->kind != SN_MEMORY_MANAGED)
         return fail(SN_UNSUPPORTED, "the host cannot reach %s memory; download it, or use SN_MEMORY_PINNED",
                     memory_name(span.storage->kind));
-    *out = to_pointer(span.address);
+    *out = span.storage->host ? span.storage->host + span.offset : to_pointer(span.address);
     return SN_OK;
 }
 

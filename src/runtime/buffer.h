@@ -10,9 +10,13 @@ struct storage {
     struct resource resource;
     uint64_t serial;
     CUdeviceptr address;
+    char *host; /* where the host sees it, if not at `address` */
     atomic_size_t size;
     sn_memory kind;
     bool imported, borrowed, is_frame;
+    bool portable;            /* every device can reach it */
+    uint64_t graph;           /* the serial of the only graph that it exists in, or 0 */
+    struct resource *parent;  /* optional: counts each use as its own; the storage's type keeps it alive */
     pthread_rwlock_t *layout; /* optional: held by calls that use the memory, where it can be unmapped under them */
     struct object *origin;    /* optional: let go of after the memory has gone */
 };
@@ -31,8 +35,9 @@ struct span {
 
 struct storage_type {
     struct resource_type resource;
-    /* Optional: says whether a stream may use a span. By default, one on the storage's own device may. */
-    sn_status (*admit)(const struct span *, struct stream *, bool writing);
+    /* Optional: says whether a device may use a span. By default, its own may, and peers if it is a plain allocation.
+     */
+    sn_status (*admit)(const struct span *, struct device *, bool writing);
     /* Optional: is told of each new slice. If it fails, the slice is released. */
     sn_status (*sliced)(struct storage *, uint64_t id);
 };
@@ -61,9 +66,20 @@ void span_close(struct span *span);
     __attribute__((cleanup(span_close))) struct span name = {0}; \
     TRY(span_open(public, #public, &(name)))
 
-/* Checks that the stream may use the span, and notes that it does. */
+sn_status span_check(const struct span *span, struct device *device, bool writing);
+/* Notes a use that has been checked for `device`. A capture of ours holds the span instead. */
+sn_status span_note(const struct span *span, struct stream *stream, struct device *device, bool writing);
+/* Both, for the stream's own device. */
 sn_status span_use(const struct span *span, struct stream *stream, bool writing);
+sn_status admit_peers(const struct span *span, struct device *device);
 
 sn_status check_within(const char *what, size_t offset, size_t size, size_t whole);
 const char *memory_name(sn_memory kind);
 sn_status check_allocation_size(size_t size);
+
+/* memory.c */
+sn_status buffer_create(sn_device device, sn_memory kind, size_t size, sn_buffer *out);
+
+/* transfer.c */
+sn_status check_copy(const struct span *to, const struct span *from);
+sn_status begin_host_copy(const struct span *span, struct stream *stream, bool upload);

@@ -1,6 +1,6 @@
 #include "runtime/device.h"
 
-#include "runtime/lane.h"
+#include "runtime/graph.h"
 
 enum { MAX_DEVICES = 64 };
 
@@ -63,6 +63,16 @@ static sn_status find_uuid(sn_uuid uuid, struct device **out) {
     return SN_NO_DEVICE;
 }
 
+sn_status device_of_native(CUdevice native, sn_device *out) {
+    TRY(find_devices());
+    for (struct device *device = devices; device < devices + device_count; device++)
+        if (device->native == native) {
+            *out = device->handle;
+            return SN_OK;
+        }
+    return fail(SN_NO_DEVICE, "this process cannot see the driver's device %d", native);
+}
+
 sn_status device_with_uuid(sn_uuid uuid, struct device **out) {
     TRY(find_uuid(uuid, out));
     return device_start(*out);
@@ -95,6 +105,8 @@ void device_count_frees(struct device *device) {
 bool device_make_room(struct device *device) {
     reclaimer_hurry();
     device_count_frees(device);
+    if (driver.cuDeviceGraphMemTrim)
+        driver.cuDeviceGraphMemTrim(device->native);
     for (size_t i = 0; i < COUNT_OF(device->own_pools); i++)
         if (device->own_pools[i])
             driver.cuMemPoolTrimTo(device->own_pools[i], 0);
@@ -163,6 +175,7 @@ sn_status sn_device_memory(sn_device device, size_t *free_bytes, size_t *total_b
 sn_status sn_device_synchronize(sn_device device) {
     BEGIN();
     RESOLVE_DEVICE(d, device);
+    TRY(refuse_during_captures());
     ENTER(d);
     return driver_check(driver.cuCtxSynchronize(), "cuCtxSynchronize");
 }
@@ -178,13 +191,9 @@ sn_status sn_device_current(sn_device *out) {
     TRY(find_devices());
     CUcontext context;
     TRY(DRIVER(cuCtxGetCurrent, &context));
-    CUdevice native = -1;
-    if (context)
-        TRY(DRIVER(cuCtxGetDevice, &native));
-    for (struct device *device = devices; device < devices + device_count; device++)
-        if (device->native == native) {
-            *out = device->handle;
-            return SN_OK;
-        }
-    return fail(SN_NOT_FOUND, "this thread has no current device; call sn_device_make_current");
+    if (!context)
+        return fail(SN_NOT_FOUND, "this thread has no current device; call sn_device_make_current");
+    CUdevice native;
+    TRY(DRIVER(cuCtxGetDevice, &native));
+    return device_of_native(native, out);
 }

@@ -19,10 +19,13 @@ struct device {
     CUcontext context;
     CUstream housekeeping; /* never waits for anyone's work, so synchronizing it is quick */
     size_t granularity;
+    _Atomic uint64_t peers;             /* a bit for each device whose plain allocations it can reach */
     _Atomic(CUmemoryPool) own_pools[2]; /* for device and for pinned buffers, made on first use */
 };
 
 sn_status device_start(struct device *device);
+/* The handle of the device that the driver knows by this number, or SN_NO_DEVICE. */
+sn_status device_of_native(CUdevice native, sn_device *out);
 /* Each gives a device that has started. */
 sn_status device_with_uuid(sn_uuid uuid, struct device **out);
 /* The one that `choice` names, which must be able to reach `home`'s memory, or `home` if it is null. */

@@ -3,7 +3,7 @@
 #include <poll.h>
 
 #include "base/clock.h"
-#include "runtime/stream.h"
+#include "runtime/graph.h"
 
 static void event_destroy(struct object *object) {
     struct event *event = (struct event *)object;
@@ -88,29 +88,57 @@ sn_status sn_event_native(sn_event event, void **out) {
     return SN_OK;
 }
 
+sn_status check_recordable(const struct event *event) {
+    if (!event->imported)
+        return SN_OK;
+    return fail(SN_DENIED, "only the process that created the event may record it; send one back the other way");
+}
+
+sn_status check_awaitable(const struct event *event) {
+    if (!event->refuses_stream_waits)
+        return SN_OK;
+    return fail(SN_DENIED, "a stream that waits for another process's event is stuck for good if that process "
+                           "dies; wait on the host, or get the event with allow_stream_wait");
+}
+
 sn_status sn_event_record(sn_event event, sn_stream stream) {
     BEGIN();
     RESOLVE(event, e, event);
     RESOLVE(stream, s, stream);
     TRY(require_same_device("event", e->device, s));
-    if (e->imported)
-        return fail(SN_DENIED, "only the process that created the event may record it; send one back the other way");
+    TRY(check_recordable(e));
     ENTER_TO_QUEUE(s->device);
-    return DRIVER(cuEventRecord, e->native, s->native);
+    uint64_t capture;
+    TRY(capture_of(s, &capture));
+    if (capture && (e->flags & SN_EVENT_INTERPROCESS))
+        return fail(SN_IN_USE, "an interprocess event cannot be captured");
+    TRY(DRIVER(cuEventRecord, e->native, s->native));
+    atomic_store_explicit(&e->capture, capture, memory_order_relaxed);
+    return SN_OK;
 }
 
 sn_status sn_stream_wait_event(sn_stream stream, sn_event event) {
     BEGIN();
     RESOLVE(stream, s, stream);
     RESOLVE(event, e, event);
-    if (e->refuses_stream_waits)
-        return fail(SN_DENIED, "a stream that waits for another process's event is stuck for good if that process "
-                               "dies; wait on the host, or get the event with allow_stream_wait");
+    TRY(check_awaitable(e));
     ENTER_TO_QUEUE(s->device);
+    uint64_t capture, recorded_in = e->capture;
+    TRY(capture_of(s, &capture));
+    if (capture && capture != recorded_in && e->owned)
+        return fail(SN_IN_USE, "a capture can wait only for an event that was recorded in it; wait before it begins");
+    if (recorded_in && !capture)
+        return capture_fork(recorded_in, s, e->native);
     return DRIVER(cuStreamWaitEvent, s->native, e->native, 0);
 }
 
+static sn_status refuse_if_captured(const struct event *event) {
+    return event->capture ? fail(SN_IN_USE, "the event was last recorded in a capture, where it only gives an order")
+                          : SN_OK;
+}
+
 static sn_status query(struct event *event, bool *finished) {
+    TRY(refuse_if_captured(event));
     /* In this order, an event that fired just before its recorder died counts as finished. */
     bool orphaned = event->lifeline >= 0 && poll(&(struct pollfd){event->lifeline, POLLRDHUP, 0}, 1, 0) > 0;
     CUresult result = driver.cuEventQuery(event->native);
@@ -132,7 +160,7 @@ sn_status sn_event_synchronize(sn_event event, int timeout_ms) {
     RESOLVE(event, e, event);
     DEADLINE(deadline, timeout_ms);
     ENTER(e->device);
-    if (deadline == NEVER && e->lifeline < 0)
+    if (deadline == NEVER && e->lifeline < 0 && !e->capture)
         return DRIVER(cuEventSynchronize, e->native);
     int64_t began = now();
     do {
@@ -148,6 +176,8 @@ sn_status sn_event_elapsed_ms(sn_event start, sn_event end, float *out) {
     BEGIN_WITH_OUTPUT(out);
     RESOLVE(event, first, start);
     RESOLVE(event, last, end);
+    TRY(refuse_if_captured(first));
+    TRY(refuse_if_captured(last));
     ENTER(first->device);
     sn_status status = DRIVER(cuEventElapsedTime, out, first->native, last->native);
     if (status == SN_INVALID_ARGUMENT)

@@ -1,15 +1,9 @@
-#include "runtime/buffer.h"
+#include "runtime/graph.h"
 #include "runtime/library.h"
 
-/* The buffers among a launch's arguments, held until it is queued. */
-struct spans {
-    size_t count;
-    struct span items[SN_MAX_ARGS];
-};
-
-static void close_spans(struct spans *spans) {
-    while (spans->count > 0)
-        span_close(&spans->items[--spans->count]);
+void launch_close(struct launch *launch) {
+    while (launch->span_count > 0)
+        span_close(&launch->spans[--launch->span_count]);
 }
 
 static sn_status refuse_size(const struct kernel *kernel, size_t index, const sn_arg *arg) {
@@ -43,52 +37,79 @@ static sn_status check_args(const struct kernel *kernel, sn_args args) {
     return SN_OK;
 }
 
-static sn_status add_buffer(struct spans *spans, const sn_arg *arg, struct stream *stream, void **value) {
-    struct span *span = &spans->items[spans->count];
+static sn_status add_buffer(struct launch *launch, const sn_arg *arg, struct device *device, void **value) {
+    struct span *span = &launch->spans[launch->span_count];
     TRY(span_open(*(const sn_buffer *)arg->value, "the buffer", span));
-    spans->count++;
+    launch->span_count++;
     *value = &span->address;
-    return span_use(span, stream, false);
+    return span_check(span, device, false);
 }
 
 static unsigned or_one(unsigned extent) {
     return extent ? extent : 1;
 }
 
-sn_status sn_launch(sn_kernel kernel, const sn_launch_config *config, sn_stream stream, sn_args args) {
-    BEGIN();
-    RESOLVE(kernel, k, kernel);
-    RESOLVE(stream, s, stream);
+static CUlaunchAttributeValue *add_attribute(struct launch *launch, CUlaunchAttributeID id) {
+    CUlaunchAttribute *attribute = &launch->attributes[launch->config.numAttrs++];
+    *attribute = (CUlaunchAttribute){id};
+    return &attribute->value;
+}
+
+sn_status launch_prepare(struct launch *launch, struct kernel *kernel, const sn_launch_config *config, sn_args args) {
+    launch->span_count = 0;
     REQUIRE(config);
     READ_STRUCT(sn_launch_config, c, config);
     if (c.grid[0] == 0 || c.block[0] == 0)
         return fail(SN_INVALID_ARGUMENT, "the %s is 0 along x", c.grid[0] == 0 ? "grid" : "block");
-    TRY(require_same_device("kernel", k->library->resource.device, s));
-    TRY(check_args(k, args));
-
-    __attribute__((cleanup(close_spans))) struct spans spans;
-    spans.count = 0;
-    void *values[SN_MAX_ARGS];
+    TRY(check_args(kernel, args));
     for (size_t i = 0; i < args.count; i++) {
-        values[i] = (void *)args.items[i].value;
+        launch->values[i] = (void *)args.items[i].value;
         sn_status status =
-            args.items[i].kind == SN_ARG_BUFFER ? add_buffer(&spans, &args.items[i], s, &values[i]) : SN_OK;
+            args.items[i].kind != SN_ARG_BUFFER
+                ? SN_OK
+                : add_buffer(launch, &args.items[i], kernel->library->resource.device, &launch->values[i]);
         if (status != SN_OK) {
-            explain_more(" (argument %zu of kernel \"%s\")", i, k->name);
+            explain_more(" (argument %zu of kernel \"%s\")", i, kernel->name);
             return status;
         }
     }
-    TRY(resource_use(&k->library->resource, s->lane));
+    launch->config =
+        (CUlaunchConfig){c.grid[0],          or_one(c.grid[1]),  or_one(c.grid[2]), c.block[0],
+                         or_one(c.block[1]), or_one(c.block[2]), c.shared_bytes,    .attrs = launch->attributes};
+    if (c.cluster[0] | c.cluster[1] | c.cluster[2])
+        *add_attribute(launch, CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION) =
+            (CUlaunchAttributeValue){.clusterDim = {or_one(c.cluster[0]), or_one(c.cluster[1]), or_one(c.cluster[2])}};
+    if (c.cooperative)
+        add_attribute(launch, CU_LAUNCH_ATTRIBUTE_COOPERATIVE)->cooperative = 1;
+    if (c.priority)
+        add_attribute(launch, CU_LAUNCH_ATTRIBUTE_PRIORITY)->priority = c.priority;
+    return SN_OK;
+}
+
+sn_status sn_launch(sn_kernel kernel, const sn_launch_config *config, sn_stream stream, sn_args args) {
+    BEGIN();
+    RESOLVE(kernel, k, kernel);
+    RESOLVE(stream, s, stream);
+    TRY(require_same_device("kernel", k->library->resource.device, s));
+    __attribute__((cleanup(launch_close))) struct launch launch;
+    TRY(launch_prepare(&launch, k, config, args));
+    for (size_t i = 0; i < launch.span_count; i++)
+        TRY(span_note(&launch.spans[i], s, s->device, false));
+    TRY(stream_use(s, hold_of_resource(&k->library->resource)));
 
     ENTER_TO_QUEUE(s->device);
-    unsigned grid[] = {c.grid[0], or_one(c.grid[1]), or_one(c.grid[2])};
-    unsigned block[] = {c.block[0], or_one(c.block[1]), or_one(c.block[2])};
-    sn_status status = DRIVER(cuLaunchKernel, k->function, grid[0], grid[1], grid[2], block[0], block[1], block[2],
-                              c.shared_bytes, s->native, values, NULL);
+    CUlaunchConfig *c = &launch.config;
+    c->hStream = s->native;
+    sn_status status = c->numAttrs
+                           ? DRIVER(cuLaunchKernelEx, c, k->function, launch.values, NULL)
+                           : DRIVER(cuLaunchKernel, k->function, c->gridDimX, c->gridDimY, c->gridDimZ, c->blockDimX,
+                                    c->blockDimY, c->blockDimZ, c->sharedMemBytes, s->native, launch.values, NULL);
     if (status == SN_INVALID_ARGUMENT)
-        explain_more("; a block has at most 1024 threads, and a grid 65535 along y and z");
+        explain_more("; a block has at most 1024 threads and SN_KERNEL_MAX_DYNAMIC_SHARED bytes, and a grid 65535 "
+                     "along y and z");
     if (status != SN_OK)
         explain_more("; kernel \"%s\" was given %u x %u x %u blocks of %u x %u x %u threads, with %u shared bytes",
-                     k->name, grid[0], grid[1], grid[2], block[0], block[1], block[2], c.shared_bytes);
+                     k->name, c->gridDimX, c->gridDimY, c->gridDimZ, c->blockDimX, c->blockDimY, c->blockDimZ,
+                     c->sharedMemBytes);
     return status;
 }

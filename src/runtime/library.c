@@ -13,7 +13,7 @@ static void retire(struct resource *resource, enum outcome outcome) {
     struct library *library = (struct library *)resource;
     if (library->native)
         driver.cuLibraryUnload(library->native);
-    free(library->ptx);
+    free(library->image);
     resource_free(resource);
 }
 
@@ -27,8 +27,7 @@ static sn_status compile(struct library *library, const char *image) {
     return DRIVER(cuLibraryGetModule, &(CUmodule){0}, library->native); /* Brings any error out now. */
 }
 
-/* `*image` has a zero after its `size` bytes. The library takes it if it is PTX. */
-static sn_status load(struct device *device, char **image, size_t size, sn_library *out) {
+sn_status library_load(struct device *device, char **image, size_t size, bool was_compiled, sn_library *out) {
     static const struct resource_type type = {RESOURCE_OBJECT, .retire = retire};
     if (strncmp(*image, BYTE_ORDER_MARK, 3) == 0)
         memset(*image, ' ', 3);
@@ -40,7 +39,10 @@ static sn_status load(struct device *device, char **image, size_t size, sn_libra
     if (status != SN_OK && library->log[0])
         explain_more("\n%s", library->log);
     TRY(status);
-    library->ptx = is_ptx ? TAKE(*image) : NULL;
+    library->image = is_ptx || was_compiled ? TAKE(*image) : NULL;
+    library->image_size = size;
+    library->is_ptx = is_ptx;
+    library->was_compiled = was_compiled;
     return OPEN_HANDLE(library, TAKE(library), out);
 }
 
@@ -57,7 +59,7 @@ sn_status sn_library_load(sn_device device, const void *image, size_t size, sn_l
     FREED char *copy = NULL;
     TRY(allocate_image(size, &copy));
     memcpy(copy, image, size);
-    return load(d, &copy, size, out);
+    return library_load(d, &copy, size, false, out);
 }
 
 sn_status sn_library_load_file(sn_device device, const char *path, sn_library *out) {
@@ -78,7 +80,7 @@ sn_status sn_library_load_file(sn_device device, const char *path, sn_library *o
             size += (size_t)got;
         else if (errno != EINTR)
             return fail_errno("cannot read \"%s\"", path);
-    sn_status status = load(d, &image, size, out);
+    sn_status status = library_load(d, &image, size, false, out);
     if (status != SN_OK)
         explain_more(" [in \"%s\"]", path);
     return status;
@@ -95,7 +97,7 @@ static void kernel_destroy(struct object *object) {
 
 /* The driver tells the count only by refusing the next index, which compute-sanitizer reports. PTX spares us that. */
 static sn_status read_parameters(struct kernel *kernel, CUkernel native, const char *name) {
-    size_t count = kernel->library->ptx ? ptx_parameter_count(kernel->library->ptx, name) : SIZE_MAX;
+    size_t count = kernel->library->is_ptx ? ptx_parameter_count(kernel->library->image, name) : SIZE_MAX;
     if (!driver.cuKernelGetParamInfo) {
         kernel->parameter_count = count;
         return SN_OK;

@@ -3,12 +3,14 @@
 #include <sennet/launch.h>
 #include <sennet/library.h>
 
-#include "runtime/resource.h"
+#include "runtime/buffer.h"
 
 struct library {
     struct resource resource;
     CUlibrary native;
-    char *ptx; /* the image, if it is text */
+    char *image; /* kept if it is PTX or was compiled here */
+    size_t image_size;
+    bool is_ptx, was_compiled;
     /* The driver compiles lazily, and keeps pointers to these. */
     CUjit_option options[2];
     void *values[2];
@@ -24,6 +26,21 @@ struct kernel {
     uint32_t sizes[SN_MAX_ARGS];
     char name[128]; /* for messages */
 };
+
+/* `*image` has a zero after its `size` bytes. The library may take it. */
+sn_status library_load(struct device *device, char **image, size_t size, bool was_compiled, sn_library *out);
+
+/* A launch that has been checked, with its buffers held open. It is not initialized, being large. */
+struct launch {
+    size_t span_count;
+    struct span spans[SN_MAX_ARGS];
+    void *values[SN_MAX_ARGS];
+    CUlaunchConfig config;
+    CUlaunchAttribute attributes[3];
+};
+
+sn_status launch_prepare(struct launch *launch, struct kernel *kernel, const sn_launch_config *config, sn_args args);
+void launch_close(struct launch *launch);
 
 /* Refuses an image that the driver, which is not told the size, would read past the end of. */
 sn_status check_image(const void *image, size_t size, bool *is_ptx);

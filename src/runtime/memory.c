@@ -4,46 +4,32 @@
 #include "runtime/pool.h"
 #include "runtime/range.h"
 
-struct plain {
-    struct storage storage;
-    CUresult (*free)(CUdeviceptr);
-    sn_wrap_options owner;
-};
-
 static void retire_plain(struct resource *resource, enum outcome outcome) {
     struct plain *plain = (struct plain *)resource;
     if (plain->free)
-        plain->free(plain->storage.address);
+        plain->free(plain->storage.host ? to_address(plain->storage.host) : plain->storage.address);
     if (plain->owner.done)
         plain->owner.done(plain->owner.argument);
     storage_free(&plain->storage);
 }
 
-static const struct storage_type plain_type = {.resource = {RESOURCE_OBJECT, .retire = retire_plain}};
+const struct storage_type plain_type = {.resource = {RESOURCE_OBJECT, .retire = retire_plain}};
 
-/* Every one of the driver's plain frees stalls. */
-static void free_with(struct plain *plain, CUresult (*function)(CUdeviceptr)) {
+void free_with(struct plain *plain, CUresult (*function)(CUdeviceptr)) {
     plain->free = function;
     plain->storage.resource.stalls = true;
 }
 
-static CUresult free_host(CUdeviceptr address) {
-    return driver.cuMemFreeHost(to_pointer(address));
-}
-
 static sn_status plain_create(struct device *device, sn_memory kind, size_t size, struct storage **out) {
+    if (kind == SN_MEMORY_PINNED)
+        return pinned_create(device, size, 0, out);
     NEW_STORAGE(plain, plain, &plain_type, device);
     struct storage *storage = &plain->storage;
-    void *host = NULL;
     if (kind == SN_MEMORY_LEGACY)
         TRY(DRIVER_ALLOCATE(device, cuMemAlloc, &storage->address, size));
-    else if (kind == SN_MEMORY_MANAGED)
-        TRY(DRIVER_ALLOCATE(device, cuMemAllocManaged, &storage->address, size, CU_MEM_ATTACH_GLOBAL));
     else
-        TRY(DRIVER_ALLOCATE(device, cuMemHostAlloc, &host, size, CU_MEMHOSTALLOC_DEVICEMAP));
-    if (host)
-        storage->address = to_address(host);
-    free_with(plain, host ? free_host : driver.cuMemFree);
+        TRY(DRIVER_ALLOCATE(device, cuMemAllocManaged, &storage->address, size, CU_MEM_ATTACH_GLOBAL));
+    free_with(plain, driver.cuMemFree);
     storage->kind = kind;
     storage->size = size;
     *out = &TAKE(plain)->storage;
@@ -59,8 +45,7 @@ static sn_status storage_create(struct device *device, sn_memory kind, size_t si
     return pool ? own_pool_allocate(device, pool, kind, size, out) : plain_create(device, kind, size, out);
 }
 
-sn_status sn_buffer_create(sn_device device, sn_memory kind, size_t size, sn_buffer *out) {
-    BEGIN_WITH_OUTPUT(out);
+sn_status buffer_create(sn_device device, sn_memory kind, size_t size, sn_buffer *out) {
     RESOLVE_DEVICE(d, device);
     if ((unsigned)kind > SN_MEMORY_MANAGED)
         return fail(SN_INVALID_ARGUMENT, "%d is not an sn_memory", kind);
@@ -72,6 +57,11 @@ sn_status sn_buffer_create(sn_device device, sn_memory kind, size_t size, sn_buf
         explain_more(", for %zu bytes of %s", size, memory_name(kind));
     TRY(status);
     return buffer_open(storage, (struct view){.size = size}, out);
+}
+
+sn_status sn_buffer_create(sn_device device, sn_memory kind, size_t size, sn_buffer *out) {
+    BEGIN_WITH_OUTPUT(out);
+    return buffer_create(device, kind, size, out);
 }
 
 sn_status pointer_query(CUdeviceptr address, struct pointer *out) {
@@ -124,13 +114,38 @@ sn_status sn_buffer_wrap(sn_device device, void *address, size_t size, const sn_
     if (kind == SN_MEMORY_PINNED && pointer.device_address != to_address(address))
         return fail(SN_UNSUPPORTED, "the device does not see %p at that address; use SN_MEMORY_PINNED", address);
     TRY(check_extent(to_address(address), size, kind == SN_MEMORY_SHARED));
-    NEW_STORAGE(plain, plain, &plain_type, d);
-    plain->storage.address = to_address(address);
+    return wrap(d, kind, to_address(address), size, chosen, out);
+}
+
+sn_status wrap(struct device *device, sn_memory kind, CUdeviceptr address, size_t size, sn_wrap_options owner,
+               sn_buffer *out) {
+    NEW_STORAGE(plain, plain, &plain_type, device);
+    plain->storage.address = address;
     plain->storage.size = size;
     plain->storage.kind = kind;
     plain->storage.borrowed = true;
-    TRY(buffer_open(ref(plain), (struct view){0, size, chosen.read_only}, out));
-    plain->owner = chosen; /* Only now, since a failure must not call the owner. */
+    TRY(buffer_open(ref(plain), (struct view){0, size, owner.read_only}, out));
+    plain->owner = owner; /* Only now, since a failure must not call the owner. */
+    return SN_OK;
+}
+
+sn_status sn_pointer_describe(const void *pointer, sn_pointer_info *info) {
+    BEGIN_WITH_STRUCT(sn_pointer_info, info);
+    TRY(driver_load());
+    struct pointer known;
+    TRY(pointer_query(to_address(pointer), &known));
+    if (!known.type)
+        return fail(SN_NOT_FOUND, "%p is not memory that CUDA knows", pointer);
+    sn_pointer_info ours = {.kind = kind_of(&known)};
+    TRY(device_of_native(known.ordinal > 0 ? known.ordinal : 0, &ours.device));
+    RESOLVE_DEVICE(d, ours.device);
+    ENTER(d);
+    CUdeviceptr base;
+    size_t size;
+    TRY(DRIVER(cuMemGetAddressRange, &base, &size, to_address(pointer)));
+    ours.base = to_pointer(base);
+    ours.size = size;
+    WRITE_STRUCT(info, ours);
     return SN_OK;
 }
 

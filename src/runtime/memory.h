@@ -1,7 +1,22 @@
 /* Storages that are one plain allocation. */
 #pragma once
 
+#include <sennet/memory.h>
+
 #include "runtime/buffer.h"
+
+struct plain {
+    struct storage storage;
+    CUresult (*free)(CUdeviceptr); /* is given the host's address, if the storage has one */
+    sn_wrap_options owner;
+};
+extern const struct storage_type plain_type;
+
+/* Every one of the driver's plain frees stalls. */
+void free_with(struct plain *plain, CUresult (*function)(CUdeviceptr));
+sn_status wrap(struct device *device, sn_memory kind, CUdeviceptr address, size_t size, sn_wrap_options owner,
+               sn_buffer *out);
+sn_status pinned_create(struct device *device, size_t size, unsigned flags, struct storage **out);
 
 /* What the driver knows of an address. `type` is 0 when it knows nothing. */
 struct pointer {

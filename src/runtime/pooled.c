@@ -46,15 +46,12 @@ static void retire(struct resource *resource, enum outcome outcome) {
     storage_free(&pooled->storage);
 }
 
-static sn_status admit(const struct span *span, struct stream *stream, bool writing) {
+static sn_status admit(const struct span *span, struct device *device, bool writing) {
     struct pooled *pooled = (struct pooled *)span->storage;
-    struct device *device = pooled->storage.resource.device;
     sn_access access = SN_ACCESS_NONE;
-    if (pooled->pool && device != stream->device)
-        TRY(pool_access(pooled->pool, stream->device, &access));
-    if (access == SN_ACCESS_NONE)
-        TRY(require_same_device("buffer", device, stream));
-    return pooled->pool ? resource_use(&pooled->pool->resource, stream->lane) : SN_OK;
+    if (pooled->pool && device != pooled->storage.resource.device)
+        TRY(pool_access(pooled->pool, device, &access));
+    return access == SN_ACCESS_NONE ? admit_peers(span, device) : SN_OK;
 }
 
 static const struct storage_type allocated_type = {{RESOURCE_OBJECT, queue_free, retire}, .admit = admit};
@@ -82,7 +79,7 @@ sn_status sn_pool_allocate(sn_pool pool, size_t size, sn_stream stream, sn_buffe
     TRY(refuse_if_capturing(s, "allocate"));
     NEW_STORAGE(pooled, pooled, &allocated_type, p->resource.device);
     struct resource *resource = &pooled->storage.resource;
-    pooled->pool = ref(p);
+    pooled->storage.parent = ref(pooled->pool = p);
     pooled->storage.size = size;
     TRY(resource_use(&p->resource, s->lane));
     TRY(resource_use(resource, s->lane));
@@ -116,7 +113,7 @@ sn_status pool_import_pointer(struct pool *pool, CUmemPoolPtrExportData data, st
         return fail(SN_INVALID_ARGUMENT, "a pointer can only be imported into a pool that was imported");
     ENTER(pool->resource.device);
     NEW_STORAGE(pooled, pooled, &imported_type, pool->resource.device);
-    pooled->pool = ref(pool);
+    pooled->storage.parent = ref(pooled->pool = pool);
     pooled->stream = ref(stream);
     pooled->storage.imported = true;
     TRY(add_import(pooled, &data));
@@ -143,12 +140,12 @@ struct stream *storage_stream(struct storage *storage) {
 sn_status storage_pool(struct storage *storage, struct pool **out) {
     bool ours = type_of(storage)->resource.retire == retire;
     *out = ours ? ref(((struct pooled *)storage)->pool) : NULL;
-    if (ours || storage->kind != SN_MEMORY_DEVICE)
+    if (ours || storage->kind != SN_MEMORY_DEVICE || storage->graph)
         return SN_OK;
     ENTER(storage->resource.device);
     struct pointer pointer;
     TRY(pointer_query(storage->address, &pointer));
-    return pool_of_native(storage->resource.device, pointer.pool, out);
+    return pointer.pool ? pool_of_native(storage->resource.device, pointer.pool, out) : SN_OK;
 }
 
 sn_status sn_buffer_pool(sn_buffer buffer, sn_pool *out) {

@@ -48,7 +48,7 @@ static sn_status access_at(struct range *range, size_t offset, struct device *de
     return SN_OK;
 }
 
-static sn_status admit(const struct span *span, struct stream *stream, bool writing) {
+static sn_status admit(const struct span *span, struct device *device, bool writing) {
     struct range *range = (struct range *)span->storage;
     if (span->size == 0)
         return SN_OK;
@@ -57,11 +57,11 @@ static sn_status admit(const struct span *span, struct stream *stream, bool writ
     TRY(range_find(range, span->offset, span->size, &first, &count));
     for (struct mapping *mapping = &range->mappings[first]; count-- > 0; mapping++) {
         sn_access access = mapping->access;
-        if (stream->device != range->storage.resource.device)
-            TRY(access_at(range, mapping->offset, stream->device, &access));
+        if (device != range->storage.resource.device)
+            TRY(access_at(range, mapping->offset, device, &access));
         if (access < (writing ? SN_ACCESS_READ_WRITE : SN_ACCESS_READ))
             return fail(SN_DENIED, "the stream's device, %d, may not %s the memory at offset %zu of its range",
-                        stream->device->ordinal, writing ? "write" : "read", mapping->offset);
+                        device->ordinal, writing ? "write" : "read", mapping->offset);
     }
     return SN_OK;
 }

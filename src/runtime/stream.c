@@ -1,11 +1,12 @@
 #include "runtime/stream.h"
 
 #include "base/clock.h"
-#include "runtime/resource.h"
+#include "runtime/graph.h"
 
 static void stream_destroy(struct object *object) {
     struct stream *stream = (struct stream *)object;
     ENTER(stream->device);
+    capture_abandon(stream);
     if (stream->lane)
         lane_close(stream->lane);
     if (stream->owned)
@@ -50,9 +51,10 @@ sn_status sn_stream_create(sn_device device, const sn_stream_options *options, s
     ENTER(d);
     NEW_OBJECT(stream, stream, &stream_type);
     stream->device = d;
-    TRY(DRIVER(cuStreamCreateWithPriority, &stream->native, CU_STREAM_NON_BLOCKING, chosen.priority));
+    TRY(DRIVER(cuStreamCreateWithPriority, &stream->native, chosen.blocking ? 0 : CU_STREAM_NON_BLOCKING,
+               chosen.priority));
     stream->owned = true;
-    TRY(lane_open(d, stream->native, true, &stream->lane));
+    TRY(lane_open(d, stream->native, !chosen.blocking, &stream->lane));
     return stream_open(TAKE(stream), out);
 }
 
@@ -99,6 +101,20 @@ sn_status sn_stream_device(sn_stream stream, sn_device *out) {
     return SN_OK;
 }
 
+sn_status sn_stream_describe(sn_stream stream, sn_stream_options *options) {
+    BEGIN_WITH_STRUCT(sn_stream_options, options);
+    RESOLVE(stream, s, stream);
+    ENTER(s->device);
+    TRY(refuse_if_capturing(s, "describe it"));
+    sn_stream_options ours = {0};
+    unsigned flags;
+    TRY(DRIVER(cuStreamGetPriority, s->native, &ours.priority));
+    TRY(DRIVER(cuStreamGetFlags, s->native, &flags));
+    ours.blocking = !(flags & CU_STREAM_NON_BLOCKING);
+    WRITE_STRUCT(options, ours);
+    return SN_OK;
+}
+
 sn_status sn_stream_query(sn_stream stream, bool *finished) {
     BEGIN_WITH_OUTPUT(finished);
     RESOLVE(stream, s, stream);
@@ -128,14 +144,7 @@ sn_status sn_stream_synchronize(sn_stream stream, int timeout_ms) {
     return progress == FINISHED ? SN_OK : fail(SN_TIMEOUT, "the stream is still busy after %d ms", timeout_ms);
 }
 
-/* A callback does not free itself, since it never runs after a fault. */
-struct callback {
-    struct resource resource;
-    void (*function)(void *);
-    void *argument;
-};
-
-static void run_callback(void *argument) {
+void callback_run(void *argument) {
     struct callback *callback = argument;
     this_thread.in_callback = true;
     callback->function(callback->argument);
@@ -143,19 +152,32 @@ static void run_callback(void *argument) {
 }
 
 static void retire_callback(struct resource *resource, enum outcome outcome) {
+    struct callback *callback = (struct callback *)resource;
+    if (callback->at_retirement)
+        callback->function(callback->argument);
     resource_free(resource);
 }
 
-sn_status sn_stream_call(sn_stream stream, void (*function)(void *), void *argument) {
+sn_status callback_new(struct device *device, void (*function)(void *), void *argument, struct callback **out) {
     static const struct resource_type type = {RESOURCE_OBJECT, .retire = retire_callback};
-    BEGIN();
-    RESOLVE(stream, s, stream);
     REQUIRE(function);
-    ENTER(s->device);
-    TRY(refuse_if_capturing(s, "queue a callback"));
-    NEW_RESOURCE(callback, callback, &type, s->device);
+    NEW_RESOURCE(callback, callback, &type, device);
     callback->function = function;
     callback->argument = argument;
-    TRY(resource_use(&callback->resource, s->lane));
-    return DRIVER(cuLaunchHostFunc, s->native, run_callback, callback);
+    *out = TAKE(callback);
+    return SN_OK;
+}
+
+sn_status sn_stream_call(sn_stream stream, void (*function)(void *), void *argument) {
+    BEGIN();
+    RESOLVE(stream, s, stream);
+    ENTER(s->device);
+    UNREFFED struct callback *callback = NULL;
+    TRY(callback_new(s->device, function, argument, &callback));
+    uint64_t capture;
+    TRY(capture_of(s, &capture));
+    if (!capture)
+        TRY(refuse_if_capturing(s, "queue a callback"));
+    TRY(stream_use(s, hold_of_resource(&callback->resource)));
+    return DRIVER(cuLaunchHostFunc, s->native, callback_run, callback);
 }

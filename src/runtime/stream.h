@@ -2,7 +2,7 @@
 
 #include <sennet/stream.h>
 
-#include "runtime/lane.h"
+#include "runtime/resource.h"
 
 struct stream {
     struct object object;
@@ -11,7 +11,19 @@ struct stream {
     bool owned;
     atomic_size_t handles;
     struct lane *lane;
+    struct graph *capture; /* that began here; under the graphs' lock */
 };
+
+/* A user's function. It does not free itself when it runs, since after a fault it never does. */
+struct callback {
+    struct resource resource;
+    void (*function)(void *);
+    void *argument;
+    bool at_retirement; /* that is when to call it */
+};
+
+sn_status callback_new(struct device *device, void (*function)(void *), void *argument, struct callback **out);
+void callback_run(void *callback);
 
 /* Makes a handle, which takes over one reference. */
 sn_status stream_open(struct stream *stream, sn_stream *out);

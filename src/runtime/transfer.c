@@ -10,18 +10,47 @@ sn_status sn_buffer_fill(sn_buffer buffer, uint8_t byte, sn_stream stream) {
     return span.size == 0 ? SN_OK : DRIVER(cuMemsetD8Async, span.address, byte, span.size, s->native);
 }
 
+sn_status check_copy(const struct span *to, const struct span *from) {
+    TRY(check_within("`to`", 0, from->size, to->size));
+    if (to->address < from->address + from->size && from->address < to->address + from->size)
+        return fail(SN_INVALID_ARGUMENT, "`to` and `from` overlap; copy through a third buffer");
+    return SN_OK;
+}
+
+/* Each side of a copy is reached by its own device, so a copy needs no peer access. */
+static struct device *home_of(const struct span *span, const struct stream *stream) {
+    return span->storage->kind >= SN_MEMORY_PINNED ? stream->device : span->storage->resource.device;
+}
+
 sn_status sn_buffer_copy(sn_buffer to, sn_buffer from, sn_stream stream) {
     BEGIN();
     RESOLVE_SPAN(target, to);
     RESOLVE_SPAN(source, from);
     RESOLVE(stream, s, stream);
-    TRY(check_within("`to`", 0, source.size, target.size));
-    if (target.address < source.address + source.size && source.address < target.address + source.size)
-        return fail(SN_INVALID_ARGUMENT, "`to` and `from` overlap; copy through a third buffer");
-    TRY(span_use(&target, s, true));
-    TRY(span_use(&source, s, false));
+    TRY(check_copy(&target, &source));
+    struct device *homes[] = {home_of(&target, s), home_of(&source, s)};
+    TRY(span_check(&target, homes[0], true));
+    TRY(span_check(&source, homes[1], false));
+    TRY(span_note(&target, s, homes[0], true));
+    TRY(span_note(&source, s, homes[1], false));
     ENTER_TO_QUEUE(s->device);
-    return source.size == 0 ? SN_OK : DRIVER(cuMemcpyAsync, target.address, source.address, source.size, s->native);
+    if (source.size == 0)
+        return SN_OK;
+    if (homes[0] == s->device && homes[1] == s->device)
+        return DRIVER(cuMemcpyAsync, target.address, source.address, source.size, s->native);
+    TRY(refuse_if_capturing(s, "copy with another device"));
+    return DRIVER(cuMemcpyPeerAsync, target.address, homes[0]->context, source.address, homes[1]->context, source.size,
+                  s->native);
+}
+
+sn_status begin_host_copy(const struct span *span, struct stream *stream, bool upload) {
+    TRY(refuse_if_capturing(stream, "copy with plain host memory"));
+    if (span->storage->layout) { /* Waiting for the stream must not hold up a resize. */
+        pthread_rwlock_unlock(span->storage->layout);
+        driver.cuStreamSynchronize(stream->native);
+        read_lock(span->storage->layout);
+    }
+    return span_use(span, stream, upload);
 }
 
 /* The driver may return before it has read a host pointer that happens to be pinned, so this always waits. */
@@ -32,14 +61,8 @@ static sn_status copy_with_host(struct span *span, const void *host, size_t size
     if (!host)
         return fail(SN_INVALID_ARGUMENT, "`%s` is null", upload ? "from" : "to");
     ENTER(stream->device);
-    TRY(refuse_if_capturing(stream, "copy with plain host memory"));
-    if (span->storage->layout) { /* Waiting for the stream must not hold up a resize. */
-        pthread_rwlock_unlock(span->storage->layout);
-        driver.cuStreamSynchronize(stream->native);
-        read_lock(span->storage->layout);
-    }
     span->size = size;
-    TRY(span_use(span, stream, upload));
+    TRY(begin_host_copy(span, stream, upload));
     CUdeviceptr to = upload ? span->address : to_address(host), from = upload ? to_address(host) : span->address;
     TRY(DRIVER(cuMemcpyAsync, to, from, size, stream->native));
     return DRIVER(cuStreamSynchronize, stream->native);

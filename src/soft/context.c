@@ -111,6 +111,13 @@ CUresult soft_cuDeviceGetUuid(CUuuid *out, CUdevice device) {
 CUresult soft_cuDeviceGetAttribute(int *out, CUdevice_attribute attribute, CUdevice device) {
     /* The rest are 0, which for a feature means that it is missing. */
     static const int values[148] = {[CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK] = 1024,
+                                    [CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_X] = 1024,
+                                    [CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_Y] = 1024,
+                                    [CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_Z] = 64,
+                                    [CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_X] = INT32_MAX,
+                                    [CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_Y] = 65535,
+                                    [CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_Z] = 65535,
+                                    [CU_DEVICE_ATTRIBUTE_MANAGED_MEMORY] = 1,
                                     [CU_DEVICE_ATTRIBUTE_WARP_SIZE] = 32,
                                     [CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT] = 1,
                                     [CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED] = 1,
@@ -125,6 +132,28 @@ CUresult soft_cuDeviceCanAccessPeer(int *out, CUdevice device, CUdevice peer) {
     DEVICE_CALL(device);
     *out = is_device(peer) && peer != device;
     return CUDA_SUCCESS;
+}
+
+CUresult soft_cuDeviceTotalMem(size_t *out, CUdevice device) {
+    DEVICE_CALL(device);
+    *out = soft.memory;
+    return CUDA_SUCCESS;
+}
+
+CUresult soft_cuDeviceGetPCIBusId(char *out, int capacity, CUdevice device) {
+    DEVICE_CALL(device);
+    *out = '\0'; /* It is on no bus. */
+    return CUDA_SUCCESS;
+}
+
+/* Both devices are in one address space already. */
+CUresult soft_cuCtxEnablePeerAccess(CUcontext peer, unsigned flags) {
+    SOFT_CALL(NEEDS_CONTEXT);
+    return peer->device != current_context()->device ? CUDA_SUCCESS : CUDA_ERROR_INVALID_DEVICE;
+}
+
+CUresult soft_cuCtxDisablePeerAccess(CUcontext peer) {
+    return soft_cuCtxEnablePeerAccess(peer, 0);
 }
 
 CUresult soft_cuDevicePrimaryCtxRetain(CUcontext *out, CUdevice device) {

@@ -13,8 +13,8 @@ struct cu_event {
     CUcontext context;
     unsigned flags;
     int references, fd;
-    bool captured;
-    CUstream stream; /* of the latest record in this process, which is its operation number `ticket` */
+    uint64_t captured; /* the id of the capture that it was last recorded in; then `ticket` is a position in that */
+    CUstream stream;   /* of the latest record in this process, which is its operation number `ticket` */
     uint64_t ticket;
     int64_t time;
     struct counts *counts, own_counts;
@@ -77,17 +77,15 @@ CUresult soft_cuEventRecord(CUevent event, CUstream stream) {
     SOFT_CALL(0);
     CHECK(find_stream(&stream));
     ONLY_IF(event->context == stream->context, INVALID_HANDLE);
-    event->captured = stream->capture;
-    if (event->captured)
-        return CUDA_SUCCESS;
-    if (!is_only_a_ticket(event)) {
+    event->captured = capture_id(stream);
+    if (!event->captured && !is_only_a_ticket(event)) {
         event->references++;
         CHECK(enqueue(stream, &(struct operation){reach, event, .number = ++event->counts->recorded}));
     }
     stream->references++;
     stream_unref(event->stream);
     event->stream = stream;
-    event->ticket = stream->queued;
+    event->ticket = event->captured ? stream->captured : stream->queued;
     return CUDA_SUCCESS;
 }
 
@@ -117,11 +115,6 @@ CUresult soft_cuEventSynchronize(CUevent event) {
     return soft.fault;
 }
 
-static void wait_for_stream(struct operation *operation) {
-    await_ticket(operation->target, operation->number);
-    stream_unref(operation->target);
-}
-
 static void wait_for_count(struct operation *operation) {
     await_count(operation->target, operation->number);
     event_unref(operation->target);
@@ -130,11 +123,10 @@ static void wait_for_count(struct operation *operation) {
 CUresult soft_cuStreamWaitEvent(CUstream stream, CUevent event, unsigned flags) {
     SOFT_CALL(0);
     CHECK(find_stream(&stream));
-    ONLY_IF(!event->captured && !stream->capture, NOT_SUPPORTED);
-    if (event->stream) {
-        event->stream->references++;
-        return enqueue(stream, &(struct operation){wait_for_stream, event->stream, .number = event->ticket});
-    }
+    if (event->captured || stream->capture)
+        return capture_wait(stream, event->captured, event->stream, event->ticket);
+    if (event->stream)
+        return enqueue_wait(stream, event->stream, event->ticket);
     event->references++;
     return enqueue(stream, &(struct operation){wait_for_count, event, .number = event->counts->recorded});
 }

@@ -128,12 +128,17 @@ CUresult soft_cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid
     for (const size_t *size = kernel->sizes; *size; size++)
         total += round_up(*size, ARGUMENT_ALIGNMENT);
     if (total > sizeof operation.arguments)
-        ONLY_IF(operation.target = malloc(total), OUT_OF_MEMORY);
+        ONLY_IF(operation.target = malloc(operation.owned = total), OUT_OF_MEMORY);
     char *next = operation.target ? operation.target : operation.arguments;
     for (size_t i = 0; kernel->sizes[i]; next += round_up(kernel->sizes[i++], ARGUMENT_ALIGNMENT))
         memcpy(next, arguments[i], kernel->sizes[i]);
-    CUresult result = enqueue(stream, &operation);
-    if (stream->capture)
-        free(operation.target);
-    return result;
+    return enqueue(stream, &operation);
+}
+
+CUresult soft_cuOccupancyMaxPotentialBlockSize(int *blocks, int *threads, CUfunction function,
+                                               size_t (*shared_for)(int), size_t shared_bytes, int limit) {
+    SOFT_CALL(NEEDS_CONTEXT);
+    *blocks = 1;
+    *threads = shared_bytes ? 0 : 256; /* Any size is as good as another here. */
+    return CUDA_SUCCESS;
 }

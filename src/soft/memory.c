@@ -1,4 +1,4 @@
-/* The registry of device addresses, plain allocations, legacy IPC, and copies. */
+/* The registry of device addresses, plain allocations, and legacy IPC. */
 #include <search.h>
 #include <sys/mman.h>
 
@@ -111,7 +111,8 @@ CUresult soft_cuMemFreeHost(void *pointer) {
 
 CUresult soft_cuMemHostRegister(void *pointer, size_t size, unsigned flags) {
     SOFT_CALL(NEEDS_CONTEXT | UNSAFE);
-    ONLY_IF(pointer && size > 0 && !region_at(to_address(pointer), size), INVALID_VALUE);
+    ONLY_IF(pointer && size > 0, INVALID_VALUE);
+    ONLY_IF(!region_at(to_address(pointer), size), HOST_MEMORY_ALREADY_REGISTERED);
     ONLY_IF(region_add((struct region){pointer, size, REGISTERED, current_context()->device, .fd = -1}), OUT_OF_MEMORY);
     return CUDA_SUCCESS;
 }
@@ -205,43 +206,4 @@ CUresult soft_cuIpcOpenMemHandle(CUdeviceptr *out, CUipcMemHandle handle, unsign
 
 CUresult soft_cuIpcCloseMemHandle(CUdeviceptr address) {
     return give_back(address, OPENED, OPENED);
-}
-
-/* Only mappings may be crossed from one into the next. */
-static bool allows(CUdeviceptr address, size_t size, CUstream stream, CUmemAccess_flags needed) {
-    for (;;) {
-        struct region *region = region_at(address, 1);
-        if (!region || (region->kind == MAPPED && (region->access[stream->context->device] & needed) != needed))
-            return false;
-        size_t here = to_address(region->base) + region->size - address;
-        if (size <= here || region->kind != MAPPED)
-            return size <= here;
-        address += here;
-        size -= here;
-    }
-}
-
-static void copy(struct operation *operation) {
-    DO_WORK(memmove(operation->target, operation->source, operation->number));
-}
-
-CUresult soft_cuMemcpyAsync(CUdeviceptr to, CUdeviceptr from, size_t size, CUstream stream) {
-    SOFT_CALL(0);
-    CHECK(find_stream(&stream));
-    bool pageable_to = !region_at(to, 1), pageable_from = !region_at(from, 1);
-    ONLY_IF(pageable_to || allows(to, size, stream, CU_MEM_ACCESS_FLAGS_PROT_READWRITE), INVALID_VALUE);
-    ONLY_IF(pageable_from || allows(from, size, stream, CU_MEM_ACCESS_FLAGS_PROT_READ), INVALID_VALUE);
-    CHECK(enqueue(stream, &(struct operation){copy, to_pointer(to), to_pointer(from), .number = size}));
-    return (pageable_to || pageable_from) && !stream->capture ? await_ticket(stream, stream->queued) : CUDA_SUCCESS;
-}
-
-static void fill(struct operation *operation) {
-    DO_WORK(memset(operation->target, operation->arguments[0], operation->number));
-}
-
-CUresult soft_cuMemsetD8Async(CUdeviceptr to, unsigned char byte, size_t size, CUstream stream) {
-    SOFT_CALL(0);
-    CHECK(find_stream(&stream));
-    ONLY_IF(allows(to, size, stream, CU_MEM_ACCESS_FLAGS_PROT_READWRITE), INVALID_VALUE);
-    return enqueue(stream, &(struct operation){fill, to_pointer(to), .number = size, .arguments = {(char)byte}});
 }

@@ -26,7 +26,11 @@ static CUresult look_up(const char *name, void **out, int version, uint64_t flag
         int version;
         void (*function)(void);
     } calls[] = {
-#define CALL(need, name, version, ...) {#name, version, (void (*)(void))soft_##name},
+#define OFFER_REQUIRED(name, version) {#name, version, (void (*)(void))soft_##name},
+#define OFFER_OPTIONAL OFFER_REQUIRED
+#define OFFER_FOREIGN OFFER_REQUIRED
+#define OFFER_HARDWARE(name, version)
+#define CALL(need, name, version, ...) OFFER_##need(name, version)
 #include "driver/calls.h"
 #undef CALL
     };
@@ -43,14 +47,14 @@ const struct provider soft_provider = {"soft", get_version, look_up};
 CUresult soft_cuGetErrorName(CUresult error, const char **out) {
     static const struct constant {
         const char *name;
-        CUresult value;
+        int value;
     } constants[] = {
 #define CONSTANT(name, value) {#name, value},
 #include "driver/constants.h"
 #undef CONSTANT
     };
     for (const struct constant *constant = constants; constant < constants + COUNT_OF(constants); constant++)
-        if (constant->value == error && strncmp(constant->name, "CUDA_", 5) == 0) {
+        if (constant->value == (int)error && strncmp(constant->name, "CUDA_", 5) == 0) {
             *out = constant->name;
             return CUDA_SUCCESS;
         }

@@ -29,6 +29,7 @@ extern struct soft {
     int version, device_count, working;
     struct soft_device devices[MAX_DEVICES];
     size_t memory, live_objects;
+    struct link *streams;
     CUresult fault;
 } soft;
 
@@ -70,6 +71,7 @@ struct operation {
     void *target;
     const void *source;
     uint64_t number;
+    size_t owned; /* the size of `target`, if that is the operation's to free */
     unsigned shape[6];
     _Alignas(16) char arguments[256];
 };
@@ -83,9 +85,8 @@ struct cu_stream {
     pthread_cond_t work;
     uint64_t queued, done;
     struct link *frees; /* of regions, each due at its `ticket` */
-    CUstreamCaptureStatus capture;
-    CUstreamCaptureMode capture_mode;
-    size_t captured;
+    CUgraph capture;
+    size_t captured, joined; /* operations, and how many of those another stream has waited for */
     struct operation queue[QUEUE_DEPTH];
 };
 
@@ -103,14 +104,25 @@ struct cu_stream {
     } while (0)
 
 CUresult find_stream(CUstream *stream);
+#define STREAM_CALL(rules, stream) \
+    SOFT_CALL(rules);              \
+    CHECK(find_stream(&(stream)))
 void stream_unref(CUstream stream);
-/* Waits for room, as a real queue does. A stream that is being captured only counts the operation. */
+/* Waits for room, as a real queue does. */
 CUresult enqueue(CUstream stream, const struct operation *operation);
-CUresult refuse_capture(CUstream stream);
+CUresult enqueue_wait(CUstream stream, CUstream other, uint64_t ticket);
 CUresult await_ticket(CUstream stream, uint64_t ticket);
 /* Waits until every stream is idle, and lets nothing be queued meanwhile. */
 void stall(void);
+
+/* graph.c */
+CUresult capture_operation(CUstream stream, const struct operation *operation);
+CUresult refuse_capture(CUstream stream);
 CUresult ruin_captures(bool only_global);
+uint64_t capture_id(CUstream stream);
+/* Waits for an event that was recorded in capture `id`, or in none, after `position` of the recorder's operations. */
+CUresult capture_wait(CUstream stream, uint64_t id, CUstream recorder, size_t position);
+void leave_capture(CUstream stream);
 
 /* memory.c */
 enum region_kind { LEGACY, OPENED, MANAGED, HOST, REGISTERED, POOLED, MAPPED };

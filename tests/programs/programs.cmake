@@ -26,7 +26,7 @@ endif()
 add_library(our_layouts OBJECT programs/layouts.c)
 target_include_directories(our_layouts PRIVATE ${PROJECT_SOURCE_DIR}/src)
 add_executable(declarations programs/declarations.c $<TARGET_OBJECTS:our_layouts>)
-target_include_directories(declarations PRIVATE ${PROJECT_SOURCE_DIR}/src)
+target_include_directories(declarations PRIVATE ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(declarations CUDA::toolkit)
 sennet_test(declarations_match_the_toolkit declarations)
 
