@@ -17,7 +17,6 @@ double time_us(clockid_t clock);
 #define now_us() time_us(CLOCK_MONOTONIC)
 double median(double *values, size_t count);
 const char *kernels_path(void);
-sn_kernel load_kernel(const char *name);
 
 /* Runs this program again in another role, and gives a socket to it. That process has the other end as PARENT. */
 int spawn(const char *role);

@@ -26,7 +26,7 @@ struct side {
 };
 
 static struct side new_side(int me, int peer) {
-    struct side side = {me, peer, .kernel = load_kernel(me ? "verify" : "fill"),
+    struct side side = {me, peer, .kernel = load_kernel(device, me ? "verify" : "fill"),
                         .function = raw_kernel(me ? "verify" : "fill")};
     snprintf(side.name, sizeof side.name, "bench-%d", me ? getppid() : getpid());
     check(sn_stream_native(stream, &side.native));

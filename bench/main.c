@@ -29,15 +29,6 @@ const char *kernels_path(void) {
     return on_gpu ? KERNELS_PTX : KERNELS_SOFT;
 }
 
-sn_kernel load_kernel(const char *name) {
-    static sn_library library;
-    if (!library.id)
-        check(sn_library_load_file(device, kernels_path(), &library));
-    sn_kernel kernel;
-    check(sn_library_kernel(library, name, &kernel));
-    return kernel;
-}
-
 int spawn(const char *role) {
     int ends[2];
     posix_spawn_file_actions_t actions;

@@ -1,21 +1,10 @@
 /* One process renders 1080p frames, and another checks every pixel of them, with no copy in between. */
-#include <string.h>
 #include <time.h>
 
 #include "example.h"
 
 enum { WIDTH = 1920, HEIGHT = 1080, FRAME_SIZE = WIDTH * HEIGHT * 4, FRAMES = 400, PATIENCE_MS = 60000 };
 static const sn_launch_config rows = {.struct_size = sizeof rows, .grid = {HEIGHT}, .block = {128}};
-
-static sn_kernel load_kernel(sn_device device, const char *name) {
-    const char *driver;
-    check(sn_driver_name(&driver));
-    SN_SCOPED sn_library library = {0};
-    check(sn_library_load_file(device, strcmp(driver, "soft") == 0 ? KERNELS_SOFT : KERNELS_PTX, &library));
-    sn_kernel kernel;
-    check(sn_library_kernel(library, name, &kernel));
-    return kernel;
-}
 
 static int produce(const char *name) {
     sn_device device = first_device();

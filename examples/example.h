@@ -5,6 +5,7 @@
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -20,6 +21,17 @@ static inline sn_device first_device(void) {
     sn_device device;
     check(sn_device_get(0, &device));
     return device;
+}
+
+/* From the kernels.cu beside the program. */
+static inline sn_kernel load_kernel(sn_device device, const char *name) {
+    const char *driver;
+    check(sn_driver_name(&driver));
+    SN_SCOPED sn_library library = {0};
+    check(sn_library_load_file(device, strcmp(driver, "soft") == 0 ? KERNELS_SOFT : KERNELS_PTX, &library));
+    sn_kernel kernel;
+    check(sn_library_kernel(library, name, &kernel));
+    return kernel;
 }
 
 /* Runs two sides of a job as two processes, and gives 0 if both do. CUDA does not survive a fork, so this comes first.

@@ -113,6 +113,8 @@ bool has_pattern(sn_buffer buffer, unsigned seed);
 bool is_filled_with(sn_buffer buffer, uint8_t byte);
 sn_buffer new_counter(void);
 unsigned read_counter(sn_buffer counter, sn_stream on);
+void need_gpu(const char *what);
+void count_call(void *atomic_counter);
 void fault_the_device(sn_stream on);
 
 /* Holds a stream until it is opened. Opening checks that it was still holding. */

@@ -126,6 +126,15 @@ unsigned read_counter(sn_buffer counter, sn_stream on) {
     return value;
 }
 
+void need_gpu(const char *what) {
+    if (!on_gpu)
+        skip_test(what);
+}
+
+void count_call(void *atomic_counter) {
+    ++*(atomic_int *)atomic_counter;
+}
+
 void fault_the_device(sn_stream on) {
     OK(sn_launch(kernel_named("fault"), &one_thread, on, SN_ARGS(1)));
 }

@@ -35,6 +35,13 @@ add_executable(driver_peer programs/driver_peer.c)
 target_link_libraries(driver_guest sennet::sennet CUDA::cuda_driver)
 target_link_libraries(driver_peer CUDA::cuda_driver)
 
+add_library(fake_tool MODULE programs/fake_tool.c)
+target_link_libraries(fake_tool CUDA::toolkit)
+if(TARGET CUDA::cublas)
+    add_executable(cublas_guest programs/cublas_guest.c)
+    target_link_libraries(cublas_guest sennet::sennet CUDA::cublas)
+endif()
+
 function(with_nvcc output source)
     add_custom_command(OUTPUT ${output}
         COMMAND ${CUDAToolkit_NVCC_EXECUTABLE} -Werror all-warnings ${public_include} ${source} ${ARGN} -o ${output}

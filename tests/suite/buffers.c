@@ -92,10 +92,6 @@ TEST(buffer_collects_no_dead_streams) {
     CHECK(cost[1] <= cost[0] + 5);
 }
 
-static void count_call(void *counter) {
-    ++*(atomic_int *)counter;
-}
-
 TEST(wrapped_memory_goes_back_to_its_owner_after_its_work) {
     for (sn_memory kind = SN_MEMORY_DEVICE; kind <= SN_MEMORY_MANAGED; kind++) {
         SN_SCOPED sn_buffer owner = new_buffer(kind, 2 * MiB), part = slice_of(owner, KiB, KiB);

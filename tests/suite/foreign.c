@@ -1,4 +1,6 @@
 /* Beside other people's programs: in one process with them, and as peers that do not use sennet. */
+#include <dlfcn.h>
+
 #include "routes.h"
 
 static struct peer start_foreign(const char *path) {
@@ -13,6 +15,39 @@ TEST(works_inside_a_runtime_api_program) {
 
 TEST(works_inside_a_driver_api_program) {
     peer_finish(start_foreign(BUILT "/driver_guest"));
+}
+
+TEST(cublas_multiplies_in_our_buffers_on_our_stream) {
+    peer_finish(start_foreign(BUILT "/cublas_guest"));
+}
+
+TEST(nvtx_tool_is_told_and_nothing_loads_without_one) {
+    if (access(BUILT "/libfake_tool.so", R_OK) != 0)
+        skip_test("this needs a build with the CUDA toolkit and no sanitizer");
+    for (int attached = 0; attached < 2; attached++) {
+        struct peer peer =
+            peer_start_with("traced", attached ? "NVTX_INJECTION64_PATH=" BUILT "/libfake_tool.so" : NULL);
+        char told[256];
+        receive_bytes(peer.socket, told, sizeof told);
+        CHECK(strcmp(told, attached ? "push(%s) mark() pop start(b) end(7) thread(t) stream(s) event(e) " : "") == 0);
+        peer_finish(peer);
+    }
+}
+
+PEER(traced) {
+    SN_SCOPED sn_event event = {0};
+    OK(sn_event_create(device, NULL, &event));
+    OK(sn_profiler_start(device));
+    sn_trace_push("%s");
+    sn_trace_mark(NULL);
+    sn_trace_pop();
+    sn_trace_end(sn_trace_begin("b"));
+    sn_trace_name_thread("t");
+    OK(sn_trace_name_stream(stream, "s"));
+    OK(sn_trace_name_event(event, "e"));
+    OK(sn_profiler_stop(device));
+    void *tool = dlopen(BUILT "/libfake_tool.so", RTLD_NOW | RTLD_NOLOAD);
+    send_bytes(PARENT, tool ? dlsym(tool, "told") : (char[256]){0}, 256, -1);
 }
 
 static sn_buffer send_legacy_memory(int socket, sn_buffer whole) {

@@ -106,6 +106,39 @@ static sn_status pass_a_frame(int unused) {
     return SN_OK;
 }
 
+static sn_status use_details(int unused) {
+    static char host[4096];
+    SN_SCOPED sn_buffer pitched = {0}, pinned = {0}, registered = {0};
+    sn_layout layout;
+    sn_extent box = {8, 2, 2};
+    TRY(sn_device_get_properties(device, OPTIONS(sn_device_properties, .ecc = 0)));
+    TRY(sn_buffer_create_pitched(device, SN_MEMORY_DEVICE, box, &layout, &pitched));
+    TRY(sn_buffer_create_pinned(device, KiB, SN_PINNED_PORTABLE, &pinned));
+    TRY(sn_buffer_fill_box(pitched, layout, box, 1, 2, stream));
+    TRY(sn_buffer_copy_box(pinned, (sn_layout){0}, pitched, layout, box, stream));
+    TRY(sn_stream_values(stream, &(sn_value_step){.bits = 64, .buffer = pinned}, 1));
+    TRY(sn_buffer_download_box(host, sizeof host, (sn_layout){0}, pitched, layout, box, stream));
+    TRY(sn_buffer_register(device, host, sizeof host, NULL, &registered));
+    return sn_buffer_unregister(registered, PATIENCE);
+}
+
+static sn_status capture_and_replay(int unused) {
+    SN_SCOPED sn_stream own = {0}; /* Releasing it ends a capture that a failure has left open. */
+    SN_SCOPED sn_buffer buffer = {0};
+    SN_SCOPED sn_graph graph = {0};
+    SN_SCOPED sn_executable executable = {0};
+    TRY(sn_stream_create(device, NULL, &own));
+    TRY(sn_buffer_create(device, SN_MEMORY_DEVICE, KiB, &buffer));
+    TRY(sn_capture_begin(own));
+    TRY(sn_buffer_fill(buffer, 1, own));
+    TRY(sn_stream_call(own, free, NULL));
+    TRY(sn_capture_end(own, &graph));
+    TRY(sn_graph_own(graph, free, NULL));
+    TRY(sn_graph_instantiate(graph, &executable));
+    TRY(sn_executable_update(executable, graph));
+    return sn_executable_launch(executable, own);
+}
+
 static void sweep(sn_status (*scenario)(int), int variants) {
     for (int round = 0; round < 2 * variants; round++) {
         unsigned (*fail_nth)(unsigned) = round % 2 ? fail_allocation : sn_soft_fail_call;
@@ -130,6 +163,71 @@ SOFT_TEST(failed_creation_and_export_leak_nothing) {
     sweep(use_virtual_memory, 1);
     sweep(export_and_send, 1);
     sweep(pass_a_frame, 1);
+    sweep(use_details, 1);
+    sweep(capture_and_replay, 1);
+}
+
+static atomic_int owned;
+
+static void count_destroyed(void *unused) {
+    owned--;
+}
+
+/* All that only a GPU has. The count of user objects shows whether a failure has left the graph held. */
+static sn_status build_by_node(void) {
+    SN_SCOPED sn_graph graph = {0}, body = {0};
+    SN_SCOPED sn_buffer scratch = {0};
+    SN_SCOPED sn_executable executable = {0};
+    sn_node allocated, filled, last;
+    uint64_t condition;
+    TRY(sn_graph_create(device, &graph));
+    TRY(sn_graph_own(graph, count_destroyed, NULL));
+    owned++;
+    TRY(sn_graph_allocate(graph, NULL, 0, KiB, &scratch, &allocated));
+    sn_node_spec spec = {sizeof spec,
+                         SN_NODE_KERNEL,
+                         &allocated,
+                         1,
+                         kernel_named("count_threads"),
+                         OPTIONS(sn_launch_config, .grid = {1}, .block = {1}, .priority = -1),
+                         SN_ARGS(scratch)};
+    TRY(sn_graph_add(graph, &spec, &filled));
+    TRY(sn_graph_add(
+        graph, OPTIONS(sn_node_spec, .kind = SN_NODE_FREE, .after = &filled, .after_count = 1, .to = scratch), &last));
+    TRY(sn_graph_instantiate(graph, &executable));
+    spec.config = OPTIONS(sn_launch_config, .grid = {2}, .block = {1});
+    TRY(sn_executable_update_node(executable, filled, &spec));
+    TRY(sn_executable_launch(executable, stream));
+    TRY(sn_graph_condition(graph, 0, &condition));
+    return sn_graph_branch(graph, &last, 1, SN_BRANCH_IF, condition, &body, 1, &last);
+}
+
+static CUresult out_of_memory(void) {
+    return CUDA_ERROR_OUT_OF_MEMORY;
+}
+
+TEST(failed_graph_building_leaks_nothing) {
+    need_gpu("only a GPU builds graphs node by node");
+#define FAIL_EVERY(call)                                               \
+    do {                                                               \
+        __typeof__(driver.call) real = driver.call;                    \
+        driver.call = (__typeof__(real))(void (*)(void))out_of_memory; \
+        FAILS(SN_OUT_OF_MEMORY, #call, build_by_node());               \
+        driver.call = real;                                            \
+    } while (0)
+    FAIL_EVERY(cuGraphCreate);
+    FAIL_EVERY(cuGraphAddNode);
+    FAIL_EVERY(cuGraphKernelNodeSetAttribute);
+    FAIL_EVERY(cuGraphInstantiateWithFlags);
+    FAIL_EVERY(cuGraphExecNodeSetParams);
+    FAIL_EVERY(cuGraphLaunch);
+    FAIL_EVERY(cuGraphConditionalHandleCreate);
+    for (unsigned nth = 1, left = 0; left == 0; nth++) {
+        fail_allocation(nth);
+        sn_status status = build_by_node();
+        EQUAL(status, (left = fail_allocation(0)) ? SN_OK : SN_OUT_OF_MEMORY);
+    }
+    EVENTUALLY(owned == 0);
 }
 
 PEER(event_exporter) {

@@ -62,8 +62,7 @@ TEST(cubin_and_fatbin_load) {
 }
 
 TEST(ptx_loads_as_windows_saves_it) {
-    if (!on_gpu)
-        skip_test("only a GPU runs PTX");
+    need_gpu("only a GPU runs PTX");
     size_t size;
     FREED char *image = read_file(KERNELS_PTX, &size), *saved = malloc(2 * size + 3);
     CHECK(saved);

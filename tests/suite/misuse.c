@@ -13,6 +13,8 @@ static struct things {
     sn_physical physical;
     sn_library library;
     sn_kernel kernel;
+    sn_graph graph;
+    sn_executable executable;
     sn_parcel parcel;
     sn_listener listener;
     sn_producer producer;
@@ -54,7 +56,7 @@ static void *output(size_t size) {
 }
 
 #define H(kind) ((sn_##kind){spoil_handle(live.kind.id, dead.kind.id)})
-#define IN(pointer) spoil_pointer(pointer)
+#define IN(...) spoil_pointer(__VA_ARGS__)
 #define OUT(type) output(sizeof(type)) /* must be zeroed */
 #define FD spoil_pointer(&(int){0})
 #define SIZE spoil_pointer(&(size_t){0})
@@ -176,6 +178,81 @@ static void misuse_memory(void) {
     ROW(sn_range_buffer, H(range), 0, 1, OUT(sn_buffer));
 }
 
+static void misuse_details(void) {
+    sn_layout tight = {0};
+    sn_extent one = {1};
+    ROW(sn_device_get_properties, H(device), INFO(sn_device_properties));
+    ROW(sn_device_find_pci, IN("x"), OUT(sn_device));
+    ROW(sn_device_native, H(device), OUT(void *), FD);
+    ROW(sn_device_priorities, H(device), OUT(int), FD);
+    ROW(sn_device_set_limit, H(device), SN_LIMIT_STACK, 1);
+    ROW(sn_device_get_limit, H(device), SN_LIMIT_STACK, OUT(size_t));
+    ROW(sn_device_set_scheduling, H(device), SN_SCHEDULE_AUTO);
+    ROW(sn_device_get_scheduling, H(device), OUT(sn_scheduling));
+    ROW(sn_device_can_reach, H(device), H(device), OUT(bool));
+    ROW(sn_device_set_peer_access, H(device), H(device), true);
+    ROW(sn_stream_describe, H(stream), INFO(sn_stream_options));
+    ROW(sn_stream_values, H(stream), IN(&(sn_value_step){.bits = 32, .buffer = H(buffer)}), 1);
+    ROW(sn_buffer_create_pinned, H(device), 1, 0, OUT(sn_buffer));
+    ROW(sn_buffer_register, H(device), SIZE, 1, NULL, OUT(sn_buffer));
+    ROW(sn_buffer_unregister, H(buffer), 0);
+    ROW(sn_buffer_prefetch, H(buffer), device, H(stream));
+    ROW(sn_buffer_advise, H(buffer), SN_ADVISE_READ_MOSTLY, device);
+    ROW(sn_buffer_attach, H(buffer), SN_ATTACH_HOST, H(stream));
+    ROW(sn_pointer_describe, &live, INFO(sn_pointer_info));
+    ROW(sn_buffer_create_pitched, H(device), SN_MEMORY_DEVICE, one, spoil_pointer(&tight), OUT(sn_buffer));
+    ROW(sn_buffer_fill16, H(buffer), 0, H(stream));
+    ROW(sn_buffer_fill32, H(buffer), 0, H(stream));
+    ROW(sn_buffer_fill_box, H(buffer), tight, one, 0, 1, H(stream));
+    ROW(sn_buffer_copy_box, H(buffer), tight, H(buffer), tight, one, H(stream));
+    ROW(sn_buffer_upload_box, H(buffer), tight, IN("x"), 1, tight, one, H(stream));
+    ROW(sn_buffer_download_box, SIZE, 1, tight, H(buffer), tight, one, H(stream));
+    ROW(sn_library_compile, H(device), IN(""), NULL, OUT(sn_library));
+    ROW(sn_library_image, H(library), OUT(void *), SIZE);
+    ROW(sn_library_kernel_names, H(library), SIZE, 1, OUT(size_t));
+    ROW(sn_library_global, H(library), IN("x"), OUT(sn_buffer));
+    ROW(sn_library_native, H(library), OUT(void *));
+    ROW(sn_kernel_native, H(kernel), OUT(void *));
+    ROW(sn_kernel_attribute, H(kernel), 0, OUT(int));
+    ROW(sn_kernel_set_attribute, H(kernel), 0, 0);
+    ROW(sn_kernel_occupancy, H(kernel), 1, 0, OUT(int));
+    ROW(sn_kernel_suggest, H(kernel), 0, OUT(int), FD);
+    ROW(sn_launch_shape, H(kernel), 1, INFO(sn_launch_config));
+    ROW(sn_trace_name_stream, H(stream), IN("x"));
+    ROW(sn_trace_name_event, H(event), IN("x"));
+    ROW(sn_profiler_start, H(device));
+    ROW(sn_profiler_stop, H(device));
+}
+
+static void misuse_graphs(void) {
+    sn_node none = {0};
+    ROW(sn_capture_begin, H(stream));
+    ROW(sn_capture_end, H(stream), OUT(sn_graph));
+    ROW(sn_graph_create, H(device), OUT(sn_graph));
+    ROW(sn_graph_release, H(graph));
+    ROW(sn_graph_add, H(graph), IN(OPTIONS(sn_node_spec, .kind = SN_NODE_FILL, .to = H(buffer))), OUT(sn_node));
+    ROW(sn_graph_add, live.graph, OPTIONS(sn_node_spec, .kernel = H(kernel)), OUT(sn_node));
+    ROW(sn_graph_add, live.graph, OPTIONS(sn_node_spec, .kind = SN_NODE_CHILD, .child = H(graph)), OUT(sn_node));
+    ROW(sn_graph_add, live.graph, OPTIONS(sn_node_spec, .kind = SN_NODE_WAIT, .event = H(event)), OUT(sn_node));
+    ROW(sn_graph_allocate, H(graph), NULL, 0, 1, SIZE, OUT(sn_node));
+    ROW(sn_graph_condition, H(graph), 0, OUT(uint64_t));
+    ROW(sn_graph_branch, H(graph), NULL, 0, SN_BRANCH_IF, 0, SIZE, 1, OUT(sn_node));
+    ROW(sn_graph_own, H(graph), IN("") ? free : NULL, NULL);
+    ROW(sn_graph_nodes, H(graph), SIZE, 1, OUT(size_t));
+    ROW(sn_node_kind_of, H(graph), none, OUT(sn_node_kind));
+    ROW(sn_node_native, H(graph), none, OUT(void *));
+    ROW(sn_graph_write_dot, H(graph), IN("x"));
+    ROW(sn_graph_native, H(graph), OUT(void *));
+    ROW(sn_graph_instantiate, H(graph), OUT(sn_executable));
+    ROW(sn_executable_release, H(executable));
+    ROW(sn_executable_upload, H(executable), H(stream));
+    ROW(sn_executable_launch, H(executable), H(stream));
+    ROW(sn_executable_update, H(executable), H(graph));
+    ROW(sn_executable_update_node, H(executable), none, IN(OPTIONS(sn_node_spec, .byte = 0)));
+    ROW(sn_executable_enable_node, H(executable), none, true);
+    ROW(sn_executable_native, H(executable), OUT(void *));
+}
+
 static void misuse_sharing(void) {
     ROW(sn_ipc_export_memory, H(buffer), OUT(sn_ipc_memory));
     ROW(sn_ipc_import_memory, H(device), IN(&(sn_ipc_memory){0}), OUT(sn_buffer));
@@ -230,6 +307,9 @@ static struct things make_things(void) {
     OK(sn_physical_create(device, 2 * MiB, NULL, &made.physical));
     OK(sn_library_load_file(device, kernels_path(), &made.library));
     OK(sn_library_kernel(made.library, "count_threads", &made.kernel));
+    OK(sn_capture_begin(made.stream));
+    OK(sn_capture_end(made.stream, &made.graph));
+    OK(sn_graph_instantiate(made.graph, &made.executable));
     OK(sn_listener_create("listener", NULL, &made.listener));
     OK(sn_producer_create(device, "frames", 1, NULL, &made.producer));
     OK(sn_consumer_open("frames", NULL, PATIENCE, &made.consumer));
@@ -239,13 +319,15 @@ static struct things make_things(void) {
 static void release_things(struct things things) {
     OK(sn_release(things.stream) | sn_release(things.event) | sn_release(things.buffer) | sn_release(things.pool) |
        sn_release(things.range) | sn_release(things.physical) | sn_release(things.library) | sn_release(things.kernel) |
-       sn_release(things.parcel) | sn_release(things.listener) | sn_release(things.producer) |
-       sn_release(things.consumer));
+       sn_release(things.graph) | sn_release(things.executable) | sn_release(things.parcel) |
+       sn_release(things.listener) | sn_release(things.producer) | sn_release(things.consumer));
 }
 
 static void misuse_everything(void) {
     misuse_runtime();
     misuse_memory();
+    misuse_details();
+    misuse_graphs();
     misuse_sharing();
 }
 

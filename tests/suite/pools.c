@@ -165,11 +165,12 @@ SOFT_TEST(pool_and_range_can_be_opened_to_another_device) {
     OK(sn_range_buffer(range, 0, KiB, &mapped));
     OK(sn_buffer_fill(mapped, 4, stream));
     OK(sn_stream_synchronize(stream, PATIENCE));
-    FAILS(SN_INVALID_ARGUMENT, "device 1", sn_buffer_copy(pooled, mapped, there));
+    FAILS(SN_INVALID_ARGUMENT, "device 1", sn_buffer_fill(pooled, 0, there));
     OK(sn_pool_set_access(pool, second, SN_ACCESS_READ_WRITE));
     OK(sn_pool_get_access(pool, second, &access));
     EQUAL(access, SN_ACCESS_READ_WRITE);
-    FAILS(SN_DENIED, "may not read", sn_buffer_copy(pooled, mapped, there));
+    FAILS(SN_DENIED, "may not read", sn_buffer_address(mapped, there, &(void *){NULL}));
+    OK(sn_buffer_fill(pooled, 0, there));
     OK(sn_range_set_access(range, 0, 2 * MiB, second, SN_ACCESS_READ));
     FAILS(SN_DENIED, "may not write", sn_buffer_fill(mapped, 0, there));
     OK(sn_buffer_copy(pooled, mapped, there));
