@@ -18,7 +18,7 @@ typedef enum sn_value_action {
 typedef struct sn_value_step {
     sn_value_action action;
     uint32_t bits;    /**< 32 or 64. The word is aligned to that. */
-    sn_buffer buffer; /**< Any but managed memory. */
+    sn_buffer buffer; /**< SN_MEMORY_SHARED or _LEGACY, or from sn_buffer_create_pinned() or sn_buffer_register(). */
     uint64_t offset;
     uint64_t value;
 } sn_value_step;

@@ -68,6 +68,8 @@ sn_status admit_peers(const struct span *span, struct device *device) {
 sn_status span_check(const struct span *span, struct device *device, bool writing) {
     if (writing && span->read_only)
         return fail(SN_DENIED, "the buffer is read-only; copy it to one of your own");
+    if (span->storage->resource.device == device && !span->storage->layout) /* the usual case */
+        return SN_OK;
     return type_of(span->storage)->admit ? type_of(span->storage)->admit(span, device, writing)
                                          : admit_peers(span, device);
 }

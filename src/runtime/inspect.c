@@ -29,7 +29,7 @@ sn_status sn_library_global(sn_library library, const char *name, sn_buffer *out
     CUdeviceptr address;
     size_t size;
     sn_status status = DRIVER(cuLibraryGetGlobal, &address, &size, l->native, name);
-    if (status == SN_NOT_FOUND)
+    if (status == SN_NOT_FOUND || status == SN_INVALID_ARGUMENT) /* The latter is for a kernel's name. */
         return fail(SN_NOT_FOUND, "the library has no variable \"%.100s\"", name);
     TRY(status);
     status = wrap(l->resource.device, SN_MEMORY_DEVICE, address, size,

@@ -164,6 +164,21 @@ sn_status node_apply_spec(struct node_change *change, const sn_node_spec *spec) 
     return status;
 }
 
+/* `out` may well point to the one node in `after`, so it is written only on the way out. */
+struct output {
+    sn_node *to, node;
+};
+
+static void write_output(const struct output *output) {
+    if (output->to)
+        *output->to = output->node;
+}
+
+#define BEGIN_WITH_NODE(name, out)                                     \
+    __attribute__((cleanup(write_output))) struct output name = {out}; \
+    BEGIN();                                                           \
+    REQUIRE(out)
+
 struct placing {
     struct graph *graph;
     const sn_node *after;
@@ -214,7 +229,7 @@ static sn_status apply_by_adding(struct node_change *change, CUgraphNodeParams *
 }
 
 sn_status sn_graph_add(sn_graph graph, const sn_node_spec *spec, sn_node *out) {
-    BEGIN_WITH_OUTPUT(out);
+    BEGIN_WITH_NODE(output, out);
     EDIT_GRAPH(g, graph);
     REQUIRE(spec);
     READ_STRUCT(sn_node_spec, given, spec);
@@ -223,7 +238,7 @@ sn_status sn_graph_add(sn_graph graph, const sn_node_spec *spec, sn_node *out) {
                                  &(struct placing){g, given.after, given.after_count}};
     TRY(node_apply_spec(&change, &given));
     root->unfreed -= given.kind == SN_NODE_FREE;
-    *out = node_name(root, root->node_count);
+    output.node = node_name(root, root->node_count);
     return SN_OK;
 }
 
@@ -236,7 +251,7 @@ sn_status sn_graph_allocate(sn_graph graph, const sn_node *after, size_t after_c
                             sn_node *out) {
     static const struct storage_type type = {{RESOURCE_OBJECT, .retire = retire_transient}};
     CLEAR(buffer);
-    BEGIN_WITH_OUTPUT(out);
+    BEGIN_WITH_NODE(output, out);
     REQUIRE(buffer);
     EDIT_GRAPH(g, graph);
     TRY(check_allocation_size(size));
@@ -254,7 +269,7 @@ sn_status sn_graph_allocate(sn_graph graph, const sn_node *after, size_t after_c
     g->root->unfreed++;
     *buffer = handle;
     handle.id = 0;
-    *out = node_name(g->root, g->root->node_count);
+    output.node = node_name(g->root, g->root->node_count);
     return SN_OK;
 }
 
@@ -285,7 +300,7 @@ sn_status sn_graph_branch(sn_graph graph, const sn_node *after, size_t after_cou
                   : branch == SN_BRANCH_SWITCH ? SN_MAX_BODIES
                                                : 0;
     clear_output(bodies, smaller(body_count, most) * sizeof *bodies);
-    BEGIN_WITH_OUTPUT(out);
+    BEGIN_WITH_NODE(output, out);
     REQUIRE(bodies);
     EDIT_GRAPH(g, graph);
     if (body_count == 0 || body_count > most)
@@ -297,6 +312,6 @@ sn_status sn_graph_branch(sn_graph graph, const sn_node *after, size_t after_cou
     for (size_t i = 0; status != SN_OK && i < body_count; bodies[i++].id = 0)
         handle_close(bodies[i].id);
     TRY(status);
-    *out = node_name(g->root, g->root->node_count);
+    output.node = node_name(g->root, g->root->node_count);
     return SN_OK;
 }

@@ -26,8 +26,6 @@ static sn_status add_step(struct batch *batch, const sn_value_step *step, struct
         return fail(SN_INVALID_ARGUMENT, "%d is not an sn_value_action", step->action);
     if (!wide && (step->bits != 32 || step->value > UINT32_MAX))
         return fail(SN_INVALID_ARGUMENT, "`bits` is %u; it must be 32 or 64, and hold the value", step->bits);
-    if (span->storage->kind == SN_MEMORY_MANAGED)
-        return fail(SN_UNSUPPORTED, "a stream cannot write or wait for managed memory; use SN_MEMORY_PINNED");
     TRY(check_within("the buffer", step->offset, step->bits / 8, span->size));
     span->offset += step->offset;
     span->size = step->bits / 8;
@@ -63,5 +61,9 @@ sn_status sn_stream_values(sn_stream stream, const sn_value_step *steps, size_t 
         }
     }
     ENTER_TO_QUEUE(s->device);
-    return DRIVER(cuStreamBatchMemOp, s->native, (unsigned)count, batch.steps, 0);
+    sn_status status = DRIVER(cuStreamBatchMemOp, s->native, (unsigned)count, batch.steps, 0);
+    if (status != SN_INVALID_ARGUMENT)
+        return status;
+    explain_more("; it has no words in pooled or managed memory, so use SN_MEMORY_SHARED or sn_buffer_create_pinned");
+    return SN_UNSUPPORTED;
 }

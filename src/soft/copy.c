@@ -131,14 +131,17 @@ static void await_word(struct operation *operation) {
 
 CUresult soft_cuStreamBatchMemOp(CUstream stream, unsigned count, CUstreamBatchMemOpParams *steps, unsigned flags) {
     STREAM_CALL(0, stream);
+    for (unsigned i = 0; i < count; i++) {
+        struct region *region = region_at(steps[i].waitValue.address, 1);
+        ONLY_IF(region && region->kind != POOLED && region->kind != MANAGED, INVALID_VALUE);
+    }
     for (; count-- > 0; steps++) {
         unsigned kind = steps->waitValue.operation;
         bool writes = kind == CU_STREAM_MEM_OP_WRITE_VALUE_32 || kind == CU_STREAM_MEM_OP_WRITE_VALUE_64;
         struct operation operation = {writes ? write_word : await_word, to_pointer(steps->waitValue.address),
                                       .shape = {kind, steps->waitValue.flags}};
         operation.number = is_wide(&operation) ? steps->waitValue.value64 : steps->waitValue.value;
-        ONLY_IF(steps->waitValue.address % (is_wide(&operation) ? 8 : 4) == 0 && region_at(steps->waitValue.address, 1),
-                INVALID_VALUE);
+        ONLY_IF(steps->waitValue.address % (is_wide(&operation) ? 8 : 4) == 0, INVALID_VALUE);
         CHECK(enqueue(stream, &operation));
     }
     return CUDA_SUCCESS;

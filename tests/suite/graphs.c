@@ -216,7 +216,7 @@ TEST(every_kind_of_node_runs_in_its_order) {
     OK(sn_event_create(device, NULL, &before) | sn_event_create(device, NULL, &after));
     add_after(child, node, SPEC(FILL, .to = filled, .byte = 7));
     node = add_after(graph, node, SPEC(WAIT, .event = before));
-    OK(sn_graph_allocate(graph, (sn_node[]){node}, 1, KiB, &scratch, &node));
+    OK(sn_graph_allocate(graph, &node, 1, KiB, &scratch, &node));
     node = add_after(graph, node, PATTERN_NODE(scratch, 4));
     node = add_after(graph, node, SPEC(COPY, .to = result, .from = scratch));
     FAILS(SN_INVALID_ARGUMENT, "no SN_NODE_FREE", sn_graph_instantiate(graph, &(sn_executable){0}));

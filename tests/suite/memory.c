@@ -155,7 +155,9 @@ TEST(pitched_buffers_and_wide_fills_keep_to_their_bounds) {
 }
 
 TEST(streams_write_and_wait_for_words) {
-    SN_SCOPED sn_buffer buffer = new_buffer(SN_MEMORY_PINNED, 16);
+    SN_SCOPED sn_buffer buffer = {0}, pooled = new_counter();
+    OK(sn_buffer_create_pinned(device, 16, 0, &buffer));
+    FAILS(SN_UNSUPPORTED, "SN_MEMORY_SHARED", sn_stream_values(stream, &(sn_value_step){.bits = 32, pooled}, 1));
     _Atomic uint64_t *words = host_of(buffer);
     const struct {
         sn_value_action action;
