@@ -79,7 +79,8 @@ SN_API sn_status sn_buffer_synchronize(sn_buffer buffer, int timeout_ms);
 /** Queues setting every byte. */
 SN_API sn_status sn_buffer_fill(sn_buffer buffer, uint8_t byte, sn_stream stream);
 
-/** Queues copying all of `from` to the start of `to`. They must not overlap, but may be on any devices. */
+/** Queues copying all of `from` to the start of `to`. They must not overlap, but may be on any devices. Pinned memory
+ * must be the stream's device's, or portable. */
 SN_API sn_status sn_buffer_copy(sn_buffer to, sn_buffer from, sn_stream stream);
 
 /** Copies host memory to the start of `to`, in the stream's order.

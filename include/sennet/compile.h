@@ -1,8 +1,8 @@
 /** @file
  * Compiling CUDA C++ at run time, with NVRTC.
  *
- * NVRTC is opened on first use: the file that SENNET_NVRTC names, or else libnvrtc.so.13 or .12 on the library path or
- * in /usr/local/cuda. Without it, compiling is SN_UNSUPPORTED. */
+ * NVRTC is opened on first use: the file that SENNET_NVRTC names, or else libnvrtc.so.13 (from driver 13 on) or .12 on
+ * the library path or in /usr/local/cuda. Without it, compiling is SN_UNSUPPORTED. */
 #ifndef SENNET_COMPILE_H
 #define SENNET_COMPILE_H
 

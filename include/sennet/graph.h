@@ -61,7 +61,8 @@ typedef struct sn_node_spec {
     sn_event event;
 } sn_node_spec;
 
-/** Adds a node. The spec is finished with on return. In C++, SN_ARGS() lasts only for the statement that it is in. */
+/** Adds a node. The spec is finished with on return. Only buffers that are arguments themselves are held, not addresses
+ * in a struct. In C++, SN_ARGS() lasts only for the statement that it is in. */
 SN_API sn_status sn_graph_add(sn_graph graph, const sn_node_spec *spec, sn_node *out);
 
 /** Adds a node that allocates at each replay, and gives a buffer that only this graph's nodes can use.
@@ -92,7 +93,7 @@ SN_API sn_status sn_graph_branch(sn_graph graph, const sn_node *after, size_t af
                                  uint64_t condition, sn_graph *bodies, size_t body_count, sn_node *out);
 
 /** Gives the graph something of yours. `destroy` is called once, on any thread, when the graph and the executables made
- * from it since are gone and their replays have finished. It is not called if this fails. */
+ * from it since are gone or updated from another, and their replays have finished. It is not called if this fails. */
 SN_API sn_status sn_graph_own(sn_graph graph, void (*destroy)(void *), void *argument);
 
 /** Counts the nodes, and gives the first `capacity` of them. */
@@ -121,7 +122,8 @@ SN_API sn_status sn_executable_launch(sn_executable executable, sn_stream stream
 SN_API sn_status sn_executable_update(sn_executable executable, sn_graph graph);
 
 /** Changes one node for later replays, within its kind, and lets go of what it was added or last updated with. What was
- * captured, or came from sn_executable_update(), is held until the next of those. */
+ * captured, or came from sn_executable_update(), is held until the next of those. A kernel keeps its cluster,
+ * cooperative and priority settings, so leave them 0. */
 SN_API sn_status sn_executable_update_node(sn_executable executable, sn_node node, const sn_node_spec *spec);
 
 /** Makes later replays run or skip a kernel, copy or fill. */

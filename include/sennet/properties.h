@@ -63,7 +63,8 @@ SN_API sn_status sn_device_can_reach(sn_device device, sn_device peer, bool *out
 
 /** Lets work on `device` use the SN_MEMORY_DEVICE and SN_MEMORY_LEGACY buffers of `peer`, or stops that.
  *
- * Let such work finish before you stop it. Your own pools and ranges have their own access, and copies need none. */
+ * Let such work finish before you stop it. Your own pools and ranges have their own access, and sn_buffer_copy() needs
+ * none. */
 SN_API sn_status sn_device_set_peer_access(sn_device device, sn_device peer, bool enabled);
 
 #endif

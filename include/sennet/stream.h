@@ -24,7 +24,7 @@ SN_API sn_status sn_stream_borrow(sn_device device, void *cuda_stream, sn_stream
 SN_API sn_status sn_stream_retain(sn_stream stream, sn_stream *out);
 
 /** Queued work still runs. A borrowed stream's owner may destroy it once its last handle is released, no call on
- * it is running, and no imported pointer keeps it. */
+ * it is running, and no imported pointer or open capture keeps it. */
 SN_EXPORT sn_status sn_stream_release(sn_stream stream);
 
 /** Gives the cudaStream_t, which is a CUstream too. It is valid while you hold the handle. */

@@ -131,6 +131,10 @@ sn_status handle_pin(uint64_t id, enum kind kind, const char *role, struct handl
     return *out ? SN_OK : refuse_handle(id, kind, role);
 }
 
+bool handle_is_only_ours(const struct handle *handle) {
+    return (handle->state & PINS) == 1;
+}
+
 void handle_unpin(struct handle **handle) {
     struct handle *slot = TAKE(*handle);
     if (!slot || (atomic_fetch_sub_explicit(&slot->state, 1, memory_order_acq_rel) & LOW_BITS) != 1)

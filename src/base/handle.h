@@ -43,6 +43,8 @@ sn_status handle_release(const char *call, uint64_t id, enum kind kind);
 
 /* `role` names the argument in the message. */
 sn_status handle_pin(uint64_t id, enum kind kind, const char *role, struct handle **out);
+/* Whether the caller's pin is the only one. */
+bool handle_is_only_ours(const struct handle *handle);
 void handle_unpin(struct handle **handle);
 #define PINNED __attribute__((cleanup(handle_unpin)))
 

@@ -61,8 +61,10 @@ static sn_status fill_layer(CUdeviceptr to, size_t pitch, uint32_t value, unsign
 static sn_status fill(struct span *span, sn_layout layout, sn_extent extent, uint32_t value, unsigned size,
                       sn_stream stream) {
     RESOLVE(stream, s, stream);
-    if ((size != 1 && size != 2 && size != 4) || (size < 4 && value >> 8 * size))
-        return fail(SN_INVALID_ARGUMENT, "%u is not a value of 1, 2 or 4 bytes that fits in %u", value, size);
+    if (size != 1 && size != 2 && size != 4)
+        return fail(SN_INVALID_ARGUMENT, "`value_size` is %u; it must be 1, 2 or 4", size);
+    if (size < 4 && value >> 8 * size)
+        return fail(SN_INVALID_ARGUMENT, "%u is not a value that fits in %u bytes", value, size);
     TRY(narrow("the buffer", span, &layout, extent));
     if ((span->address | layout.pitch | extent.width) % size != 0)
         return fail(SN_INVALID_ARGUMENT, "the address, the width and the pitch must be multiples of %u", size);
@@ -134,7 +136,8 @@ static sn_status copy_with_host(sn_buffer buffer, sn_layout layout, const void *
                                 sn_layout host_layout, sn_extent extent, sn_stream stream, bool upload) {
     RESOLVE_SPAN(span, buffer);
     RESOLVE(stream, s, stream);
-    REQUIRE(host);
+    if (!host && extent.width > 0)
+        return fail(SN_INVALID_ARGUMENT, "`%s` is null", upload ? "from" : "to");
     TRY(narrow("the buffer", &span, &layout, extent));
     TRY(measure("the host memory", &host_layout, extent, host_size, &(size_t){0}));
     ENTER(s->device);

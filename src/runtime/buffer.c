@@ -145,6 +145,7 @@ sn_status sn_buffer_address(sn_buffer buffer, sn_stream used_on, void **out) {
     RESOLVE_SPAN(span, buffer);
     RESOLVE(stream, s, used_on);
     TRY(span_use(&span, s, false));
+    TRY(resource_use(&span.storage->resource, s->lane)); /* The address outlasts any capture. */
     *out = to_pointer(span.address);
     return SN_OK;
 }

@@ -37,9 +37,10 @@ sn_status capture_of(struct stream *stream, uint64_t *out) {
 
 /* Only where memory can be unmapped does a replay care which part of it is used. */
 static bool covers(const struct hold *old, const struct hold *new) {
-    return old->object == new->object && (new->kind != HOLD_SPAN || !((struct storage *)new->object)->layout ||
-                                          (old->offset == new->offset && old->size == new->size &&
-                                           old->device == new->device && old->writing >= new->writing));
+    return old->object == new->object && old->has_priority >= new->has_priority &&
+           (new->kind != HOLD_SPAN || !((struct storage *)new->object)->layout ||
+            (old->offset == new->offset && old->size == new->size && old->device == new->device &&
+             old->writing >= new->writing));
 }
 
 sn_status capture_use(struct stream *stream, struct hold hold) {
@@ -70,6 +71,7 @@ sn_status capture_fork(uint64_t capture, struct stream *stream, CUevent event) {
     if (!graph_of(capture))
         return fail(SN_IN_USE, "the event was last recorded in a capture that has ended; record it again");
     TRY(require_same_device("capture", graph_of(capture)->device, stream));
+    TRY(holds_add(&graph_of(capture)->forks, (struct hold){&stream->object, HOLD_OBJECT}));
     LOCK(&stream->lane->lock);
     stream->lane->is_private = false;
     return DRIVER(cuStreamWaitEvent, stream->native, event, 0);
@@ -106,6 +108,7 @@ static struct graph *end_capture(struct stream *stream, CUresult *result) {
         *result = stream->lane->out_of_reach ? CUDA_SUCCESS : driver.cuStreamEndCapture(stream->native, &graph->native);
         link_remove(&graph->link);
         open_captures--;
+        holds_free(&graph->forks);
     }
     return graph;
 }

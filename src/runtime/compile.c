@@ -26,7 +26,7 @@ static sn_status find_call(void *library, const char *name, void *out) {
 }
 
 static sn_status nvrtc_load(void) {
-    static const char *const places[] = {"libnvrtc.so.13", "libnvrtc.so.12", "/usr/local/cuda/lib64/libnvrtc.so.13",
+    static const char *const places[] = {"libnvrtc.so.13", "/usr/local/cuda/lib64/libnvrtc.so.13", "libnvrtc.so.12",
                                          "/usr/local/cuda/lib64/libnvrtc.so.12"};
     static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
     static bool loaded;
@@ -35,7 +35,7 @@ static sn_status nvrtc_load(void) {
         return SN_OK;
     const char *chosen = secure_getenv("SENNET_NVRTC");
     void *library = chosen && *chosen ? dlopen(chosen, RTLD_NOW | RTLD_LOCAL) : NULL;
-    for (size_t i = 0; !library && !(chosen && *chosen) && i < COUNT_OF(places); i++)
+    for (size_t i = driver.version < 13000 ? 2 : 0; !library && !(chosen && *chosen) && i < COUNT_OF(places); i++)
         library = dlopen(places[i], RTLD_NOW | RTLD_LOCAL);
     if (!library)
         return fail(SN_UNSUPPORTED, "cannot load NVRTC (%s); install it, or give its path in SENNET_NVRTC", dlerror());
@@ -54,7 +54,7 @@ static sn_status check_nvrtc(int result, const char *call) {
 }
 #define NVRTC(call, ...) check_nvrtc(nvrtc.call(__VA_ARGS__), #call)
 
-/* A cubin needs nothing more of the driver, whatever its version. For a GPU that is newer than NVRTC, only PTX will do.
+/* A cubin suits any driver from the same major version on. For a GPU that is newer than NVRTC, only PTX will do.
  */
 static sn_status choose_architecture(struct device *device, char flag[32]) {
     int major, minor, count, known[MAX_ARCHITECTURES], best = 0;

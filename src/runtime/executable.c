@@ -25,6 +25,8 @@ static void executable_destroy(struct object *object) {
 static sn_status check_complete(const struct graph *graph) {
     if (graph->root != graph)
         return fail(SN_INVALID_ARGUMENT, "a body runs only as part of its graph");
+    if (graph->spoiled)
+        return fail(SN_INVALID_ARGUMENT, "a node that was refused could not be taken out again; build the graph anew");
     if (graph->unfreed > 0)
         return fail(SN_INVALID_ARGUMENT, "%zu of the graph's allocations have no SN_NODE_FREE", graph->unfreed);
     return SN_OK;
@@ -39,7 +41,10 @@ sn_status sn_graph_instantiate(sn_graph graph, sn_executable *out) {
     executable->graph = ref(g);
     pthread_mutex_init(&executable->lock, NULL);
     TRY(holds_add_all(&executable->holds, &g->holds, false, 0));
-    TRY(DRIVER(cuGraphInstantiateWithFlags, &executable->native, g->native, 0));
+    unsigned flags = 0; /* Without it, every node has the priority of the stream that replays it. */
+    for (size_t i = 0; i < g->holds.count; i++)
+        flags |= g->holds.items[i].has_priority ? CUDA_GRAPH_INSTANTIATE_FLAG_USE_NODE_PRIORITY : 0;
+    TRY(DRIVER(cuGraphInstantiateWithFlags, &executable->native, g->native, flags));
     return OPEN_HANDLE(executable, TAKE(executable), out);
 }
 

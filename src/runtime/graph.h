@@ -13,6 +13,7 @@ struct hold {
     size_t offset, size;
     struct device *device;
     bool writing;
+    bool has_priority; /* of a kernel's library */
 };
 
 struct holds {
@@ -49,8 +50,10 @@ struct graph {
     } * nodes; /* Node numbers start at 1. */
     size_t node_count, node_capacity;
     size_t unfreed; /* allocations with no free node */
+    bool spoiled;   /* it has a node that failed and could not be taken out */
     uint64_t capture;
-    struct link link; /* among open captures */
+    struct holds forks; /* the streams that have joined the capture, which cannot be closed in it */
+    struct link link;   /* among open captures */
 };
 
 /* Over every graph and the list of captures. It is recursive, since letting go of a hold can call the user. */

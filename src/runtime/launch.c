@@ -1,4 +1,3 @@
-#include "runtime/graph.h"
 #include "runtime/library.h"
 
 void launch_close(struct launch *launch) {
@@ -81,6 +80,8 @@ sn_status launch_prepare(struct launch *launch, struct kernel *kernel, const sn_
             (CUlaunchAttributeValue){.clusterDim = {or_one(c.cluster[0]), or_one(c.cluster[1]), or_one(c.cluster[2])}};
     if (c.cooperative)
         add_attribute(launch, CU_LAUNCH_ATTRIBUTE_COOPERATIVE)->cooperative = 1;
+    launch->library = hold_of_resource(&kernel->library->resource);
+    launch->library.has_priority = c.priority != 0;
     if (c.priority)
         add_attribute(launch, CU_LAUNCH_ATTRIBUTE_PRIORITY)->priority = c.priority;
     return SN_OK;
@@ -95,7 +96,7 @@ sn_status sn_launch(sn_kernel kernel, const sn_launch_config *config, sn_stream 
     TRY(launch_prepare(&launch, k, config, args));
     for (size_t i = 0; i < launch.span_count; i++)
         TRY(span_note(&launch.spans[i], s, s->device, false));
-    TRY(stream_use(s, hold_of_resource(&k->library->resource)));
+    TRY(stream_use(s, launch.library));
 
     ENTER_TO_QUEUE(s->device);
     CUlaunchConfig *c = &launch.config;

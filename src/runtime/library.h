@@ -3,7 +3,7 @@
 #include <sennet/launch.h>
 #include <sennet/library.h>
 
-#include "runtime/buffer.h"
+#include "runtime/graph.h"
 
 struct library {
     struct resource resource;
@@ -37,6 +37,7 @@ struct launch {
     void *values[SN_MAX_ARGS];
     CUlaunchConfig config;
     CUlaunchAttribute attributes[3];
+    struct hold library;
 };
 
 sn_status launch_prepare(struct launch *launch, struct kernel *kernel, const sn_launch_config *config, sn_args args);

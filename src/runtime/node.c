@@ -47,7 +47,7 @@ static sn_status apply_kernel(struct node_change *change, const sn_node_spec *sp
     TRY(launch_prepare(&launch, kernel, spec->config, spec->args));
     for (size_t i = 0; i < launch.span_count; i++)
         TRY(keep_span(change, &launch.spans[i], false));
-    TRY(keep(change, hold_of_resource(&kernel->library->resource)));
+    TRY(keep(change, launch.library));
     node->kernel.func = kernel->function;
     node->kernel.kernelParams = launch.values;
     /* The six extents and the shared bytes are in the same order in both. */
@@ -96,7 +96,7 @@ static sn_status apply_child(struct node_change *change, const sn_node_spec *spe
     RESOLVE(graph, child, spec->child);
     TRY(check_not_released(child));
     TRY(require_graphs_device("child", child->device, change));
-    if (child->root != child || child == change->root)
+    if (child->root != child || child == change->root || child->spoiled)
         return fail(SN_INVALID_ARGUMENT, "a child must be a whole graph, and another one");
     TRY(holds_add_all(change->holds, &child->holds, true, change->node));
     node->graph.graph = child->native;
@@ -219,7 +219,7 @@ static sn_status add(const struct placing *place, CUgraphNodeParams *parameters,
     if (status == SN_OK)
         root->nodes[root->node_count++] = (struct node){node, place->graph->native};
     else
-        driver.cuGraphDestroyNode(node);
+        root->spoiled |= driver.cuGraphDestroyNode(node) != CUDA_SUCCESS;
     return status;
 }
 

@@ -56,7 +56,12 @@ sn_status sn_buffer_register(sn_device device, void *host, size_t size, const sn
     TRY(check_allocation_size(size));
     ENTER(d);
     NEW_STORAGE(plain, plain, &plain_type, d);
-    TRY(DRIVER(cuMemHostRegister, host, size, CU_MEMHOSTREGISTER_PORTABLE | CU_MEMHOSTREGISTER_DEVICEMAP));
+    int read_only = 0; /* Where the device can, it also takes memory that the host cannot write. */
+    if (chosen.read_only)
+        TRY(DRIVER(cuDeviceGetAttribute, &read_only, CU_DEVICE_ATTRIBUTE_READ_ONLY_HOST_REGISTER_SUPPORTED, d->native));
+    unsigned flags =
+        CU_MEMHOSTREGISTER_PORTABLE | CU_MEMHOSTREGISTER_DEVICEMAP | (read_only ? CU_MEMHOSTREGISTER_READ_ONLY : 0);
+    TRY(DRIVER(cuMemHostRegister, host, size, flags));
     sn_status status = describe(plain, host, size, unregister);
     plain->storage.borrowed = true;
     plain->storage.portable = plain->storage.address == to_address(host);
@@ -79,6 +84,13 @@ sn_status sn_buffer_unregister(sn_buffer buffer, int timeout_ms) {
         return fail(SN_IN_USE, "a slice or a graph still holds the memory; release that first");
     TRY(resource_synchronize(&storage->resource, deadline));
     TRY(RELEASE(buffer, buffer));
+    /* Calls on other threads may have got in before the handle died. */
+    for (int64_t began = now(); !handle_is_only_ours(storage_pin);)
+        pause_polling(began, NEVER);
+    if (storage->resource.object.references > 1)
+        return fail(SN_IN_USE,
+                    "another thread has just taken a slice; the buffer is released, but the memory is in use");
+    TRY(resource_synchronize(&storage->resource, NEVER));
     ENTER(storage->resource.device);
     unregister_now(plain);
     return SN_OK;

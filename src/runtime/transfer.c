@@ -28,7 +28,11 @@ sn_status sn_buffer_copy(sn_buffer to, sn_buffer from, sn_stream stream) {
     RESOLVE_SPAN(source, from);
     RESOLVE(stream, s, stream);
     TRY(check_copy(&target, &source));
+    target.size = source.size;
     struct device *homes[] = {home_of(&target, s), home_of(&source, s)};
+    bool is_local = homes[0] == s->device && homes[1] == s->device;
+    if (!is_local)
+        TRY(refuse_if_capturing(s, "copy with another device"));
     TRY(span_check(&target, homes[0], true));
     TRY(span_check(&source, homes[1], false));
     TRY(span_note(&target, s, homes[0], true));
@@ -36,9 +40,8 @@ sn_status sn_buffer_copy(sn_buffer to, sn_buffer from, sn_stream stream) {
     ENTER_TO_QUEUE(s->device);
     if (source.size == 0)
         return SN_OK;
-    if (homes[0] == s->device && homes[1] == s->device)
+    if (is_local)
         return DRIVER(cuMemcpyAsync, target.address, source.address, source.size, s->native);
-    TRY(refuse_if_capturing(s, "copy with another device"));
     return DRIVER(cuMemcpyPeerAsync, target.address, homes[0]->context, source.address, homes[1]->context, source.size,
                   s->native);
 }

@@ -40,7 +40,7 @@ static sn_status add_step(struct batch *batch, const sn_value_step *step, struct
         out->waitValue.value64 = step->value;
     else
         out->waitValue.value = (uint32_t)step->value;
-    return span_use(span, stream, writing);
+    return span_check(span, stream->device, writing);
 }
 
 sn_status sn_stream_values(sn_stream stream, const sn_value_step *steps, size_t count) {
@@ -60,6 +60,8 @@ sn_status sn_stream_values(sn_stream stream, const sn_value_step *steps, size_t 
             return status;
         }
     }
+    for (size_t i = 0; i < count; i++)
+        TRY(span_note(&batch.spans[i], s, s->device, steps[i].action == SN_VALUE_WRITE));
     ENTER_TO_QUEUE(s->device);
     sn_status status = DRIVER(cuStreamBatchMemOp, s->native, (unsigned)count, batch.steps, 0);
     if (status != SN_INVALID_ARGUMENT)

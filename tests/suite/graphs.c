@@ -93,6 +93,54 @@ TEST(capture_follows_forks_and_joins) {
     FAILS(SN_IN_USE, "has ended", sn_stream_wait_event(side, fork));
 }
 
+TEST(forked_stream_can_be_released_in_the_capture_without_a_stall) {
+    SN_SCOPED sn_stream gated = new_stream();
+    SN_SCOPED sn_event event = {0};
+    SN_SCOPED sn_buffer counter = new_counter();
+    sn_stream side = new_stream();
+    OK(sn_event_create(device, NULL, &event));
+    struct gate gate = shut_gate(gated);
+    OK(sn_capture_begin(stream));
+    OK(sn_event_record(event, stream));
+    OK(sn_stream_wait_event(side, event));
+    OK(sn_launch(kernel_named("count_threads"),
+                 OPTIONS(sn_launch_config, .grid = {3}, .block = {1}, .priority = -on_gpu), side, SN_ARGS(counter)));
+    OK(sn_event_record(event, side));
+    OK(sn_release(side));
+    OK(sn_stream_wait_event(stream, event));
+    sn_graph graph = end_capture(stream);
+    reclaimer_hurry();
+    EQUAL(read_counter(counter, stream), 0);
+    open_gate(gate);
+    SN_SCOPED sn_executable executable = instantiate_and_release(graph);
+    OK(sn_executable_launch(executable, stream));
+    EQUAL(read_counter(counter, stream), 3);
+}
+
+TEST(capture_holds_only_what_it_uses_and_an_address_outlasts_it) {
+    SN_SCOPED sn_buffer growable = {0}, small = new_counter(), memory = new_counter();
+    atomic_int gone = 0;
+    sn_buffer addressed;
+    OK(sn_buffer_create_growable(device, 2 * MiB, 4 * MiB, &growable));
+    OK(sn_buffer_resize(growable, 4 * MiB, 0));
+    OK(sn_buffer_wrap(device, address_of(memory), 4, OPTIONS(sn_wrap_options, .done = count_call, .argument = &gone),
+                      &addressed));
+    OK(sn_capture_begin(stream));
+    OK(sn_buffer_copy(growable, small, stream));
+    address_of(addressed);
+    sn_executable executable = instantiate_and_release(end_capture(stream));
+    OK(sn_buffer_resize(growable, MiB, PATIENCE));
+    SN_SCOPED sn_stream other = new_stream();
+    OK(sn_executable_launch(executable, other));
+    OK(sn_stream_synchronize(other, PATIENCE));
+    struct gate gate = shut_gate(stream);
+    OK(sn_release(executable) | sn_release(addressed));
+    reclaimer_hurry();
+    EQUAL(gone, 0);
+    open_gate(gate);
+    EVENTUALLY(gone == 1);
+}
+
 TEST(what_cannot_be_captured_is_refused_and_the_capture_stays_valid) {
     SN_SCOPED sn_producer producer = new_producer(NULL);
     SN_SCOPED sn_buffer frame = loan(producer), buffer = new_counter(), managed = new_buffer(SN_MEMORY_MANAGED, 4);

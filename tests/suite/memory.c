@@ -1,4 +1,6 @@
 /* Pinned and managed memory, boxes, words, and a device's details. */
+#include <sys/mman.h>
+
 #include "harness.h"
 
 static void *host_of(sn_buffer buffer) {
@@ -42,6 +44,39 @@ TEST(registered_memory_is_the_users_again_when_told) {
         EQUAL(words[4095], PATTERN(round, 4095));
         FAILS(SN_NOT_FOUND, "", sn_pointer_describe(words, OPTIONS(sn_pointer_info, .size = 0)));
     }
+}
+
+static void *fill_until_released(void *buffer) {
+    while (sn_buffer_fill(*(sn_buffer *)buffer, 1, stream) == SN_OK)
+        usleep(20);
+    return NULL;
+}
+
+TEST(unregistering_waits_for_calls_on_other_threads) {
+    for (int round = 0; round < 50; round++) {
+        FREED char *bytes = malloc(4096);
+        sn_buffer buffer;
+        OK(sn_buffer_register(device, bytes, 4096, NULL, &buffer));
+        pthread_t thread = start_thread(fill_until_released, &buffer);
+        usleep(100);
+        OK(sn_buffer_unregister(buffer, PATIENCE));
+        bytes[0] = 0;
+        join_thread(thread);
+        OK(sn_stream_synchronize(stream, PATIENCE));
+        EQUAL(bytes[0], 0);
+    }
+}
+
+TEST(memory_that_the_host_cannot_write_can_be_registered) {
+    uint32_t *words = mmap(NULL, 4096, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    SN_SCOPED sn_buffer copy = new_counter();
+    sn_buffer buffer;
+    words[0] = 77;
+    CHECK(mprotect(words, 4096, PROT_READ) == 0);
+    OK(sn_buffer_register(device, words, 4, OPTIONS(sn_wrap_options, .read_only = true), &buffer));
+    OK(sn_buffer_copy(copy, buffer, stream));
+    OK(sn_buffer_unregister(buffer, PATIENCE));
+    EQUAL(read_counter(copy, stream), 77);
 }
 
 static int managed_attribute(sn_buffer buffer, int attribute) {
