@@ -97,7 +97,7 @@ static bool names(uint64_t id, uint64_t state) {
 }
 
 /* Adds to a slot's state, if the id is alive. */
-static struct handle *add_if_live(uint64_t id, uint64_t change) {
+static inline struct handle *add_if_live(uint64_t id, uint64_t change) {
     struct handle *slot = slot_of(id);
     if (!slot)
         return NULL;
@@ -112,7 +112,7 @@ bool handle_is_live(uint64_t id) {
     return slot && names(id, slot->state);
 }
 
-static sn_status refuse_handle(uint64_t id, enum kind kind, const char *role) {
+RARE static sn_status refuse_handle(uint64_t id, enum kind kind, const char *role) {
 #define KIND_NAME(kind) "sn_" #kind,
     static const char *const kinds[] = {"", KINDS(KIND_NAME)};
     uint64_t actual = id >> KIND_SHIFT;

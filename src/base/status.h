@@ -13,9 +13,9 @@ struct thread_state {
 extern _Thread_local struct thread_state this_thread;
 extern bool forked;
 
-PRINTF(1) void explain(const char *format, ...);
-PRINTF(1) void explain_more(const char *format, ...);
-PRINTF(1) sn_status explain_errno(const char *format, ...);
+RARE PRINTF(1) void explain(const char *format, ...);
+RARE PRINTF(1) void explain_more(const char *format, ...);
+RARE PRINTF(1) sn_status explain_errno(const char *format, ...);
 
 /* This thread's message, without the name of the call. */
 static inline const char *failure_reason(void) {
@@ -52,7 +52,7 @@ static inline sn_status failure(sn_status status) {
 sn_status make_room(void *array, size_t count, size_t *capacity, size_t item_size);
 #define MAKE_ROOM(array, count, capacity) make_room(&(array), count, &(capacity), sizeof(__typeof__(*(array))))
 
-sn_status refuse_call(void);
+RARE sn_status refuse_call(void);
 
 static inline sn_status begin_call(const char *name) {
     this_thread.call = name;

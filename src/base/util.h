@@ -11,6 +11,8 @@
 
 #define COUNT_OF(array) (sizeof(array) / sizeof(__typeof__(*(array))))
 #define CONTAINER_OF(pointer, type, member) ((type *)(void *)((char *)(pointer)-offsetof(type, member)))
+/* Keeps the paths that lead to a function out of the way of those that do not. */
+#define RARE __attribute__((cold))
 #define PRINTF(format_index) __attribute__((format(printf, format_index, (format_index) + 1)))
 
 #define PASTE_NOW(a, b) a##b

@@ -28,8 +28,8 @@ sn_status driver_load(void);
 bool is_fault(CUresult result);
 #define fail_faulted() fail(SN_DEVICE_FAULT, "a kernel has faulted, and the device is lost to this process; restart it")
 
-sn_status driver_failed(CUresult result, const char *call);
-sn_status driver_lacks(const char *call);
+RARE sn_status driver_failed(CUresult result, const char *call);
+RARE sn_status driver_lacks(const char *call);
 
 static inline sn_status driver_check(CUresult result, const char *call) {
     return result == CUDA_SUCCESS ? SN_OK : failure(driver_failed(result, call));

@@ -81,8 +81,8 @@ sn_status span_note(const struct span *span, struct stream *stream, struct devic
     if (storage->is_frame) /* A graph would use the slot again at each replay, when some other frame is in it. */
         TRY(refuse_if_capturing(stream, "use a channel's frame"));
     if (storage->parent)
-        TRY(stream_use(stream, hold_of_resource(storage->parent)));
-    return stream_use(stream, hold_of_span(span, device, writing));
+        TRY(STREAM_USE(stream, storage->parent, hold_of_resource(storage->parent)));
+    return STREAM_USE(stream, &storage->resource, hold_of_span(span, device, writing));
 }
 
 sn_status span_use(const struct span *span, struct stream *stream, bool writing) {

@@ -91,7 +91,7 @@ sn_status capture_fork(uint64_t capture, struct stream *stream, CUevent event);
 void capture_abandon(struct stream *stream);
 sn_status capture_use(struct stream *stream, struct hold hold);
 
-/* Notes that work on the stream uses a resource, or has the graph hold it if that work is being captured. */
-static inline sn_status stream_use(struct stream *stream, struct hold hold) {
-    return open_captures ? capture_use(stream, hold) : resource_use((struct resource *)hold.object, stream->lane);
-}
+/* Notes that work on the stream uses a resource, or has the graph hold it if that work is being captured. It is a macro
+ * so that the hold is put together only then. */
+#define STREAM_USE(stream, resource, hold) \
+    (open_captures ? capture_use(stream, hold) : resource_use(resource, (stream)->lane))

@@ -5,7 +5,7 @@ void launch_close(struct launch *launch) {
         span_close(&launch->spans[--launch->span_count]);
 }
 
-static sn_status refuse_size(const struct kernel *kernel, size_t index, const sn_arg *arg) {
+RARE static sn_status refuse_size(const struct kernel *kernel, size_t index, const sn_arg *arg) {
     uint32_t wanted = kernel->sizes[index];
     const char *hint = arg->kind == SN_ARG_BUFFER      ? " (a buffer for a value?)"
                        : wanted == 4 && arg->size == 8 ? " (a double for a float, or a size_t for an int?)"
@@ -80,8 +80,7 @@ sn_status launch_prepare(struct launch *launch, struct kernel *kernel, const sn_
             (CUlaunchAttributeValue){.clusterDim = {or_one(c.cluster[0]), or_one(c.cluster[1]), or_one(c.cluster[2])}};
     if (c.cooperative)
         add_attribute(launch, CU_LAUNCH_ATTRIBUTE_COOPERATIVE)->cooperative = 1;
-    launch->library = hold_of_resource(&kernel->library->resource);
-    launch->library.has_priority = c.priority != 0;
+    launch->has_priority = c.priority != 0;
     if (c.priority)
         add_attribute(launch, CU_LAUNCH_ATTRIBUTE_PRIORITY)->priority = c.priority;
     return SN_OK;
@@ -96,7 +95,7 @@ sn_status sn_launch(sn_kernel kernel, const sn_launch_config *config, sn_stream 
     TRY(launch_prepare(&launch, k, config, args));
     for (size_t i = 0; i < launch.span_count; i++)
         TRY(span_note(&launch.spans[i], s, s->device, false));
-    TRY(stream_use(s, launch.library));
+    TRY(STREAM_USE(s, &k->library->resource, hold_of_launch(&launch, k)));
 
     ENTER_TO_QUEUE(s->device);
     CUlaunchConfig *c = &launch.config;

@@ -37,8 +37,12 @@ struct launch {
     void *values[SN_MAX_ARGS];
     CUlaunchConfig config;
     CUlaunchAttribute attributes[3];
-    struct hold library;
+    bool has_priority;
 };
+
+static inline struct hold hold_of_launch(const struct launch *launch, const struct kernel *kernel) {
+    return (struct hold){&kernel->library->resource.object, HOLD_RESOURCE, .has_priority = launch->has_priority};
+}
 
 sn_status launch_prepare(struct launch *launch, struct kernel *kernel, const sn_launch_config *config, sn_args args);
 void launch_close(struct launch *launch);

@@ -47,7 +47,7 @@ static sn_status apply_kernel(struct node_change *change, const sn_node_spec *sp
     TRY(launch_prepare(&launch, kernel, spec->config, spec->args));
     for (size_t i = 0; i < launch.span_count; i++)
         TRY(keep_span(change, &launch.spans[i], false));
-    TRY(keep(change, launch.library));
+    TRY(keep(change, hold_of_launch(&launch, kernel)));
     node->kernel.func = kernel->function;
     node->kernel.kernelParams = launch.values;
     /* The six extents and the shared bytes are in the same order in both. */
@@ -208,7 +208,7 @@ static sn_status add(const struct placing *place, CUgraphNodeParams *parameters,
     FREED CUgraphNode *after = NULL;
     TRY(find_predecessors(place, &after));
     TRY(MAKE_ROOM(root->nodes, root->node_count, root->node_capacity));
-    CUgraphNode node;
+    CUgraphNode node = NULL;
     sn_status status = DRIVER(cuGraphAddNode, &node, place->graph->native, after, place->after_count, parameters);
     if (status == SN_INVALID_ARGUMENT || status == SN_UNSUPPORTED)
         explain_more("; check the node's shape, that `after` names no node twice, and that a %s may have it",

@@ -178,6 +178,6 @@ sn_status sn_stream_call(sn_stream stream, void (*function)(void *), void *argum
     TRY(capture_of(s, &capture));
     if (!capture)
         TRY(refuse_if_capturing(s, "queue a callback"));
-    TRY(stream_use(s, hold_of_resource(&callback->resource)));
+    TRY(STREAM_USE(s, &callback->resource, hold_of_resource(&callback->resource)));
     return DRIVER(cuLaunchHostFunc, s->native, callback_run, callback);
 }

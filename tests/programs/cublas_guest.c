@@ -20,7 +20,7 @@ int main(void) {
         MUST(sn_buffer_upload(buffers[m], host[m], sizeof host[m], stream) ||
              sn_buffer_address(buffers[m], stream, &addresses[m]));
     }
-    cublasHandle_t cublas;
+    cublasHandle_t cublas = NULL;
     MUST(sn_stream_native(stream, &native) || cublasCreate(&cublas) || cublasSetStream(cublas, native));
     MUST(cublasSgemm(cublas, CUBLAS_OP_N, CUBLAS_OP_N, N, N, N, &(float){1}, addresses[0], N, addresses[1], N,
                      &(float){0}, addresses[2], N));

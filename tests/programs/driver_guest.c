@@ -7,10 +7,10 @@
 int main(int count, char **arguments) {
     CUcontext context;
     CUmodule module;
-    CUfunction function;
+    CUfunction function = NULL;
     CUdeviceptr own_memory;
-    CUstream own_stream;
-    CUevent own_event;
+    CUstream own_stream = NULL;
+    CUevent own_event = NULL;
     MUST(cuInit(0) || cuDevicePrimaryCtxRetain(&context, 0) || cuCtxSetCurrent(context));
     MUST(cuModuleLoad(&module, arguments[1]) || cuModuleGetFunction(&function, module, "write_pattern"));
     MUST(cuMemAlloc(&own_memory, BYTES) || cuStreamCreate(&own_stream, 0) || cuEventCreate(&own_event, 0));
@@ -19,7 +19,7 @@ int main(int count, char **arguments) {
     SN_SCOPED sn_stream stream = {0}, borrowed_stream = {0};
     SN_SCOPED sn_event event = {0}, borrowed_event = {0};
     SN_SCOPED sn_buffer buffer = {0}, wrapped = {0};
-    void *address, *native_stream, *native_event;
+    void *address, *native_stream, *native_event = NULL;
     MUST(sn_device_current(&device) || sn_stream_create(device, NULL, &stream) ||
          sn_event_create(device, NULL, &event));
     MUST(sn_buffer_create(device, SN_MEMORY_DEVICE, BYTES, &buffer) || sn_buffer_address(buffer, stream, &address));

@@ -15,11 +15,11 @@ struct layout {
             sizeof(type), _Alignof(type) \
         }                                \
     }
-#define FIELD(type, field)                                    \
-    {                                                         \
-#type "." #field, {                                   \
-            sizeof(((type *)0)->field), offsetof(type, field) \
-        }                                                     \
+#define FIELD(type, field)                                                \
+    {                                                                     \
+#type "." #field, {                                               \
+            sizeof(__typeof__(((type *)0)->field)), offsetof(type, field) \
+        }                                                                 \
     }
 
 const struct layout LAYOUTS[] = {TYPE(CUresult),
