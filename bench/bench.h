@@ -16,7 +16,6 @@ extern bool on_gpu;
 double time_us(clockid_t clock);
 #define now_us() time_us(CLOCK_MONOTONIC)
 double median(double *values, size_t count);
-const char *kernels_path(void);
 
 /* Runs this program again in another role, and gives a socket to it. That process has the other end as PARENT. */
 int spawn(const char *role);
@@ -41,9 +40,6 @@ struct location {
     int type, id;
 };
 extern struct raw {
-    int (*cuLibraryLoadData)(void **, const void *, void *, void *, unsigned, void *, void *, unsigned);
-    int (*cuLibraryGetKernel)(void **, void *, const char *);
-    int (*cuKernelGetFunction)(void **, void *);
     int (*cuLaunchKernel)(void *, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, void *, void **,
                           void **);
     int (*cuStreamWriteValue64)(void *, void *, uint64_t, unsigned);
@@ -59,7 +55,7 @@ extern struct raw {
 } raw;
 
 void raw_load(void);
-void *raw_kernel(const char *name);
+void *raw_kernel(sn_kernel kernel);
 void raw_failed(const char *call, int result);
 #define RAW(call, ...)                      \
     do {                                    \

@@ -26,8 +26,8 @@ struct side {
 };
 
 static struct side new_side(int me, int peer) {
-    struct side side = {me, peer, .kernel = load_kernel(device, me ? "verify" : "fill"),
-                        .function = raw_kernel(me ? "verify" : "fill")};
+    struct side side = {me, peer, .kernel = load_kernel(device, me ? "verify" : "fill")};
+    side.function = raw_kernel(side.kernel);
     snprintf(side.name, sizeof side.name, "bench-%d", me ? getppid() : getpid());
     check(sn_stream_native(stream, &side.native));
     check(sn_buffer_create(device, SN_MEMORY_DEVICE, sizeof(unsigned), &side.wrong));

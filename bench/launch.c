@@ -7,7 +7,7 @@ enum { BATCH = 200, ROUNDS = 501 };
 void bench_launch(void) {
     SN_SCOPED sn_kernel kernel = load_kernel(device, "nothing");
     SN_SCOPED sn_buffer out = {0}, in = {0};
-    void *function = raw_kernel("nothing"), *native, *raw_out, *raw_in;
+    void *function = raw_kernel(kernel), *native, *raw_out, *raw_in;
     check(sn_stream_native(stream, &native));
     check(sn_buffer_create(device, SN_MEMORY_DEVICE, KiB, &out));
     check(sn_buffer_create(device, SN_MEMORY_DEVICE, KiB, &in));

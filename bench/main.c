@@ -25,10 +25,6 @@ double median(double *values, size_t count) {
     return values[count / 2];
 }
 
-const char *kernels_path(void) {
-    return on_gpu ? KERNELS_PTX : KERNELS_SOFT;
-}
-
 int spawn(const char *role) {
     int ends[2];
     posix_spawn_file_actions_t actions;

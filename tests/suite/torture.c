@@ -33,13 +33,16 @@ static void report(size_t role, uint64_t frames) {
     board->roles[role].frames++;
 }
 
+/* A GPU lets each process finish short work before it turns to the next, which would hide a word that came early. */
+static unsigned least_delay_us;
+
 _Noreturn static void produce(uint64_t state) {
     sn_producer producer = PRODUCER(.slots = SLOTS);
     for (uint64_t frames = 0;; report(0, frames++)) {
         sn_buffer frame;
         unsigned seed = (unsigned)next_random(&state);
         OK(sn_producer_loan(producer, SN_FOREVER, &frame));
-        delay_stream(stream, seed % 200);
+        delay_stream(stream, least_delay_us + seed % 200);
         write_pattern(frame, seed, stream);
         OK(sn_producer_publish(producer, frame, OPTIONS(sn_frame_info, .user = &seed, .user_size = sizeof seed)));
     }
@@ -69,7 +72,7 @@ _Noreturn static void consume(size_t role, uint64_t state) {
         unsigned seed = *(const unsigned *)info.user;
         check_pattern(frame, seed, wrong, stream);
         if (held.id) {
-            delay_stream(second, (unsigned)next_random(&state) % 200);
+            delay_stream(second, least_delay_us + (unsigned)next_random(&state) % 200);
             check_pattern(held, held_seed, wrong, second);
         }
         OK(sn_release(held));
@@ -94,6 +97,7 @@ PEER(victim) {
     const char *sabotage = getenv("TORTURE_EARLY");
     if (sabotage && strcmp(sabotage, role ? "consumer" : "producer") == 0) {
         OK(sn_stream_native(new_stream(), &idle_stream));
+        least_delay_us = 20000;
         real_write = driver.cuStreamWriteValue64;
         driver.cuStreamWriteValue64 = write_early;
     }
