@@ -52,7 +52,9 @@ sn_status device_start(struct device *device) {
 }
 
 static sn_status find_uuid(sn_uuid uuid, struct device **out) {
-    TRY(find_devices());
+    sn_status status = find_devices();
+    if (status != SN_NO_DEVICE) /* With no GPU at all, the one that is wanted is still named. */
+        TRY(status);
     for (*out = devices; *out < devices + device_count; ++*out)
         if (memcmp(&(*out)->uuid, &uuid, sizeof uuid) == 0)
             return SN_OK;

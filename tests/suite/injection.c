@@ -2,7 +2,7 @@
  * The heap is checked by LeakSanitizer. */
 #include "routes.h"
 
-static sn_parcel foreign[ROUTE_COUNT], foreign_event;
+static sn_parcel foreign[ROUTE_COUNT], foreign_rest;
 
 static sn_status make_basics(int unused) {
     SN_SCOPED sn_stream made = {0}, borrowed = {0};
@@ -81,10 +81,63 @@ static sn_status export_and_send(int unused) {
     return status;
 }
 
+static sn_status export_raw(int unused) {
+    SN_SCOPED sn_pool pool = {0}, current = {0};
+    SN_SCOPED sn_buffer pooled = {0}, legacy = {0};
+    SN_SCOPED sn_event event = {0}, borrowed = {0};
+    SN_SCOPED sn_parcel parcel = {0};
+    sn_ipc_memory memory;
+    void *native;
+    int fd;
+    TRY(sn_pool_current(device, &current));
+    TRY(sn_pool_create(device, OPTIONS(sn_pool_options, .shareable = true), &pool));
+    TRY(sn_pool_export(pool, &fd));
+    close(fd);
+    TRY(sn_pool_allocate(pool, KiB, stream, &pooled));
+    TRY(sn_pool_export_pointer(pooled, &memory));
+    TRY(sn_buffer_create(device, SN_MEMORY_LEGACY, KiB, &legacy));
+    TRY(sn_ipc_export_memory(legacy, &memory));
+    TRY(sn_event_create(device, OPTIONS(sn_event_options, .flags = SN_EVENT_INTERPROCESS), &event));
+    TRY(sn_event_native(event, &native));
+    TRY(sn_event_borrow(device, native, &borrowed));
+    TRY(sn_ipc_export_event(borrowed, &memory.handle));
+    TRY(sn_parcel_create(&parcel));
+    return sn_parcel_put_pool(parcel, "pool", pool);
+}
+
+/* A handle that could not be adopted is still ours to release. */
+static sn_status adopt(int unused) {
+    SN_SCOPED sn_physical physical = {0};
+    CUmemGenericAllocationHandle native;
+    CUmemAllocationProp properties = {CU_MEM_ALLOCATION_TYPE_PINNED, .location = {CU_MEM_LOCATION_TYPE_DEVICE, 0}};
+    TRY(DRIVER(cuMemCreate, &native, 2 * MiB, &properties, 0));
+    sn_status status = sn_physical_adopt(device, native, 2 * MiB, &physical);
+    if (status != SN_OK)
+        EQUAL(driver.cuMemRelease(native), CUDA_SUCCESS);
+    return status;
+}
+
+static struct raw_handles {
+    sn_ipc_memory legacy, pooled;
+    sn_ipc_handle event;
+    int pool;
+} raw;
+
+static sn_status import_raw(int unused) {
+    SN_SCOPED sn_buffer legacy = {0}, pooled = {0};
+    SN_SCOPED sn_event event = {0};
+    SN_SCOPED sn_pool pool = {0}, from_parcel = {0};
+    TRY(sn_ipc_import_memory(device, &raw.legacy, &legacy));
+    TRY(sn_ipc_import_event(device, &raw.event, &event));
+    TRY(sn_pool_import(device, raw.pool, &pool));
+    TRY(sn_pool_import_pointer(pool, &raw.pooled, OPTIONS(sn_pointer_options, .stream = stream), &pooled));
+    return sn_parcel_get_pool(foreign_rest, "pool", &from_parcel);
+}
+
 static sn_status import(int route) {
     SN_SCOPED sn_buffer buffer = {0};
     SN_SCOPED sn_event event = {0};
-    TRY(sn_parcel_get_event(foreign_event, "event", NULL, &event));
+    TRY(sn_parcel_get_event(foreign_rest, "event", NULL, &event));
     return sn_parcel_get_buffer(foreign[route], "1", NULL, &buffer);
 }
 
@@ -116,6 +169,13 @@ static sn_status use_details(int unused) {
     TRY(sn_buffer_create_pinned(device, KiB, SN_PINNED_PORTABLE, &pinned));
     TRY(sn_buffer_fill_box(pitched, layout, box, 1, 2, stream));
     TRY(sn_buffer_copy_box(pinned, (sn_layout){0}, pitched, layout, box, stream));
+    TRY(sn_buffer_fill32(pitched, 1, stream));
+    TRY(sn_buffer_upload_box(pitched, layout, host, sizeof host, (sn_layout){0}, box, stream));
+    void *address;
+    TRY(sn_buffer_address(pitched, stream, &address));
+    TRY(sn_pointer_describe(address, OPTIONS(sn_pointer_info, .size = 0)));
+    TRY(sn_stream_describe(stream, OPTIONS(sn_stream_options, .priority = 0)));
+    TRY(sn_launch_shape(kernel_named("scale"), 1, OPTIONS(sn_launch_config, .priority = 0)));
     TRY(sn_stream_values(stream, &(sn_value_step){.bits = 64, .buffer = pinned}, 1));
     TRY(sn_buffer_download_box(host, sizeof host, (sn_layout){0}, pitched, layout, box, stream));
     TRY(sn_buffer_register(device, host, sizeof host, NULL, &registered));
@@ -136,6 +196,7 @@ static sn_status capture_and_replay(int unused) {
     TRY(sn_graph_own(graph, free, NULL));
     TRY(sn_graph_instantiate(graph, &executable));
     TRY(sn_executable_update(executable, graph));
+    TRY(sn_executable_upload(executable, own));
     return sn_executable_launch(executable, own);
 }
 
@@ -162,6 +223,8 @@ SOFT_TEST(failed_creation_and_export_leak_nothing) {
     sweep(use_buffer, SN_MEMORY_MANAGED + 1);
     sweep(use_virtual_memory, 1);
     sweep(export_and_send, 1);
+    sweep(export_raw, 1);
+    sweep(adopt, 1);
     sweep(pass_a_frame, 1);
     sweep(use_details, 1);
     sweep(capture_and_replay, 1);
@@ -173,7 +236,7 @@ static void count_destroyed(void *unused) {
     owned--;
 }
 
-/* All that only a GPU has. The count of user objects shows whether a failure has left the graph held. */
+/* The count of user objects shows whether a failure has left the graph held. */
 static sn_status build_by_node(void) {
     SN_SCOPED sn_graph graph = {0}, body = {0};
     SN_SCOPED sn_buffer scratch = {0};
@@ -197,59 +260,109 @@ static sn_status build_by_node(void) {
     TRY(sn_graph_instantiate(graph, &executable));
     spec.config = OPTIONS(sn_launch_config, .grid = {2}, .block = {1});
     TRY(sn_executable_update_node(executable, filled, &spec));
+    TRY(sn_executable_enable_node(executable, filled, true));
     TRY(sn_executable_launch(executable, stream));
+    char path[256];
+    snprintf(path, sizeof path, "%s/graph.dot", folder);
+    TRY(sn_graph_write_dot(graph, path));
     TRY(sn_graph_condition(graph, 0, &condition));
     return sn_graph_branch(graph, &last, 1, SN_BRANCH_IF, condition, &body, 1, &last);
+}
+
+static sn_status use_what_only_a_gpu_has(void) {
+    SN_SCOPED sn_library library = {0};
+    SN_SCOPED sn_kernel kernel = {0};
+    SN_SCOPED sn_buffer global = {0}, managed = {0};
+    sn_device_properties properties = {.struct_size = sizeof properties};
+    size_t size;
+    int number;
+    TRY(build_by_node());
+    TRY(sn_device_get_properties(device, &properties));
+    TRY(sn_device_find_pci(properties.pci_address, &(sn_device){0}));
+    TRY(sn_device_get_limit(device, SN_LIMIT_STACK, &size));
+    TRY(sn_device_set_limit(device, SN_LIMIT_STACK, size));
+    TRY(sn_device_set_scheduling(device, SN_SCHEDULE_AUTO));
+    TRY(sn_profiler_start(device));
+    TRY(sn_profiler_stop(device));
+    TRY(sn_buffer_create(device, SN_MEMORY_MANAGED, KiB, &managed));
+    TRY(sn_buffer_advise(managed, SN_ADVISE_READ_MOSTLY, device));
+    TRY(sn_buffer_attach(managed, SN_ATTACH_GLOBAL, stream));
+    TRY(sn_buffer_prefetch(managed, device, stream));
+    TRY(sn_library_compile(device, "__device__ int n; extern \"C\" __global__ void add() { n++; }", NULL, &library));
+    TRY(sn_library_kernel_names(library, &(const char *){NULL}, 1, &size));
+    TRY(sn_library_global(library, "n", &global));
+    TRY(sn_library_kernel(library, "add", &kernel));
+    TRY(sn_kernel_attribute(kernel, SN_KERNEL_REGISTERS, &number));
+    TRY(sn_kernel_set_attribute(kernel, SN_KERNEL_SHARED_CARVEOUT, 50));
+    TRY(sn_kernel_occupancy(kernel, 32, 0, &number));
+    return sn_launch(kernel, OPTIONS(sn_launch_config, .grid = {1}, .block = {1}, .priority = -1), stream, SN_ARGS());
 }
 
 static CUresult out_of_memory(void) {
     return CUDA_ERROR_OUT_OF_MEMORY;
 }
 
-TEST(failed_graph_building_leaks_nothing) {
-    need_gpu("only a GPU builds graphs node by node");
-#define FAIL_EVERY(call)                                               \
-    do {                                                               \
-        __typeof__(driver.call) real = driver.call;                    \
-        driver.call = (__typeof__(real))(void (*)(void))out_of_memory; \
-        FAILS(SN_OUT_OF_MEMORY, #call, build_by_node());               \
-        driver.call = real;                                            \
-    } while (0)
-    FAIL_EVERY(cuGraphCreate);
-    FAIL_EVERY(cuGraphAddNode);
-    FAIL_EVERY(cuGraphKernelNodeSetAttribute);
-    FAIL_EVERY(cuGraphInstantiateWithFlags);
-    FAIL_EVERY(cuGraphExecNodeSetParams);
-    FAIL_EVERY(cuGraphLaunch);
-    FAIL_EVERY(cuGraphConditionalHandleCreate);
+/* It takes its calls from the driver's list, so it fails until a new one is in the scenario. */
+TEST(failures_in_what_only_a_gpu_has_leak_nothing) {
+    static const struct entry {
+        const char *need, *name;
+        size_t offset;
+    } entries[] = {
+#define CALL(need, name, version, ...) {#need, #name, offsetof(struct driver, name)},
+#include "driver/calls.h"
+    };
+    need_gpu("the software device lacks these calls");
+    for (const struct entry *entry = entries; entry < entries + COUNT_OF(entries); entry++) {
+        bool only_cleans_up = strstr("cuGraphDestroyNode cuDeviceGraphMemTrim", entry->name);
+        if (strcmp(entry->need, "HARDWARE") != 0 || only_cleans_up)
+            continue;
+        CUresult (*real)(void), (*failing)(void) = out_of_memory;
+        memcpy(&real, (char *)&driver + entry->offset, sizeof real);
+        memcpy((char *)&driver + entry->offset, &failing, sizeof failing);
+        FAILS(SN_OUT_OF_MEMORY, entry->name, use_what_only_a_gpu_has());
+        memcpy((char *)&driver + entry->offset, &real, sizeof real);
+    }
     for (unsigned nth = 1, left = 0; left == 0; nth++) {
         fail_allocation(nth);
-        sn_status status = build_by_node();
-        EQUAL(status, (left = fail_allocation(0)) ? SN_OK : SN_OUT_OF_MEMORY);
+        sn_status status = use_what_only_a_gpu_has();
+        left = fail_allocation(0);
+        EQUAL(status, left ? SN_OK : SN_OUT_OF_MEMORY);
     }
     EVENTUALLY(owned == 0);
 }
 
-PEER(event_exporter) {
+PEER(exporter_of_the_rest) {
     SN_SCOPED sn_event event = {0};
+    SN_SCOPED sn_pool pool = new_shareable_pool();
+    SN_SCOPED sn_buffer legacy = new_buffer(SN_MEMORY_LEGACY, KiB), pooled = {0};
     sn_parcel parcel = new_parcel();
     OK(sn_event_create(device, OPTIONS(sn_event_options, .flags = SN_EVENT_INTERPROCESS), &event));
     OK(sn_parcel_put_event(parcel, "event", event));
+    OK(sn_parcel_put_pool(parcel, "pool", pool));
     send_and_release(parcel, PARENT);
+    OK(sn_pool_export(pool, &raw.pool));
+    OK(sn_pool_allocate(pool, KiB, stream, &pooled));
+    OK(sn_pool_export_pointer(pooled, &raw.pooled));
+    OK(sn_ipc_export_memory(legacy, &raw.legacy));
+    OK(sn_ipc_export_event(event, &raw.event));
+    send_bytes(PARENT, &raw, sizeof raw, raw.pool);
+    close(raw.pool);
     EQUAL(read(PARENT, &(char){0}, 1), 0);
 }
 
 /* The exporters check for themselves that every lease has ended. */
 SOFT_TEST(failed_import_leaks_nothing) {
-    struct peer exporter = start_exporter(), recorder = peer_start(event_exporter);
+    struct peer exporter = start_exporter(), recorder = peer_start(exporter_of_the_rest);
     EACH_ROUTE(route)
         foreign[route] = export_from(exporter, route);
-    foreign_event = receive(recorder.socket);
+    foreign_rest = receive(recorder.socket);
+    raw.pool = receive_bytes(recorder.socket, &raw, sizeof raw);
     use_device();
     sweep(import, ROUTE_COUNT);
+    sweep(import_raw, 1);
     EACH_ROUTE(route)
         OK(sn_release(foreign[route]));
-    OK(sn_release(foreign_event));
+    OK(sn_release(foreign_rest));
     dismiss(exporter);
     dismiss(recorder);
 }

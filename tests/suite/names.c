@@ -1,4 +1,5 @@
 /* Names, as listeners and channels share them. */
+#include <errno.h>
 #include <grp.h>
 #include <sys/stat.h>
 #include <sys/un.h>
@@ -125,8 +126,12 @@ COLD_PEER(stranger) {
 
 TEST(only_the_same_user_or_an_allowed_group_may_connect) {
     SN_SCOPED sn_producer private = {0}, friendly = {0};
-    if (geteuid() != 0 || chown(folder, 0, FRIENDS) != 0)
+    if (geteuid() != 0)
         skip_test("only root can become another user");
+    if (chown(folder, 0, FRIENDS) != 0) {
+        EQUAL(errno, EINVAL);
+        skip_test("this user namespace has no other users");
+    }
     OK(sn_producer_create(device, "private", KiB, NULL, &private));
     OK(sn_producer_create(device, "friendly", KiB, OPTIONS(sn_producer_options, .allow_group = true, .group = FRIENDS),
                           &friendly));

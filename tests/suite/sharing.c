@@ -314,6 +314,23 @@ PEER(blind) {
     }
 }
 
+COLD_PEER(without_any_gpu) {
+    setenv("SENNET_DRIVER", hear(PARENT) ? "cuda" : "soft", 1);
+    SN_SCOPED sn_parcel parcel = receive(PARENT);
+    sn_uuid uuid = item_of(parcel, 0).device;
+    char name[32];
+    snprintf(name, sizeof name, "cannot see GPU-%02x%02x", uuid.bytes[0], uuid.bytes[1]);
+    FAILS(SN_NO_DEVICE, name, sn_parcel_get_buffer(parcel, "1", NULL, &(sn_buffer){0}));
+}
+
+TEST(importer_with_every_gpu_hidden_is_told_which_it_needs) {
+    struct peer peer = peer_start_with("without_any_gpu", on_gpu ? "CUDA_VISIBLE_DEVICES=" : "SENNET_SOFT_DEVICES=");
+    SN_SCOPED sn_buffer buffer = new_buffer(SN_MEMORY_SHARED, KiB);
+    tell(peer.socket, on_gpu);
+    send_and_release(parcel_with(1, buffer), peer.socket);
+    peer_finish(peer);
+}
+
 SOFT_TEST(gpu_is_found_by_uuid_or_named) {
     use_device();
     struct peer swapped = peer_start_with("other_order", "SENNET_SOFT_DEVICES=1,0");
