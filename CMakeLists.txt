@@ -64,6 +64,7 @@ add_library(sennet::sennet ALIAS sennet)
 add_library(sennet::static ALIAS sennet_static)
 
 include(cmake/install.cmake)
+add_subdirectory(cli)
 
 if(SENNET_DEVELOP)
     include(cmake/kernels.cmake)

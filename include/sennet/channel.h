@@ -29,9 +29,26 @@ typedef enum sn_element {
     SN_F32 = 10,
     SN_F64 = 11,
     SN_BOOL = 12,
-    SN_F8_E4M3 = 13,
-    SN_F8_E5M2 = 14
+    SN_C32 = 13, /**< Complex: a pair of SN_F16. The next two are pairs of SN_F32 and of SN_F64. */
+    SN_C64 = 14,
+    SN_C128 = 15,
+    SN_F8_E3M4 = 16, /**< The small floats are as in DLPack. */
+    SN_F8_E4M3 = 17,
+    SN_F8_E4M3B11FNUZ = 18,
+    SN_F8_E4M3FN = 19, /**< CUDA's own e4m3. */
+    SN_F8_E4M3FNUZ = 20,
+    SN_F8_E5M2 = 21,
+    SN_F8_E5M2FNUZ = 22,
+    SN_F8_E8M0FNU = 23,
+    SN_F4_E2M1FN_X2 = 24 /**< Two to a byte. */
 } sn_element;
+
+/** The name that array libraries use, such as "uint8" or "bfloat16". Elements count from 0, and past the last this is
+ * null. */
+SN_EXPORT const char *sn_element_name(sn_element element);
+
+/** In bytes, or 0 past the last. */
+SN_EXPORT size_t sn_element_size(sn_element element);
 
 /** One array in a frame, such as a plane of NV12 or a tensor of a batch. It must lie within the frame. */
 typedef struct sn_part {
@@ -155,6 +172,8 @@ typedef struct sn_channel_stats {
     uint32_t struct_size;
     uint32_t slots;
     uint64_t frame_size;
+    uint32_t max_parts;
+    uint32_t max_user_size;
     uint64_t published;
     int32_t process; /**< The producer's, as it sees itself. */
     uint32_t consumer_count;
@@ -166,5 +185,9 @@ SN_API sn_status sn_producer_stats(sn_producer producer, sn_channel_stats *stats
 
 /** The same from any process, without joining or starting CUDA. With no producer, it returns SN_NOT_FOUND at once. */
 SN_API sn_status sn_channel_observe(const char *name, int timeout_ms, sn_channel_stats *stats);
+
+/** Calls `found` with the name of each channel in the folder of names, in order. It disturbs nobody, so a channel
+ * whose producer was killed is among them: sn_channel_observe() tells. */
+SN_API sn_status sn_channel_list(void (*found)(const char *name, void *argument), void *argument);
 
 #endif

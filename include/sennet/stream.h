@@ -44,6 +44,10 @@ SN_API sn_status sn_stream_synchronize(sn_stream stream, int timeout_ms);
 /** Makes later work on the stream wait for the event's latest record. The host does not wait. */
 SN_API sn_status sn_stream_wait_event(sn_stream stream, sn_event event);
 
+/** Makes later work on the stream wait for all that is now queued on the other streams that have used the buffer's
+ * memory. The host does not wait. It is SN_IN_USE if one of them, or this one, is being captured. */
+SN_API sn_status sn_stream_wait_buffer(sn_stream stream, sn_buffer buffer);
+
 /** Queues a call to `function`, on a thread of the driver's. Later work waits for it to return.
  *
  * The function may release handles. Any other sennet call fails there, and CUDA calls are not allowed. It is not called

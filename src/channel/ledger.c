@@ -185,6 +185,8 @@ void ledger_stats(struct producer *producer, sn_channel_stats *stats) {
     *stats = (sn_channel_stats){.struct_size = sizeof *stats,
                                 .slots = producer->ring.geometry.slots,
                                 .frame_size = producer->ring.geometry.frame_size,
+                                .max_parts = producer->ring.geometry.max_parts,
+                                .max_user_size = producer->ring.geometry.max_user_size,
                                 .published = producer->published,
                                 .process = getpid(),
                                 .consumer_count = (uint32_t)producer->member_count};

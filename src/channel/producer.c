@@ -137,7 +137,7 @@ static sn_status plan(struct producer *producer, size_t frame_size) {
                                 .frame_size = frame_size,
                                 .stride = round_up(frame_size, SLOT_ALIGNMENT),
                                 .device = device->uuid};
-    geometry.ring_size = round_up(geometry.stride * geometry.slots, device->granularity);
+    geometry.ring_size = round_up(geometry.stride * geometry.slots, device->page);
     TRY(check_geometry(&geometry));
     if ((size_t)options->loans + (options->keep_last != 0) > geometry.slots)
         return fail(SN_INVALID_ARGUMENT, "%u slots are too few for %u loans%s", geometry.slots, options->loans,
@@ -172,6 +172,7 @@ sn_status sn_producer_create(sn_device device, const char *name, size_t frame_si
     producer->ring = (struct ring){&ring_type, &producer->end.object, .device = d};
     producer->options = chosen;
     producer->claim = NO_CLAIM;
+    producer->claim.is_channel = true;
     producer->door = NO_WATCH;
     producer->ring_fd = -1;
     TRY(end_init(&producer->end, look_for_slot));

@@ -2,9 +2,26 @@
 #include "base/clock.h"
 #include "channel/protocol.h"
 
-static const uint8_t element_sizes[] = {[SN_U8] = 1,  [SN_I8] = 1,  [SN_U16] = 2,  [SN_I16] = 2,     [SN_U32] = 4,
-                                        [SN_I32] = 4, [SN_U64] = 8, [SN_I64] = 8,  [SN_F16] = 2,     [SN_BF16] = 2,
-                                        [SN_F32] = 4, [SN_F64] = 8, [SN_BOOL] = 1, [SN_F8_E4M3] = 1, [SN_F8_E5M2] = 1};
+/* In the order of sn_element. */
+// clang-format off
+static const struct {
+    const char *name;
+    size_t size;
+} elements[] = {
+    {"uint8", 1}, {"int8", 1}, {"uint16", 2}, {"int16", 2}, {"uint32", 4}, {"int32", 4}, {"uint64", 8}, {"int64", 8},
+    {"float16", 2}, {"bfloat16", 2}, {"float32", 4}, {"float64", 8}, {"bool", 1},
+    {"complex32", 4}, {"complex64", 8}, {"complex128", 16},
+    {"float8_e3m4", 1}, {"float8_e4m3", 1}, {"float8_e4m3b11fnuz", 1}, {"float8_e4m3fn", 1}, {"float8_e4m3fnuz", 1},
+    {"float8_e5m2", 1}, {"float8_e5m2fnuz", 1}, {"float8_e8m0fnu", 1}, {"float4_e2m1fn_x2", 1}};
+// clang-format on
+
+const char *sn_element_name(sn_element element) {
+    return (size_t)element < COUNT_OF(elements) ? elements[element].name : NULL;
+}
+
+size_t sn_element_size(sn_element element) {
+    return (size_t)element < COUNT_OF(elements) ? elements[element].size : 0;
+}
 
 /* Fills in dense strides. Gives the bytes from the part's first element to the end of its last, or UINT64_MAX. */
 static uint64_t measure(sn_part *part) {
@@ -13,7 +30,7 @@ static uint64_t measure(sn_part *part) {
         dense &= part->strides[i] == 0;
         empty |= part->shape[i] == 0;
     }
-    uint64_t extent = element_sizes[part->element], reach;
+    uint64_t extent = sn_element_size(part->element), reach;
     for (size_t i = part->rank; i-- > 0;) {
         if (dense)
             part->strides[i] = extent;
@@ -27,7 +44,7 @@ static sn_status check_part(sn_part *part, size_t index, size_t frame_size) {
     if (!memchr(part->name, 0, sizeof part->name))
         return fail(SN_INVALID_ARGUMENT, "the name of part %zu does not end within %zu bytes", index,
                     sizeof part->name);
-    if ((size_t)part->element >= COUNT_OF(element_sizes))
+    if (sn_element_size(part->element) == 0)
         return fail(SN_INVALID_ARGUMENT, "part \"%s\" has element %d, which is not an sn_element", part->name,
                     part->element);
     if (part->rank > SN_MAX_RANK)

@@ -215,3 +215,9 @@ sn_status sn_channel_observe(const char *name, int timeout_ms, sn_channel_stats 
     WRITE_STRUCT(stats, message.stats);
     return SN_OK;
 }
+
+sn_status sn_channel_list(void (*found)(const char *name, void *argument), void *argument) {
+    BEGIN();
+    REQUIRE(found);
+    return list_channels(found, argument);
+}

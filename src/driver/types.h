@@ -57,7 +57,9 @@ typedef struct {
     CUmemAllocationHandleType requestedHandleTypes;
     CUmemLocation location;
     void *unused_pointer;
-    unsigned char unused_flags[8];
+    struct {
+        unsigned char compressionType, gpuDirectRDMACapable, unused[6];
+    } allocFlags;
 } CUmemAllocationProp;
 
 typedef struct {

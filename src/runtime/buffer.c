@@ -166,3 +166,11 @@ sn_status sn_buffer_synchronize(sn_buffer buffer, int timeout_ms) {
     DEADLINE(deadline, timeout_ms);
     return resource_synchronize(&storage->resource, deadline);
 }
+
+sn_status sn_stream_wait_buffer(sn_stream stream, sn_buffer buffer) {
+    BEGIN();
+    RESOLVE(stream, s, stream);
+    RESOLVE_STORAGE(storage, buffer);
+    TRY(refuse_if_capturing(s, "wait for a buffer"));
+    return resource_join(&storage->resource, s->lane);
+}

@@ -30,6 +30,20 @@ static sn_status find_devices(void) {
     return SN_OK;
 }
 
+static sn_status learn_virtual_memory(struct device *device) {
+    CUmemAllocationProp properties = {.type = CU_MEM_ALLOCATION_TYPE_PINNED, .location = device_location(device)};
+    CUresult result =
+        driver.cuMemGetAllocationGranularity(&device->granularity, &properties, CU_MEM_ALLOC_GRANULARITY_MINIMUM);
+    if (result == CUDA_ERROR_NOT_SUPPORTED) { /* Then each virtual memory call says so itself. */
+        device->granularity = device->page = 1;
+        return SN_OK;
+    }
+    TRY(driver_check(result, "cuMemGetAllocationGranularity"));
+    TRY(DRIVER(cuMemGetAllocationGranularity, &device->page, &properties, CU_MEM_ALLOC_GRANULARITY_RECOMMENDED));
+    return DRIVER(cuDeviceGetAttribute, &device->has_rdma, CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED,
+                  device->native);
+}
+
 sn_status device_start(struct device *device) {
     if (device->started)
         return SN_OK;
@@ -39,13 +53,7 @@ sn_status device_start(struct device *device) {
     if (!device->context)
         TRY(DRIVER(cuDevicePrimaryCtxRetain, &device->context, device->native));
     ENTER(device);
-    CUmemAllocationProp properties = {.type = CU_MEM_ALLOCATION_TYPE_PINNED, .location = device_location(device)};
-    CUresult result =
-        driver.cuMemGetAllocationGranularity(&device->granularity, &properties, CU_MEM_ALLOC_GRANULARITY_MINIMUM);
-    if (result == CUDA_ERROR_NOT_SUPPORTED) /* Then each virtual memory call says so itself. */
-        device->granularity = 1;
-    else
-        TRY(driver_check(result, "cuMemGetAllocationGranularity"));
+    TRY(learn_virtual_memory(device));
     TRY(DRIVER(cuStreamCreateWithPriority, &device->housekeeping, CU_STREAM_NON_BLOCKING, 0));
     device->started = true;
     return SN_OK;

@@ -19,6 +19,8 @@ struct device {
     CUcontext context;
     CUstream housekeeping; /* never waits for anyone's work, so synchronizing it is quick */
     size_t granularity;
+    size_t page;                        /* the recommended granularity, which NCCL needs of what it registers */
+    int has_rdma;                       /* for virtual memory */
     _Atomic uint64_t peers;             /* a bit for each device whose plain allocations it can reach */
     _Atomic(CUmemoryPool) own_pools[2]; /* for device and for pinned buffers, made on first use */
 };

@@ -32,7 +32,8 @@ static sn_status physical_new(struct device *device, size_t size, struct physica
 static CUmemAllocationProp properties_for(const struct device *device, bool exportable) {
     return (CUmemAllocationProp){.type = CU_MEM_ALLOCATION_TYPE_PINNED,
                                  .requestedHandleTypes = exportable ? CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR : 0,
-                                 .location = device_location(device)};
+                                 .location = device_location(device),
+                                 .allocFlags.gpuDirectRDMACapable = exportable && device->has_rdma};
 }
 
 sn_status physical_create(struct device *device, size_t size, bool exportable, struct physical **out) {
@@ -109,8 +110,7 @@ sn_status sn_vmm_granularity(sn_device device, size_t *minimum, size_t *recommen
     BEGIN_WITH_OUTPUT(minimum);
     REQUIRE(recommended);
     RESOLVE_DEVICE(d, device);
-    CUmemAllocationProp properties = properties_for(d, false);
-    TRY(DRIVER(cuMemGetAllocationGranularity, recommended, &properties, CU_MEM_ALLOC_GRANULARITY_RECOMMENDED));
+    *recommended = d->page;
     *minimum = d->granularity;
     return SN_OK;
 }

@@ -78,7 +78,8 @@ sn_status range_reserve(struct device *device, size_t size, size_t alignment, st
     pthread_rwlock_init(&range->layout, NULL);
     range->storage.kind = SN_MEMORY_SHARED;
     range->storage.size = range->reserved = size;
-    TRY(DRIVER(cuMemAddressReserve, &range->storage.address, size, alignment, 0, 0));
+    TRY(DRIVER(cuMemAddressReserve, &range->storage.address, size, alignment > device->page ? alignment : device->page,
+               0, 0));
     *out = TAKE(range);
     return SN_OK;
 }
@@ -170,7 +171,7 @@ sn_status sn_range_reserve(sn_device device, size_t size, size_t alignment, sn_r
         return fail(SN_INVALID_ARGUMENT, "the alignment is %zu, which is not a power of two", alignment);
     ENTER(d);
     struct range *range;
-    TRY(range_reserve(d, size, alignment > d->granularity ? alignment : 0, &range));
+    TRY(range_reserve(d, size, alignment, &range));
     range->storage.layout = &range->layout;
     return OPEN_HANDLE(range, range, out);
 }

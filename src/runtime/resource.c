@@ -169,3 +169,13 @@ sn_status resource_synchronize(struct resource *resource, int64_t deadline) {
         return fail(SN_IN_USE, "a stream that used the memory is being captured; end the capture first");
     return progress == FINISHED ? SN_OK : fail(SN_TIMEOUT, "work on the memory is still running");
 }
+
+sn_status resource_join(struct resource *resource, struct lane *waiter) {
+    bool joined = true;
+    {
+        LOCK(&resource->lock);
+        EACH_USE(use, resource)
+            joined &= !use->lane || use->lane == waiter || lane_join(use->lane, waiter->stream);
+    }
+    return joined ? SN_OK : resource_synchronize(resource, NEVER); /* A lost lane has no event to wait for. */
+}

@@ -71,3 +71,5 @@ static inline bool resource_is_used(struct resource *resource) {
 
 /* Waits for all that is now queued on the streams that have used it. */
 sn_status resource_synchronize(struct resource *resource, int64_t deadline);
+/* The same, but it is another lane that waits. */
+sn_status resource_join(struct resource *resource, struct lane *waiter);

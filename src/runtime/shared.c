@@ -7,7 +7,7 @@ static sn_status grow(struct range *range, size_t size) {
     size_t mapped = range->count ? mapping_end(&range->mappings[range->count - 1]) : 0;
     if (size > mapped) {
         UNREFFED struct physical *step = NULL;
-        TRY(physical_create(device, round_up(size - mapped, device->granularity), true, &step));
+        TRY(physical_create(device, round_up(size - mapped, device->page), true, &step));
         TRY(range_map(range, mapped, step, SN_ACCESS_READ_WRITE));
     }
     range->storage.size = size;
@@ -27,7 +27,7 @@ static sn_status shrink(struct range *range, size_t size, int64_t deadline) {
 
 static sn_status create(struct device *device, size_t size, size_t max_size, struct range **out) {
     UNREFFED struct range *range = NULL;
-    TRY(range_reserve(device, round_up(max_size, device->granularity), 0, &range));
+    TRY(range_reserve(device, round_up(max_size, device->page), 0, &range));
     TRY(grow(range, size));
     *out = TAKE(range);
     return SN_OK;

@@ -2,7 +2,9 @@
  * process even when a forked child lives on. */
 #include "share/name.h"
 
+#include <dirent.h>
 #include <errno.h>
+#include <limits.h>
 #include <stdio.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
@@ -139,6 +141,8 @@ sn_status claim_name(struct claim *claim, const char *name, bool allow_group, gi
     bool was_ours;
     TRY(take_lock(claim, address.sun_path, &was_ours));
     TRY(clear_the_way(claim, &address, was_ours));
+    if (ftruncate(claim->lock, claim->is_channel) != 0)
+        return fail_errno("cannot write the lock file of %s", address.sun_path);
     CLOSED int listener = -1;
     TRY(new_socket(&listener));
     claim->bound = bind(listener, (struct sockaddr *)&address, sizeof address) == 0;
@@ -177,4 +181,28 @@ bool claim_admits(const struct claim *claim, int socket, pid_t *process) {
         if (groups[i] == claim->group)
             return true;
     return false;
+}
+
+/* Asking a listener what it is would hand its owner a connection, so a channel's lock file has a size of 1. */
+static bool is_channel(const char *folder, const char *name) {
+    char lock[sizeof(struct sockaddr_un) + NAME_MAX + 8];
+    struct stat file;
+    snprintf(lock, sizeof lock, "%s.%s.lock", folder, name);
+    return lstat(lock, &file) == 0 && file.st_size == 1;
+}
+
+sn_status list_channels(void (*found)(const char *name, void *argument), void *argument) {
+    struct sockaddr_un folder;
+    TRY(name_resolve("x", &folder));
+    *strrchr(folder.sun_path, 'x') = '\0';
+    FREED struct dirent **entries = NULL;
+    int count = scandir(folder.sun_path, &entries, NULL, alphasort);
+    if (count < 0 && errno != ENOENT)
+        return fail_errno("cannot read the folder %s", folder.sun_path);
+    for (int i = 0; i < count; i++) {
+        if (is_channel(folder.sun_path, entries[i]->d_name))
+            found(entries[i]->d_name, argument);
+        free(entries[i]);
+    }
+    return SN_OK;
 }

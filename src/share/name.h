@@ -21,6 +21,7 @@ struct claim {
     dev_t lock_device;
     ino_t lock_inode;
     char socket_name[sizeof(struct sockaddr_un)], lock_name[sizeof(struct sockaddr_un) + 8];
+    bool is_channel; /* set it before claiming */
     bool bound, allow_group;
     gid_t group;
 };
@@ -32,3 +33,5 @@ void claim_drop(struct claim *claim);
 
 /* Checks the credentials of whoever has connected. */
 bool claim_admits(const struct claim *claim, int socket, pid_t *process);
+
+sn_status list_channels(void (*found)(const char *name, void *argument), void *argument);

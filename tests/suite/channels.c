@@ -95,7 +95,7 @@ TEST(bad_publishing_is_refused_and_the_loan_survives) {
     FAILS(SN_LIMIT, "max_user_size is 3", WITH(.user = "abcd", .user_size = 4));
     FAILS(SN_INVALID_ARGUMENT, "parts", WITH(.part_count = 1));
     FAILS(SN_INVALID_ARGUMENT, "user", WITH(.user_size = 1));
-    FAILS(SN_INVALID_ARGUMENT, "sn_element", WITH_PART(0, (sn_element)15));
+    FAILS(SN_INVALID_ARGUMENT, "sn_element", WITH_PART(0, (sn_element)(SN_F4_E2M1FN_X2 + 1)));
     FAILS(SN_LIMIT, "rank 9", WITH_PART(0, SN_U8, 9));
     FAILS(SN_OUT_OF_RANGE, "spans 16384 bytes from offset 1", WITH_PART(1, SN_F32, 2, {64, 64}));
     FAILS(SN_OUT_OF_RANGE, "\"p\"", WITH_PART(0, SN_U8, 2, {MiB << 12, MiB << 12}));

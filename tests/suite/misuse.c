@@ -89,6 +89,8 @@ static bool judge(sn_status status) {
     for (begin_row(#function); judge(function(__VA_ARGS__));) \
     (void)0
 
+static void ignore_name(const char *name, void *argument) {}
+
 static void misuse_runtime(void) {
     ROW(sn_driver_name, OUT(char *));
     ROW(sn_driver_version, OUT(int));
@@ -111,6 +113,7 @@ static void misuse_runtime(void) {
     ROW(sn_stream_query, H(stream), OUT(bool));
     ROW(sn_stream_synchronize, H(stream), 0);
     ROW(sn_stream_wait_event, H(stream), H(event));
+    ROW(sn_stream_wait_buffer, H(stream), H(buffer));
     ROW(sn_stream_call, H(stream), IN("") ? free : NULL, NULL);
     ROW(sn_event_create, H(device), NULL, OUT(sn_event));
     ROW(sn_event_borrow, H(device), IN(&live), OUT(sn_event));
@@ -296,6 +299,7 @@ static void misuse_sharing(void) {
     ROW(sn_consumer_receive, H(consumer), 0, OUT(sn_buffer), NULL);
     ROW(sn_consumer_descriptor, H(consumer), FD);
     ROW(sn_consumer_interrupt, H(consumer));
+    ROW(sn_channel_list, IN("") ? ignore_name : NULL, NULL);
     ROW(sn_channel_observe, IN("x"), 0, INFO(sn_channel_stats));
 }
 

@@ -146,3 +146,23 @@ TEST(only_the_same_user_or_an_allowed_group_may_connect) {
         peer_finish(peer);
     }
 }
+
+static void append_name(const char *name, void *list) {
+    snprintf((char *)list + strlen(list), 32, "%s,", name);
+}
+
+TEST(channels_are_listed_and_listeners_left_alone) {
+    char list[128] = "";
+    SN_SCOPED sn_listener listener = {0};
+    SN_SCOPED sn_producer b = {0}, a = {0};
+    OK(sn_listener_create("meeting", NULL, &listener));
+    OK(sn_producer_create(device, "b %s", KiB, NULL, &b));
+    OK(sn_producer_create(device, "a", KiB, NULL, &a));
+    OK(sn_channel_list(append_name, list));
+    FAILS(SN_TIMEOUT, "", sn_listener_accept(listener, 0, &(int){0}));
+    sn_release(a);
+    OK(sn_channel_list(append_name, list));
+    CHECK(setenv("SENNET_DIR", "/nonexistent", 1) == 0);
+    OK(sn_channel_list(append_name, list));
+    CHECK(strcmp(list, "a,b %s,b %s,") == 0);
+}

@@ -182,6 +182,23 @@ TEST(event_of_each_kind_orders_streams_and_the_host) {
     FAILS(SN_INVALID_ARGUMENT, "0x8", sn_event_create(device, OPTIONS(sn_event_options, .flags = 8), &(sn_event){0}));
 }
 
+TEST(stream_waits_for_the_others_that_used_a_buffer) {
+    SN_SCOPED sn_buffer buffer = new_buffer(SN_MEMORY_DEVICE, KiB), wrong = new_counter();
+    SN_SCOPED sn_stream reader = new_stream();
+    for (unsigned released = 0; released < 2; released++) {
+        SN_SCOPED sn_stream writer = new_stream();
+        struct gate gate = shut_gate(writer);
+        write_pattern(buffer, released + 1, writer);
+        if (released)
+            sn_release(writer);
+        OK(sn_stream_wait_buffer(reader, buffer));
+        check_pattern(buffer, released + 1, wrong, reader);
+        FAILS(SN_TIMEOUT, "", sn_stream_synchronize(reader, 20));
+        open_gate(gate);
+        EQUAL(read_counter(wrong, reader), 0);
+    }
+}
+
 TEST(events_time_the_work_between_them) {
     SN_SCOPED sn_event start = new_event(0), end = new_event(0), untimed = new_event(SN_EVENT_NO_TIMING);
     float elapsed;

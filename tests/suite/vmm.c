@@ -212,3 +212,20 @@ LONE_TEST(shrinking_waits_and_gives_memory_back) {
     FAILS(SN_OUT_OF_RANGE, "slice", sn_buffer_fill(tail, 0, stream));
     EVENTUALLY(free_memory() >= before + 500 * MiB);
 }
+
+TEST(shared_memory_is_as_nccl_wants_it) {
+    size_t page;
+    int has_rdma;
+    CUmemAllocationProp properties;
+    sn_physical_info info = {.struct_size = sizeof info};
+    SN_SCOPED sn_buffer buffer = new_buffer(SN_MEMORY_SHARED, 1);
+    SN_SCOPED sn_physical physical = {0};
+    OK(sn_vmm_granularity(device, &(size_t){0}, &page));
+    OK(sn_device_attribute(device, CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED, &has_rdma));
+    OK(sn_physical_retain_at(device, address_of(buffer), &physical));
+    OK(sn_physical_describe(physical, &info));
+    EQUAL(driver.cuMemGetAllocationPropertiesFromHandle(&properties, info.native), CUDA_SUCCESS);
+    EQUAL(info.size, page);
+    EQUAL(to_address(address_of(buffer)) % page, 0);
+    EQUAL(properties.allocFlags.gpuDirectRDMACapable, has_rdma);
+}
