@@ -1,0 +1,45 @@
+/* A command, and what its command line asks of it. */
+#pragma once
+
+#include <sennet/sennet.h>
+
+enum { EXIT_USAGE = 2 };
+
+enum option_flag {
+    OPTION_JSON = 1 << 0,
+    OPTION_SHAPE = 1 << 1,
+    OPTION_DTYPE = 1 << 2,
+    OPTION_CONSUMERS = 1 << 3,
+    OPTION_SLOTS = 1 << 4,
+    OPTION_LATEST = 1 << 5,
+    OPTION_COUNT = 1 << 6,
+    OPTION_DEVICE = 1 << 7,
+    OPTION_TIMEOUT = 1 << 8,
+    OPTION_HELP = 1 << 9,
+};
+
+struct request {
+    char **names;
+    size_t name_count;
+    unsigned given; /* the options that were on the command line */
+    sn_part part;
+    int consumers;
+    uint32_t slots;
+    uint64_t count;
+    int device;
+    int timeout_ms;
+};
+
+struct command {
+    const char *name, *synopsis, *summary, *details;
+    enum { NO_NAMES, ONE_NAME, ANY_NAMES } names;
+    unsigned options;
+    bool (*run)(const struct request *request); /* If this gives false, failure() says why. */
+};
+
+extern const struct command info_command, ls_command, doctor_command, send_command, receive_command;
+
+/* `argv[0]` is the command's name. Bad usage ends the process. */
+struct request parse_request(const struct command *command, int argc, char **argv);
+
+void print_command_help(const struct command *command);

@@ -1,0 +1,219 @@
+/* sennet doctor. This process never calls the library, which would not survive its forks. */
+#include <errno.h>
+#include <signal.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "command.h"
+#include "report.h"
+#include "trials.h"
+
+enum { DEFAULT_TIMEOUT_MS = 30000, POLL_MS = 5, SECONDS_TO_DIE = 2 };
+enum role { EXPORTER, IMPORTER, ROLES };
+static const char *const role_names[ROLES] = {"exporter", "importer"};
+
+static const char driver_remedy[] = "See `sennet info` and nvidia-smi: no route can work until the device starts.";
+
+/* In memory that is shared with the trial's processes. */
+struct findings {
+    atomic_int failures;
+    struct account {
+        char driver[16];
+        bool is_ready;    /* It has its device, if it needs one. */
+        bool is_to_blame; /* It was the first to fail. */
+        char why[FAILURE_SIZE];
+    } accounts[ROLES];
+};
+
+struct child {
+    pid_t process;
+    bool is_running;
+    int status;
+};
+
+struct doctor {
+    const struct request *request;
+    pid_t process;
+    int timeout_ms;
+    struct findings *findings; /* for each trial, since a process that will not die might write to its own late */
+    const char *driver;
+    int tried, failed;
+};
+
+static bool start_device(int ordinal, struct side *side, struct account *account) {
+    const char *driver;
+    if (!ok(sn_driver_name(&driver)))
+        return false;
+    snprintf(account->driver, sizeof account->driver, "%s", driver);
+    return ok(sn_device_get(ordinal, &side->device)) && ok(sn_stream_create(side->device, NULL, &side->stream));
+}
+
+static _Noreturn void play(const struct doctor *doctor, size_t index, enum role role, int socket) {
+    if (prctl(PR_SET_PDEATHSIG, SIGKILL) == 0 && getppid() != doctor->process)
+        _exit(EXIT_FAILURE);
+    const struct trial *trial = &trials[index];
+    struct findings *findings = &doctor->findings[index];
+    struct account *account = &findings->accounts[role];
+    char name[32];
+    snprintf(name, sizeof name, "doctor-%d", doctor->process);
+    struct side side = {.socket = socket, .name = name, .seed = (unsigned)index};
+
+    account->is_ready = !trial->needs_device || start_device(doctor->request->device, &side, account);
+    if (account->is_ready && (role == EXPORTER ? trial->exporter : trial->importer)(&side))
+        _exit(EXIT_SUCCESS);
+    snprintf(account->why, sizeof account->why, "%s", failure());
+    account->is_to_blame = atomic_fetch_add(&findings->failures, 1) == 0;
+    _exit(EXIT_FAILURE);
+}
+
+static bool start(const struct doctor *doctor, size_t index, struct child children[ROLES]) {
+    int sockets[ROLES];
+    if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, sockets) != 0)
+        return fail("cannot create a socket: %s", strerror(errno));
+    bool started = true;
+    for (enum role role = 0; role < ROLES && started; role++) {
+        pid_t process = fork();
+        if (process == 0) {
+            close(sockets[!role]);
+            play(doctor, index, role, sockets[role]);
+        }
+        children[role] = (struct child){.process = process, .is_running = process > 0};
+        started = process > 0 || fail("cannot start a process: %s", strerror(errno));
+    }
+    close(sockets[EXPORTER]);
+    close(sockets[IMPORTER]);
+    return started;
+}
+
+static void await(struct child children[ROLES], double seconds) {
+    for (double deadline = seconds_now() + seconds;;) {
+        for (struct child *child = children; child < children + ROLES; child++)
+            child->is_running = child->is_running && waitpid(child->process, &child->status, WNOHANG) == 0;
+        if ((!children[EXPORTER].is_running && !children[IMPORTER].is_running) || seconds_now() >= deadline)
+            return;
+        nanosleep(&(struct timespec){.tv_nsec = POLL_MS * 1000000L}, NULL);
+    }
+}
+
+/* A process that is stuck in the kernel's driver may outlast SIGKILL, so this wait has its limit too. */
+static void stop(struct child children[ROLES]) {
+    for (struct child *child = children; child < children + ROLES; child++)
+        if (child->is_running)
+            kill(child->process, SIGKILL);
+    await(children, SECONDS_TO_DIE);
+}
+
+/* A sudden end comes first, since the other side's failure is then only its echo. */
+static bool judge(const struct doctor *doctor, const struct findings *findings, const struct child children[ROLES],
+                  enum role *culprit) {
+    for (*culprit = 0; *culprit < ROLES; ++*culprit) {
+        int status = children[*culprit].status;
+        if (WIFSIGNALED(status))
+            return fail("the %s died of signal %d (%s)", role_names[*culprit], WTERMSIG(status),
+                        strsignal(WTERMSIG(status)));
+        if (status != 0 && !*findings->accounts[*culprit].why)
+            return fail("the %s exited with status %d", role_names[*culprit], WEXITSTATUS(status));
+    }
+    for (*culprit = 0; *culprit < ROLES; ++*culprit)
+        if (findings->accounts[*culprit].is_to_blame)
+            return fail("in the %s, %s", role_names[*culprit], findings->accounts[*culprit].why);
+    *culprit = findings->accounts[EXPORTER].is_ready ? IMPORTER : EXPORTER;
+    if (children[EXPORTER].is_running || children[IMPORTER].is_running)
+        return fail("it hung for %g s, and was killed (--timeout allows longer)", doctor->timeout_ms / 1000.0);
+    return true;
+}
+
+/* `why` and `remedy` are null if it passed. */
+static void print_result(const struct doctor *doctor, const struct trial *trial, const char *why, const char *remedy) {
+    if (doctor->request->given & OPTION_JSON) {
+        printf("%s{\"name\": \"%s\", \"ok\": %s, \"error\": ", doctor->tried ? ", " : "", trial->name, json_bool(!why));
+        print_json_string(why);
+        printf(", \"remedy\": ");
+        print_json_string(remedy);
+        printf("}");
+    } else {
+        printf("%-8s%-11s%s\n", why ? "FAILED" : "ok", trial->name, trial->subject);
+        if (why)
+            printf("        Why: %s\n        %s\n", why, remedy);
+    }
+}
+
+static void attempt(struct doctor *doctor, size_t index) {
+    const struct findings *findings = &doctor->findings[index];
+    struct child children[ROLES] = {0};
+    const char *remedy = "Raise the limits on open files and processes: see ulimit.";
+    bool passed = start(doctor, index, children);
+    if (passed) {
+        await(children, doctor->timeout_ms / 1000.0);
+        enum role culprit;
+        passed = judge(doctor, findings, children, &culprit);
+        remedy =
+            findings->accounts[culprit].is_ready || !trials[index].needs_device ? trials[index].remedy : driver_remedy;
+    }
+    stop(children);
+    if (*findings->accounts[EXPORTER].driver)
+        doctor->driver = findings->accounts[EXPORTER].driver;
+    print_result(doctor, &trials[index], passed ? NULL : failure(), passed ? NULL : remedy);
+    doctor->tried++;
+    doctor->failed += !passed;
+}
+
+static size_t find_trial(const char *name) {
+    for (size_t i = 0; i < TRIAL_COUNT; i++)
+        if (strcmp(name, trials[i].name) == 0)
+            return i;
+    refuse_usage("unknown check \"%s\"; see `sennet doctor --help`", name);
+}
+
+static void print_summary(const struct doctor *doctor) {
+    if (doctor->request->given & OPTION_JSON) {
+        printf("], \"driver\": ");
+        print_json_string(doctor->driver);
+        printf(", \"ok\": %s}\n", json_bool(doctor->failed == 0));
+    } else if (doctor->driver) {
+        printf("driver: %s%s\n", doctor->driver,
+               strcmp(doctor->driver, "soft") == 0 ? " (the software device, so no GPU was tested)" : "");
+    }
+}
+
+static bool run(const struct request *request) {
+    bool is_named[TRIAL_COUNT] = {0};
+    for (size_t i = 0; i < request->name_count; i++)
+        is_named[find_trial(request->names[i])] = true;
+    size_t size = TRIAL_COUNT * sizeof(struct findings);
+    struct doctor doctor = {.request = request,
+                            .process = getpid(),
+                            .timeout_ms = request->given & OPTION_TIMEOUT ? request->timeout_ms : DEFAULT_TIMEOUT_MS,
+                            .findings = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0)};
+    if (doctor.findings == MAP_FAILED)
+        return fail("cannot map memory: %s", strerror(errno));
+    signal(SIGCHLD, SIG_DFL); /* If it came to us ignored, children would leave no status. */
+
+    if (request->given & OPTION_JSON)
+        printf("{\"checks\": [");
+    for (size_t i = 0; i < TRIAL_COUNT && flush_output(); i++)
+        if (is_named[i] || request->name_count == 0)
+            attempt(&doctor, i);
+    print_summary(&doctor);
+    munmap(doctor.findings, size);
+    return doctor.failed == 0 || fail("%d of %d checks failed", doctor.failed, doctor.tried);
+}
+
+const struct command doctor_command = {
+    .name = "doctor",
+    .synopsis = "[OPTIONS] [CHECK...]",
+    .summary = "Try each way of sharing between two processes, and explain what fails",
+    .details = "The checks are names, virtual, read-only, growable, pool, legacy, event and channel. With none named,\n"
+               "all are run. Each has two fresh processes, which are killed after the timeout (30 seconds).",
+    .names = ANY_NAMES,
+    .options = OPTION_JSON | OPTION_DEVICE | OPTION_TIMEOUT,
+    .run = run,
+};

@@ -1,0 +1,93 @@
+/* sennet info */
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "command.h"
+#include "report.h"
+
+struct gpu {
+    sn_device_info info;
+    sn_device_properties properties;
+};
+
+struct machine {
+    const char *driver;
+    int version, gpu_count;
+    struct gpu *gpus;
+};
+
+/* Nothing here starts a context, which would take memory on every GPU. */
+static bool survey(struct machine *machine) {
+    if (!ok(sn_driver_name(&machine->driver)) || !ok(sn_driver_version(&machine->version)) ||
+        !ok(sn_device_count(&machine->gpu_count)))
+        return false;
+    machine->gpus = calloc((size_t)machine->gpu_count, sizeof *machine->gpus);
+    if (!machine->gpus)
+        return fail("out of memory");
+    for (int i = 0; i < machine->gpu_count; i++) {
+        struct gpu *gpu = &machine->gpus[i];
+        *gpu = (struct gpu){.info.struct_size = sizeof gpu->info, .properties.struct_size = sizeof gpu->properties};
+        sn_device device;
+        if (!ok(sn_device_get(i, &device)) || !ok(sn_device_describe(device, &gpu->info)) ||
+            !ok(sn_device_get_properties(device, &gpu->properties)))
+            return false;
+    }
+    return true;
+}
+
+/* As nvidia-smi prints it, and CUDA_VISIBLE_DEVICES takes it. */
+static void print_uuid(sn_uuid uuid) {
+    printf("GPU");
+    for (size_t i = 0; i < sizeof uuid.bytes; i++)
+        printf("%s%02x", i == 0 || i == 4 || i == 6 || i == 8 || i == 10 ? "-" : "", uuid.bytes[i]);
+}
+
+static void print_text(const struct machine *machine) {
+    printf("driver: %s, for CUDA %d.%d%s\n", machine->driver, machine->version / 1000, machine->version % 1000 / 10,
+           strcmp(machine->driver, "soft") == 0 ? " (the software device, not a GPU)" : "");
+    for (const struct gpu *gpu = machine->gpus; gpu < machine->gpus + machine->gpu_count; gpu++) {
+        printf("device %d: %s\n", gpu->info.ordinal, gpu->info.name);
+        printf("  compute capability %d.%d, %d multiprocessors, %" PRIu64 " MiB\n  ", gpu->info.compute_major,
+               gpu->info.compute_minor, gpu->properties.multiprocessors, gpu->properties.total_memory >> 20);
+        print_uuid(gpu->info.uuid);
+        printf("%s%s\n", *gpu->properties.pci_address ? " at " : "", gpu->properties.pci_address);
+    }
+}
+
+static void print_json(const struct machine *machine) {
+    printf("{\"driver\": \"%s\", \"cuda_version\": \"%d.%d\", \"devices\": [", machine->driver, machine->version / 1000,
+           machine->version % 1000 / 10);
+    for (const struct gpu *gpu = machine->gpus; gpu < machine->gpus + machine->gpu_count; gpu++) {
+        printf("%s{\"ordinal\": %d, \"name\": ", gpu == machine->gpus ? "" : ", ", gpu->info.ordinal);
+        print_json_string(gpu->info.name);
+        printf(", \"uuid\": \"");
+        print_uuid(gpu->info.uuid);
+        printf("\", \"pci_address\": ");
+        print_json_string(gpu->properties.pci_address);
+        printf(", \"compute_capability\": \"%d.%d\", \"multiprocessors\": %d, \"memory\": %" PRIu64 "}",
+               gpu->info.compute_major, gpu->info.compute_minor, gpu->properties.multiprocessors,
+               gpu->properties.total_memory);
+    }
+    printf("]}\n");
+}
+
+static bool run(const struct request *request) {
+    struct machine machine = {0};
+    bool succeeded = survey(&machine);
+    if (succeeded)
+        (request->given & OPTION_JSON ? print_json : print_text)(&machine);
+    free(machine.gpus);
+    return succeeded;
+}
+
+const struct command info_command = {
+    .name = "info",
+    .synopsis = "[OPTIONS]",
+    .summary = "Show the driver and its devices",
+    .details = "Where there is no GPU, this shows the software device. SENNET_DRIVER=cuda says why there is none.",
+    .names = NO_NAMES,
+    .options = OPTION_JSON,
+    .run = run,
+};
