@@ -47,3 +47,4 @@ foreach(file ${test_files})
 endforeach()
 
 include(programs/programs.cmake)
+include(programs/tool.cmake)
