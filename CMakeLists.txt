@@ -63,7 +63,11 @@ endforeach()
 add_library(sennet::sennet ALIAS sennet)
 add_library(sennet::static ALIAS sennet_static)
 
-include(cmake/install.cmake)
+if(SKBUILD)
+    add_subdirectory(python)
+else()
+    include(cmake/install.cmake)
+endif()
 add_subdirectory(cli)
 
 if(SENNET_DEVELOP)

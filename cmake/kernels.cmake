@@ -12,7 +12,10 @@ function(sennet_kernels name)
     add_dependencies(${name} ${name}_soft)
     target_compile_definitions(${name} INTERFACE
         KERNELS_PTX="${here}/kernels.ptx" KERNELS_SOFT="$<TARGET_FILE:${name}_soft>")
+    sennet_ptx(${name} ${here})
+endfunction()
 
+function(sennet_ptx name here)
     # nvcc marks PTX with its own version, which older drivers refuse. ptxas checks that the code fits CUDA 12.0's.
     add_custom_target(${name}_ptx
         COMMAND ${NVCC} -ptx -arch=compute_75 -I${PROJECT_SOURCE_DIR}/include ${here}/kernels.cu -o ${here}/kernels.ptx
@@ -20,3 +23,5 @@ function(sennet_kernels name)
         COMMAND ${NVCC} -cubin -arch=sm_75 ${here}/kernels.ptx -o checked.cubin VERBATIM)
     add_dependencies(ptx ${name}_ptx)
 endfunction()
+
+sennet_ptx(python ${PROJECT_SOURCE_DIR}/python/sennet)

@@ -48,3 +48,6 @@ endforeach()
 
 include(programs/programs.cmake)
 include(programs/tool.cmake)
+if(NOT SENNET_SANITIZE)
+    include(python/python.cmake)
+endif()

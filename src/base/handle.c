@@ -45,7 +45,7 @@ static void push(_Atomic uint64_t *stack, struct handle *slot) {
 
 static struct handle *pop(_Atomic uint64_t *stack) {
     for (uint64_t old = *stack; old & LOW_BITS;) {
-        struct handle *slot = slot_of(old);
+        struct handle *slot = &chunks[(old & LOW_BITS) / CHUNK_SIZE][old % CHUNK_SIZE];
         if (atomic_compare_exchange_weak(stack, &old, with_top(old, slot->next)))
             return slot;
     }

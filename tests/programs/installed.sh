@@ -15,6 +15,21 @@ need() {
     command -v "$1" >/dev/null || { echo "skipped: there is no $1"; exit 77; }
 }
 
+build_with() {
+    cat >CMakeLists.txt <<END
+cmake_minimum_required(VERSION 3.18)
+project(user C)
+$1
+foreach(kind sennet static)
+    add_executable(user_\${kind} "$here/user.c")
+    target_link_libraries(user_\${kind} sennet::\${kind})
+endforeach()
+END
+    shift
+    CC=$cc cmake -S . -B build "$@" >/dev/null
+    cmake --build build --parallel 4 >/dev/null
+}
+
 case $1 in
 c_headers)
     for header in prefix/include/sennet/*.h; do
@@ -26,20 +41,18 @@ cxx_headers)
     ./user
     c++ -std=c++17 $strict -xc++ -fsyntax-only "$here/../kernels.cu" ;;
 cmake_package)
-    cat >CMakeLists.txt <<END
-cmake_minimum_required(VERSION 3.18)
-project(user C)
-find_package(sennet REQUIRED)
-foreach(kind sennet static)
-    add_executable(\${kind} "$here/user.c")
-    target_link_libraries(\${kind} sennet::\${kind})
-endforeach()
-END
-    CC=$cc cmake -S . -B build -DCMAKE_PREFIX_PATH="$work/prefix" >/dev/null
-    cmake --build build >/dev/null
-    build/sennet
+    build_with "find_package(sennet REQUIRED)" -DCMAKE_PREFIX_PATH="$work/prefix"
+    prefix/bin/sennet --version
+    build/user_sennet
     rm "$library"*
-    build/static ;;
+    build/user_static ;;
+fetch_content)
+    rm -r prefix
+    build_with "include(FetchContent)
+        FetchContent_Declare(sennet SOURCE_DIR \"$here/../..\")
+        FetchContent_MakeAvailable(sennet)"
+    build/user_sennet
+    build/user_static ;;
 pkg_config)
     need pkg-config
     $cc "$here/user.c" $(PKG_CONFIG_PATH=$(dirname "$library")/pkgconfig pkg-config --cflags --libs sennet) -o user

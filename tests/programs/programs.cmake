@@ -13,7 +13,7 @@ if(SENNET_SANITIZE)
     return()
 endif()
 
-foreach(check c_headers cxx_headers cmake_package pkg_config exports)
+foreach(check c_headers cxx_headers cmake_package fetch_content pkg_config exports)
     sennet_test(installed_${check} sh ${programs}/installed.sh ${check} ${PROJECT_BINARY_DIR} ${CMAKE_C_COMPILER})
 endforeach()
 

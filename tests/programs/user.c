@@ -8,13 +8,17 @@ int now(void) {
 
 int main(void) {
     sn_device device;
-    SN_SCOPED sn_buffer buffer = {0};
     SN_SCOPED sn_stream stream = {0};
+    SN_SCOPED sn_producer producer = {0};
+    SN_SCOPED sn_consumer consumer = {0};
+    sn_buffer frame;
     sn_kernel none = {0};
     char byte = 0;
     return sn_device_get(0, &device) || sn_stream_create(device, NULL, &stream) ||
-           sn_buffer_create(device, SN_MEMORY_DEVICE, 1, &buffer) || sn_buffer_fill(buffer, 5, stream) ||
-           sn_buffer_download(&byte, buffer, 1, stream) || byte != 5 ||
-           sn_launch(none, NULL, stream, SN_ARGS()) != SN_BAD_HANDLE ||
-           sn_launch(none, NULL, stream, SN_ARGS(buffer, 1.0f, &byte)) != SN_BAD_HANDLE || sn_release(buffer) || now();
+           sn_producer_create(device, "./frames", 1, NULL, &producer) ||
+           sn_consumer_open("./frames", NULL, 20000, &consumer) || sn_producer_loan(producer, 20000, &frame) ||
+           sn_buffer_fill(frame, 5, stream) || sn_producer_publish(producer, frame, NULL) ||
+           sn_consumer_receive(consumer, 20000, &frame, NULL) || sn_buffer_download(&byte, frame, 1, stream) ||
+           byte != 5 || sn_launch(none, NULL, stream, SN_ARGS()) != SN_BAD_HANDLE ||
+           sn_launch(none, NULL, stream, SN_ARGS(frame, 1.0f, &byte)) != SN_BAD_HANDLE || sn_release(frame) || now();
 }

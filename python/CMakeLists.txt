@@ -1,0 +1,15 @@
+# The extension modules, which only scikit-build-core builds. The library is linked in, so a wheel needs nothing else.
+find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
+file(GLOB included CONFIGURE_DEPENDS sennet/*.pxi sennet/*.pxd)
+
+foreach(module _core _dlpack)
+    add_custom_command(OUTPUT ${module}.c
+        COMMAND Python::Interpreter -m cython -3 -X annotation_typing=False,auto_pickle=False
+            -I ${CMAKE_CURRENT_SOURCE_DIR} ${CMAKE_CURRENT_SOURCE_DIR}/sennet/${module}.pyx -o ${module}.c
+        DEPENDS sennet/${module}.pyx ${included} VERBATIM)
+    Python_add_library(${module} MODULE WITH_SOABI ${CMAKE_CURRENT_BINARY_DIR}/${module}.c)
+    set_target_properties(${module} PROPERTIES COMPILE_OPTIONS "") # Our warnings are not for generated code.
+    install(TARGETS ${module} DESTINATION sennet)
+endforeach()
+target_link_libraries(_core PRIVATE sennet::static)
+target_link_options(_core PRIVATE LINKER:--exclude-libs,ALL)

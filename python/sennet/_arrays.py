@@ -1,0 +1,115 @@
+"""Reading other libraries' arrays, by whichever protocol each speaks."""
+
+import sys
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from . import _dlpack
+from ._frameworks import stream_number, torch_stream
+from ._layout import Layout, Part, Shape, dense_strides, dtype_name, new_part, pack, typestr
+
+_BY_TYPESTR = {typestr(name)[1:]: name for name in _dlpack.ITEM_SIZES if typestr(name)[1] != "V"}
+
+
+class Array(NamedTuple):
+    """`stream` is where its owner queues its work. Without one, the array is ready for the stream that we named."""
+
+    part: Part  # whose offset is the address
+    gpu: int | None  # None for host memory, and -1 where only the address can tell
+    stream: int | None
+    read_only: bool
+    keeper: object
+
+
+def _from_capsule(capsule: object, stream_on: Callable[[int], int] | None = None) -> Array:
+    address, (kind, ordinal), dtype, shape, strides, read_only = _dlpack.read(capsule)
+    if kind not in (_dlpack.CPU, _dlpack.CUDA, _dlpack.CUDA_HOST, _dlpack.CUDA_MANAGED):
+        raise TypeError(f"the array is on DLPack device type {kind}, which is neither the CPU nor CUDA")
+    part = Part("", address, dtype, shape, strides or dense_strides(dtype, shape))
+    if kind in (_dlpack.CPU, _dlpack.CUDA_HOST):
+        return Array(part, None, None, read_only, capsule)
+    return Array(part, ordinal, stream_on(ordinal) if stream_on else None, read_only, capsule)
+
+
+def _from_interface(array: Any, interface: dict[str, Any], gpu: int | None, stream: int | None) -> Array:
+    if interface.get("mask") is not None or hasattr(array, "_mask"):
+        raise TypeError("a masked array would lose its mask; send its data and its mask as two arrays")
+    spelling = interface["typestr"]
+    if spelling[0] == ">":
+        raise TypeError("the array is big-endian; convert it to the machine's byte order")
+    dtype = _BY_TYPESTR.get(spelling[1:]) or dtype_name(getattr(array, "dtype", spelling))
+    address, read_only = interface["data"]
+    shape = tuple(interface["shape"])
+    part = Part("", address, dtype, shape, tuple(interface.get("strides") or dense_strides(dtype, shape)))
+    return Array(part, gpu, stream, bool(read_only), array)
+
+
+def read(array: Any, our_stream: Callable[[], int]) -> Array:
+    """Describes an array. One that tells no stream of its own is made ready for `our_stream`."""
+    if (torch := sys.modules.get("torch")) and isinstance(array, torch.Tensor):
+        if array.layout != torch.strided or array.is_meta:
+            raise TypeError(f"the tensor is {array.layout} on {array.device}; make it dense, on the CPU or a GPU")
+        plain = array.detach().resolve_conj().resolve_neg()
+        return _from_capsule(torch.utils.dlpack.to_dlpack(plain), torch_stream)
+    if (cupy := sys.modules.get("cupy")) and isinstance(array, cupy.ndarray):
+        stream = stream_number(cupy.cuda.get_current_stream(array.device.id))
+        return _from_interface(array, array.__cuda_array_interface__, array.device.id, stream)
+    # NumPy's DLPack leaves out bfloat16, and before 2.1 read-only arrays too.
+    if (numpy := sys.modules.get("numpy")) and isinstance(array, numpy.ndarray | numpy.generic):
+        array = numpy.asanyarray(array)
+        return _from_interface(array, array.__array_interface__, None, None)
+    if hasattr(array, "__dlpack__"):
+        on_gpu = array.__dlpack_device__()[0] in (_dlpack.CUDA, _dlpack.CUDA_MANAGED)
+        order = {"stream": our_stream()} if on_gpu else {}
+        try:
+            return _from_capsule(array.__dlpack__(max_version=_dlpack.VERSION, **order))
+        except TypeError:
+            return _from_capsule(array.__dlpack__(**order))
+    if interface := getattr(array, "__cuda_array_interface__", None):
+        told = interface.get("stream")
+        return _from_interface(array, interface, -1, None if told is None else stream_number(told))
+    try:
+        view = memoryview(array)
+    except TypeError:
+        raise TypeError(f"{type(array).__name__!r} is not an array, or a dict of arrays") from None
+    return _from_view(view)
+
+
+def _from_view(view: memoryview) -> Array:
+    letter = view.format.lstrip("@=<")
+    kinds = {"b": "?", "u": "BHILQNc", "i": "bhilqn", "f": "efd"}
+    kind = next((kind for kind, letters in kinds.items() if len(letter) == 1 and letter in letters), None)
+    if kind is None:
+        raise TypeError(f"sennet has no element for the buffer format {view.format!r}")
+    dtype = _BY_TYPESTR[f"{kind}{view.itemsize}"]
+    part = Part("", _dlpack.address_of(view), dtype, view.shape or (), view.strides or ())
+    return Array(part, None, None, view.readonly, view)
+
+
+def by_name(data: Any) -> dict[str, Any]:
+    """A dict or a frame as its arrays. A lone array has the empty name."""
+    if not hasattr(data, "keys") or (hasattr(data, "__dlpack__") and not data.keys()):
+        return {"": data}
+    named = {name: data[name] for name in data.keys()}
+    for name in named:
+        if not isinstance(name, str):
+            raise TypeError(f"the key {name!r} is not a string")
+    return named
+
+
+def _outline(array: Any) -> Part:
+    if hasattr(array, "dtype") and hasattr(array, "shape"):
+        return new_part("", 0, array.dtype, array.shape)
+    return read(array, lambda: 1).part
+
+
+def layout_of(shape: Shape | None, dtype: Any, like: Any) -> Layout:
+    if (shape is None) == (like is None):
+        raise TypeError("give either a shape, or an array or a dict of arrays as `like`")
+    if shape is not None:
+        return pack({"": new_part("", 0, dtype, shape)})
+    if isinstance(layout := getattr(like, "layout", None), Layout):
+        return layout
+    if isinstance(like, Layout):
+        return like
+    return pack({name: _outline(array) for name, array in by_name(like).items()})

@@ -1,0 +1,101 @@
+"""One exception for each status of the C library."""
+
+_BY_STATUS: dict[str, type["Error"]] = {}
+
+
+class Error(Exception):
+    """What every failure of sennet's derives from. `status` is its name in C, such as "SN_TIMEOUT"."""
+
+    status = ""
+
+    def __init_subclass__(cls, status: str = "") -> None:
+        if status:
+            cls.status = status
+            cls.__module__ = "sennet"
+            _BY_STATUS[status] = cls
+
+
+def error_for(status: str, message: str) -> Error:
+    if status == DeviceFault.status:
+        message += " (writing in place to a received frame is one way to fault)"
+    return _BY_STATUS[status](message)
+
+
+class Timeout(Error, TimeoutError, status="SN_TIMEOUT"):
+    """Not yet. Nothing changed, so the call can be repeated."""
+
+
+class Interrupted(Error, status="SN_INTERRUPTED"):
+    """Another thread ended the wait."""
+
+
+class Closed(Error, EOFError, status="SN_CLOSED"):
+    """The other side ended in good order."""
+
+
+class PeerGone(Error, ConnectionError, status="SN_PEER_GONE"):
+    """The other side died or failed."""
+
+
+class InvalidArgument(Error, ValueError, status="SN_INVALID_ARGUMENT"):
+    """The message names the argument."""
+
+
+class BadHandle(Error, ValueError, status="SN_BAD_HANDLE"):
+    """The object has been closed, or published."""
+
+
+class OutOfRange(Error, ValueError, status="SN_OUT_OF_RANGE"):
+    """An array reaches outside its memory."""
+
+
+class OutOfMemory(Error, MemoryError, status="SN_OUT_OF_MEMORY"):
+    """On the device or the host."""
+
+
+class Limit(Error, status="SN_LIMIT"):
+    """A limit of sennet's, or of the process, such as open files."""
+
+
+class NotFound(Error, LookupError, status="SN_NOT_FOUND"):
+    """Nothing has that name."""
+
+
+class InUse(Error, status="SN_IN_USE"):
+    """Something else has it."""
+
+
+class Denied(Error, PermissionError, status="SN_DENIED"):
+    """Permission is missing, or the memory is read-only."""
+
+
+class BadMessage(Error, status="SN_BAD_MESSAGE"):
+    """Another process sent something malformed."""
+
+
+class Unsupported(Error, status="SN_UNSUPPORTED"):
+    """The device or driver cannot do it. The message gives the remedy."""
+
+
+class NoDriver(Error, status="SN_NO_DRIVER"):
+    """No usable NVIDIA driver is installed."""
+
+
+class NoDevice(Error, status="SN_NO_DEVICE"):
+    """There is no such GPU."""
+
+
+class Forked(Error, status="SN_FORKED"):
+    """This process was forked from one that had used CUDA or sennet. Start it with "spawn"."""
+
+
+class DeviceFault(Error, status="SN_DEVICE_FAULT"):
+    """A kernel faulted, and the device is lost to this process."""
+
+
+class DriverError(Error, status="SN_DRIVER_ERROR"):
+    """Any other driver failure."""
+
+
+class SystemCallError(Error, OSError, status="SN_SYSTEM_ERROR"):
+    """Any other system call failure."""

@@ -1,0 +1,111 @@
+"""Where arrays lie in memory."""
+
+import math
+import operator
+from collections.abc import Iterable, Mapping
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+from ._dlpack import ITEM_SIZES
+from ._errors import InvalidArgument, Limit, OutOfRange
+
+Shape = int | Iterable[int]
+MAX_RANK = 8
+ALIGNMENT = 256  # of the arrays in a frame, as from cudaMalloc
+_TYPE_LETTERS = {"bool": "b", "int": "i", "uint": "u", "float": "f", "complex": "c"}
+
+
+class Part(NamedTuple):
+    """One array in a frame. The offset and the strides are in bytes, and no strides means dense."""
+
+    name: str
+    offset: int
+    dtype: str
+    shape: tuple[int, ...]
+    strides: tuple[int, ...] = ()
+
+
+class Layout(NamedTuple):
+    """A frame's size in bytes, and the arrays in it."""
+
+    size: int
+    parts: tuple[Part, ...]
+
+
+def dtype_name(dtype: Any) -> str:
+    """Takes a name, or a dtype of NumPy, PyTorch, CuPy or JAX."""
+    name = (dtype.__name__ if isinstance(dtype, type) else str(dtype)).removeprefix("torch.")
+    if name not in ITEM_SIZES:
+        raise TypeError(f"{name!r} is not one of the element types: {', '.join(ITEM_SIZES)}")
+    return name
+
+
+def typestr(dtype: str) -> str:
+    """Spells a type as the array interfaces do. Those that they lack are plain bytes."""
+    letter = "V" if dtype == "complex32" else _TYPE_LETTERS.get(dtype.rstrip("0123456789"), "V")
+    return f"{'|' if ITEM_SIZES[dtype] == 1 else '<'}{letter}{ITEM_SIZES[dtype]}"
+
+
+def dense_strides(dtype: str, shape: tuple[int, ...]) -> tuple[int, ...]:
+    return tuple(ITEM_SIZES[dtype] * math.prod(max(n, 1) for n in shape[i + 1 :]) for i in range(len(shape)))
+
+
+def new_part(name: str, offset: int, dtype: Any, shape: Shape, strides: Iterable[int] | None = None) -> Part:
+    """Checks what a user or a peer gave, and fills in the strides."""
+    extents = tuple(map(operator.index, shape if isinstance(shape, Iterable) else (shape,)))
+    if len(extents) > MAX_RANK:
+        raise Limit(f"the array has {len(extents)} dimensions, and the limit is {MAX_RANK}")
+    if any(not 0 <= n < 1 << 63 for n in extents):
+        raise InvalidArgument(f"{extents} is not a shape")
+    dtype = dtype_name(dtype)
+    steps = tuple(map(operator.index, strides or ())) or dense_strides(dtype, extents)
+    if len(steps) != len(extents):
+        raise InvalidArgument(f"the strides {steps} do not go with the shape {extents}")
+    return Part(name, operator.index(offset), dtype, extents, steps)
+
+
+def size_of(part: Part) -> int:
+    """The bytes of its elements, leaving out any gaps."""
+    return ITEM_SIZES[part.dtype] * math.prod(part.shape)
+
+
+def bounds(part: Part) -> tuple[int, int]:
+    """The offsets of its lowest byte, and of the one after its highest."""
+    if 0 in part.shape:
+        return part.offset, part.offset
+    reaches = [(n - 1) * stride for n, stride in zip(part.shape, part.strides, strict=True)]
+    low, high = sum(r for r in reaches if r < 0), sum(r for r in reaches if r > 0)
+    return part.offset + low, part.offset + high + ITEM_SIZES[part.dtype]
+
+
+def check_within(part: Part, size: int) -> None:
+    low, high = bounds(part)
+    if low < 0 or high > size:
+        raise OutOfRange(f"{part.dtype} {part.shape} takes bytes {low} to {high}, but the memory has {size}")
+
+
+@lru_cache(maxsize=4096)
+def runs(dtype: str, shape: tuple[int, ...], strides: tuple[int, ...]) -> tuple[tuple[int, int], ...]:
+    """The fewest (count, stride) pairs that visit its bytes in order, innermost first. A dense array has one."""
+    found = [(ITEM_SIZES[dtype], 1)]
+    for count, stride in zip(reversed(shape), reversed(strides), strict=True):
+        inner_count, inner_stride = found[-1]
+        if stride == inner_count * inner_stride:
+            found[-1] = (count * inner_count, inner_stride)
+        elif count != 1:
+            found.append((count, stride))
+    return ((0, 1),) if 0 in shape else tuple(found)
+
+
+@lru_cache(maxsize=64)
+def _pack(arrays: tuple[tuple[str, str, tuple[int, ...]], ...]) -> Layout:
+    parts, end = [], 0
+    for name, dtype, shape in arrays:
+        parts.append(new_part(name, -(-end // ALIGNMENT) * ALIGNMENT, dtype, shape))
+        end = bounds(parts[-1])[1]
+    return Layout(max(end, 1), tuple(parts))
+
+
+def pack(arrays: Mapping[str, Part]) -> Layout:
+    """Lays arrays of these types and shapes out densely, one after another."""
+    return _pack(tuple([(name, part.dtype, part.shape) for name, part in arrays.items()]))

@@ -1,0 +1,127 @@
+"""Repeats a channel from one rank's machine on all the others. Start it with torchrun, one rank to a machine:
+
+    torchrun --nnodes 2 --nproc-per-node 1 --rdzv-backend c10d --rdzv-endpoint HOST -m sennet.relay camera
+
+Frames go by NCCL, or by Gloo on the software device, straight from one ring into another.
+"""
+
+import argparse
+import datetime
+import json
+import os
+import sys
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch.utils.dlpack import from_dlpack
+
+import sennet
+
+# A channel may be idle, or a consumer slow, for any time. A rank that dies is noticed by its closed connection.
+IDLE_LIMIT = datetime.timedelta(days=3650)
+# This is for a frame that every rank is ready for.
+FRAME_LIMIT = datetime.timedelta(minutes=2)
+
+
+class Ranks:
+    """Messages go between the hosts by Gloo, so that no GPU waits for a rank that has nothing to say."""
+
+    def __init__(self, source: int) -> None:
+        dist.init_process_group("gloo", timeout=IDLE_LIMIT)
+        self.source = source
+        self.rank = dist.get_rank()
+        if not 0 <= source < dist.get_world_size():
+            raise sennet.InvalidArgument(f"--source is {source}, but there are {dist.get_world_size()} ranks")
+        self.on_gpu = sennet.driver() == "cuda"
+        self.frames = dist.new_group(backend="nccl" if self.on_gpu else "gloo", timeout=FRAME_LIMIT)
+
+    def tell(self, **message: Any) -> None:
+        text = torch.frombuffer(bytearray(json.dumps(message).encode()), dtype=torch.uint8)
+        dist.broadcast(torch.tensor([len(text)]), self.source)
+        dist.broadcast(text, self.source)
+
+    def hear(self) -> dict[str, Any]:
+        size = torch.tensor([0])
+        dist.broadcast(size, self.source)
+        text = bytearray(int(size))
+        dist.broadcast(torch.frombuffer(text, dtype=torch.uint8), self.source)
+        return dict(json.loads(text))
+
+    def meet(self) -> None:
+        dist.all_reduce(torch.tensor([0]))
+
+    def pass_on(self, frame: sennet.Frame) -> None:
+        """Returns once the bytes are there, since a transfer that is aborted also ends, with half a frame."""
+        self.meet()
+        if self.on_gpu:
+            torch.cuda.set_device(frame.device.ordinal)
+        work = dist.broadcast(from_dlpack(frame.raw()), self.source, self.frames, async_op=True)
+        work.wait()
+        if self.on_gpu:
+            torch.cuda.current_stream().synchronize()
+            work.wait(FRAME_LIMIT)  # Only a wait with a limit raises NCCL's errors.
+
+
+def lead(ranks: Ranks, options: argparse.Namespace) -> None:
+    stats = sennet.observe(options.name, None)
+    ranks.tell(size=stats.frame_size, slots=stats.slots, max_parts=stats.max_parts, max_user_size=stats.max_user_size)
+    ranks.meet()
+    failure = None
+    try:
+        with sennet.Consumer(options.name, latest=options.latest) as consumer:
+            for frame in consumer:
+                with frame:
+                    ranks.tell(layout=frame.layout, user=frame.user.hex(), time_ns=frame.time_ns)
+                    ranks.pass_on(frame)
+    except sennet.Error as error:
+        failure = error
+    ranks.tell(failure=failure and str(failure))
+    ranks.meet()
+    if failure:
+        raise failure
+
+
+def follow(ranks: Ranks, options: argparse.Namespace) -> None:
+    ring = ranks.hear()
+    name = (options.to or options.name).replace("{rank}", str(ranks.rank))
+    device = int(os.environ.get("LOCAL_RANK", 0)) % sennet.device_count() if options.device is None else options.device
+    with sennet.Producer(name, ring.pop("size"), device=device, **ring) as producer:
+        producer.await_consumers(options.consumers)
+        ranks.meet()
+        while "layout" in (message := ranks.hear()):
+            size, parts = message["layout"]
+            with producer.loan(like=sennet.Layout(size, tuple(sennet.Part(*part) for part in parts))) as loan:
+                loan.user, loan.time_ns = bytes.fromhex(message["user"]), message["time_ns"]
+                ranks.pass_on(loan)
+                loan.publish(check_arrays=False)  # The process group keeps its tensor for a while.
+        if message["failure"] is not None:
+            producer.fail(message["failure"])
+    ranks.meet()
+    if message["failure"] is not None:
+        raise sennet.PeerGone(message["failure"])
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser("sennet.relay", description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("name", help="the channel on the source's machine")
+    parser.add_argument("--source", type=int, default=0, metavar="RANK", help="the rank that reads it (0)")
+    parser.add_argument("--to", metavar="NAME", help="its name on the others (the same); {rank} stands for each rank")
+    parser.add_argument("--consumers", type=int, default=1, metavar="N", help="how many each other rank waits for (1)")
+    parser.add_argument("--latest", action="store_true", help="skip frames, and never hold the producer back")
+    parser.add_argument("--device", type=int, metavar="N", help="the GPU on the others (the local rank's)")
+    options = parser.parse_args()
+    if "RANK" not in os.environ:
+        parser.error("start it with torchrun, which tells each process its rank")
+    try:
+        ranks = Ranks(options.source)
+        (lead if ranks.rank == options.source else follow)(ranks, options)
+    except sennet.Error as error:
+        print(f"sennet.relay: {error}", file=sys.stderr)
+        return 1
+    dist.destroy_process_group()
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

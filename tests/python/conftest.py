@@ -1,0 +1,44 @@
+import multiprocessing
+import os
+import tempfile
+
+import pytest
+
+os.environ.setdefault("SENNET_DRIVER", "auto")
+os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
+
+
+@pytest.fixture(autouse=True)
+def names(monkeypatch):
+    with tempfile.TemporaryDirectory(prefix="sennet-") as folder:
+        monkeypatch.setenv("SENNET_DIR", folder)
+        yield folder
+
+
+@pytest.fixture
+def spawn():
+    """Runs a function in a new process, with one end of a pipe, and gives the other. It must exit well or be killed."""
+    context, processes = multiprocessing.get_context("spawn"), []
+
+    def start(function, *arguments):
+        ours, theirs = context.Pipe()
+        processes.append(context.Process(target=function, args=(theirs, *arguments), daemon=True))
+        processes[-1].start()
+        theirs.close()
+        ours.process = processes[-1]
+        return ours
+
+    yield start
+    for process in processes:
+        process.join(20)
+    codes = [process.exitcode for process in processes]
+    for process in processes:
+        process.kill()
+    assert set(codes) <= {0, -9}
+
+
+def pytest_sessionfinish(session, exitstatus):
+    """Tells CTest of a file in which every test was skipped."""
+    outcomes = session.config.pluginmanager.get_plugin("terminalreporter").stats
+    if exitstatus in (0, 5) and "skipped" in outcomes and "passed" not in outcomes:
+        session.exitstatus = 77

@@ -1,0 +1,12 @@
+# The package is built once, as a wheel, and each file of tests is one CTest test.
+set(develop sh ${PROJECT_SOURCE_DIR}/python/develop.sh ${PROJECT_BINARY_DIR}/python)
+sennet_test(python_builds ${develop} install)
+set_tests_properties(python_builds PROPERTIES FIXTURES_SETUP python TIMEOUT 600 COST 1000)
+
+file(GLOB python_tests CONFIGURE_DEPENDS ${CMAKE_CURRENT_LIST_DIR}/test_*.py)
+foreach(file ${python_tests})
+    string(REGEX REPLACE ".*/test_(.*).py" "python_\\1" name ${file})
+    sennet_test(${name} ${develop} -m pytest -q ${file})
+    set_tests_properties(${name} PROPERTIES FIXTURES_REQUIRED python TIMEOUT 600 COST 500)
+endforeach()
+set_tests_properties(python_numpy PROPERTIES ENVIRONMENT SENNET_DRIVER=soft)
