@@ -181,7 +181,12 @@ cdef class Buffer(Closing):
 
         A PyTorch or CuPy array on the GPU is copied on its framework's current stream. Any other is copied on return.
         """
-        copy_into(self, read_array(array, self.device))
+        found = read_array(array, self.device)
+        if found.gpu is None:
+            self.synchronize()  # The upload's own wait would not yield to a signal.
+        copy_into(self, found)
+        if found.gpu is None or isinstance(array, Buffer):
+            own_stream(self.device).synchronize()
 
     def fill(self, uint8_t byte, stream: object = None) -> None:
         """Sets every byte, on a stream of any framework, or with none before it returns."""

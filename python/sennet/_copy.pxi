@@ -79,7 +79,7 @@ cdef int gather_on_gpu(uintptr_t to, uintptr_t source, size_t size, Runs box, St
     cdef Device device = as_device(stream.device)
     load_gather(device)
     with nogil:
-        status = sn_launch(device.gather, &config, stream.stream, sn_args(arguments, 4))
+        status = sn_launch(device.gather, &config, stream.stream, sn_args(&arguments[0], 4))
     return check(status)
 
 
@@ -97,9 +97,7 @@ cdef int upload(Memory to, uintptr_t source, tuple runs, Stream stream) except -
     with nogil:
         gather_on_host(<char *>packed, <char *>source, &box, box.rank - 1)
         status = sn_buffer_copy(to.buffer, staging.memory.buffer, stream.stream)
-    check(status)
-    stream.synchronize()
-    return 0
+    return check(status)
 
 
 cdef Memory dense_slice(Buffer buffer):
@@ -142,7 +140,6 @@ def copy_into(Buffer buffer not None, array: object) -> None:
     if low < address + to.size and address < high:
         raise InvalidArgument("the array overlaps the buffer; copy it through a third")
     if array.gpu is None:
-        stream.synchronize()  # The upload's own wait would not yield to a signal.
         upload(to, source.offset, runs, stream)
         return
     gather_on_gpu(address, source.offset, to.size, runs_of(runs, address, source.offset), stream)

@@ -15,7 +15,8 @@ def observe(name: object, timeout: float | None) -> tuple:
     cdef list consumers = []
     for one in stats.consumers[: stats.consumer_count]:
         consumers.append((one.process, one.latest != 0, one.writable != 0, one.lag, one.held, one.missed))
-    return stats.process, stats.frame_size, stats.slots, stats.max_parts, stats.max_user_size, stats.published, consumers
+    ring = stats.frame_size, stats.slots, stats.max_parts, stats.max_user_size
+    return stats.process, *ring, stats.published, consumers
 
 
 cdef class ProducerCore(Closing):
@@ -37,7 +38,7 @@ cdef class ProducerCore(Closing):
         group: int | None,
     ) -> None:
         cdef sn_producer_options options = sn_producer_options(
-            sizeof(sn_producer_options), slots, loans, max_parts, max_user_size, keep_last, group is not None, group or 0
+            sizeof(options), slots, loans, max_parts, max_user_size, keep_last, group is not None, group or 0
         )
         cdef bytes path = c_string(name)
         cdef const char *c_path = path

@@ -122,7 +122,8 @@ cdef class Loan(Frame):
         cdef sn_frame_info info
         memset(&info, 0, sizeof(info))
         info.struct_size, info.size, info.time_ns = sizeof(info), self.plan.size, self.time_ns
-        info.parts, info.part_count = <const sn_part *><char *>self.plan.packed, len(self.plan.packed) // sizeof(sn_part)
+        info.parts = <const sn_part *><char *>self.plan.packed
+        info.part_count = len(self.plan.packed) // sizeof(sn_part)
         info.user, info.user_size = <char *>user, len(user)
         with nogil:
             status = sn_producer_publish(self.producer, memory.buffer, &info)
