@@ -10,6 +10,7 @@
 #include <sennet/core.h>
 #include <sennet/device.h>
 #include <sennet/driver.h>
+#include <sennet/element.h>
 #include <sennet/event.h>
 #include <sennet/graph.h>
 #include <sennet/ipc.h>
