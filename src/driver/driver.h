@@ -38,5 +38,13 @@ static inline sn_status driver_check(CUresult result, const char *call) {
 /* Makes a driver call and gives an sn_status, with the message set on failure. */
 #define DRIVER(call, ...) (driver.call ? driver_check(driver.call(__VA_ARGS__), #call) : failure(driver_lacks(#call)))
 
-/* Passes on the status of importing a descriptor, with the driver's many ways to say "not mine" made into one. */
+/* Passes on a call's status, with the driver's many ways to refuse an argument made into one, and a hint added. */
+#define BLAME_ARGUMENT(status, ...)                                     \
+    __extension__({                                                     \
+        sn_status blamed = (status);                                    \
+        blamed == SN_DRIVER_ERROR || blamed == SN_INVALID_ARGUMENT      \
+            ? (explain_more(__VA_ARGS__), failure(SN_INVALID_ARGUMENT)) \
+            : blamed;                                                   \
+    })
+/* The same, for importing a descriptor of CUDA's own. */
 sn_status imported_from(int fd, sn_status status);

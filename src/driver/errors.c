@@ -51,6 +51,10 @@ static sn_status explain_code(CUresult result) {
         return fail(SN_INVALID_ARGUMENT, "the cluster is too large, or does not divide the grid");
     case CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED:
         return fail(SN_IN_USE, "some of that memory is pinned already");
+    case CUDA_ERROR_INVALID_GRAPHICS_CONTEXT:
+        return fail(SN_INVALID_ARGUMENT, "this needs the OpenGL context; make it current on this thread");
+    case CUDA_ERROR_INVALID_RESOURCE_CONFIGURATION:
+        return fail(SN_LIMIT, "the device cannot be split that way; ask for fewer multiprocessors");
     case CUDA_ERROR_NOT_PERMITTED:
         return fail(SN_DENIED, "the driver does not permit this");
     case CUDA_ERROR_NOT_SUPPORTED:
@@ -78,8 +82,5 @@ sn_status driver_lacks(const char *call) {
 }
 
 sn_status imported_from(int fd, sn_status status) {
-    if (status != SN_DRIVER_ERROR && status != SN_INVALID_ARGUMENT)
-        return status;
-    explain_more("; descriptor %d is not one that CUDA exported for this", fd);
-    return SN_INVALID_ARGUMENT;
+    return BLAME_ARGUMENT(status, "; descriptor %d is not one that CUDA exported for this", fd);
 }

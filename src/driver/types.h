@@ -15,10 +15,10 @@ enum {
 typedef unsigned CUresult, CUdevice_attribute, CUdriverProcAddressQueryResult, CUjit_option, CUlibraryOption,
     CUmemAccess_flags, CUmemAllocationGranularity_flags, CUmemAllocationHandleType, CUmemPool_attribute,
     CUpointer_attribute, CUstreamCaptureMode, CUstreamCaptureStatus, CUlimit, CUmem_advise, CUfunction_attribute,
-    CUgraphNodeType, CUlaunchAttributeID;
+    CUgraphNodeType, CUlaunchAttributeID, CUdevResourceType;
 
 typedef int CUdevice;
-typedef unsigned long long CUdeviceptr, CUmemGenericAllocationHandle;
+typedef unsigned long long CUdeviceptr, CUmemGenericAllocationHandle, CUtexObject, CUsurfObject;
 typedef void (*CUhostFn)(void *);
 
 /* Only the software device completes these structs. */
@@ -30,6 +30,16 @@ typedef struct cu_library *CUlibrary, *CUmodule;
 typedef struct cu_kernel *CUkernel, *CUfunction;
 typedef struct cu_graph *CUgraph, *CUgraphExec;
 typedef struct cu_node *CUgraphNode;
+
+/* Nothing completes these. */
+typedef struct cu_level *CUarray;
+typedef struct cu_array *CUmipmappedArray;
+typedef struct cu_view CUDA_RESOURCE_VIEW_DESC;
+typedef struct cu_external_memory *CUexternalMemory;
+typedef struct cu_semaphore *CUexternalSemaphore;
+typedef struct cu_graphics *CUgraphicsResource;
+typedef struct cu_green_context *CUgreenCtx;
+typedef struct cu_description *CUdevResourceDesc;
 
 #define CU_STREAM_LEGACY ((CUstream)1)
 #define CU_STREAM_PER_THREAD ((CUstream)2)
@@ -72,17 +82,19 @@ typedef struct {
 } CUmemPoolProps;
 
 typedef struct {
-    size_t unused_source_origin[4];
+    size_t srcXInBytes, srcY, srcZ, unused_source_level;
     unsigned srcMemoryType;
     const void *srcHost;
     CUdeviceptr srcDevice;
-    void *unused_source_array[2];
+    CUarray srcArray;
+    void *unused_source_pointer;
     size_t srcPitch, srcHeight;
-    size_t unused_target_origin[4];
+    size_t dstXInBytes, dstY, dstZ, unused_target_level;
     unsigned dstMemoryType;
     void *dstHost;
     CUdeviceptr dstDevice;
-    void *unused_target_array[2];
+    CUarray dstArray;
+    void *unused_target_pointer;
     size_t dstPitch, dstHeight;
     size_t WidthInBytes, Height, Depth;
 } CUDA_MEMCPY3D;
@@ -175,6 +187,89 @@ typedef struct {
     unsigned result;
     CUgraphNode unused_nodes[2];
 } CUgraphExecUpdateResultInfo;
+
+typedef struct {
+    size_t Width, Height, Depth;
+    unsigned Format, NumChannels, Flags;
+} CUDA_ARRAY3D_DESCRIPTOR;
+
+typedef struct {
+    unsigned resType;
+    union {
+        uint64_t unused_words[16];
+        struct {
+            CUarray hArray;
+        } array;
+        struct {
+            CUmipmappedArray hMipmappedArray;
+        } mipmap;
+        struct {
+            CUdeviceptr devPtr;
+            unsigned format, numChannels;
+            size_t sizeInBytes;
+        } linear;
+        struct {
+            CUdeviceptr devPtr;
+            unsigned format, numChannels;
+            size_t width, height, pitchInBytes;
+        } pitch2D;
+    } res;
+    unsigned unused_flags;
+} CUDA_RESOURCE_DESC;
+
+typedef struct {
+    unsigned addressMode[3], filterMode, flags, maxAnisotropy, mipmapFilterMode;
+    float mipmapLevelBias, minMipmapLevelClamp, maxMipmapLevelClamp, borderColor[4];
+    unsigned unused_words[12];
+} CUDA_TEXTURE_DESC;
+
+typedef struct {
+    unsigned type;
+    union {
+        int fd;
+        void *unused_pointers[2];
+    } handle;
+    unsigned long long size;
+    unsigned flags, unused_words[16];
+} CUDA_EXTERNAL_MEMORY_HANDLE_DESC;
+
+typedef struct {
+    unsigned long long offset, size;
+    unsigned unused_words[17];
+} CUDA_EXTERNAL_MEMORY_BUFFER_DESC;
+
+typedef struct {
+    unsigned long long offset;
+    CUDA_ARRAY3D_DESCRIPTOR arrayDesc;
+    unsigned numLevels, unused_words[16];
+} CUDA_EXTERNAL_MEMORY_MIPMAPPED_ARRAY_DESC;
+
+typedef struct {
+    unsigned type;
+    union {
+        int fd;
+        void *unused_pointers[2];
+    } handle;
+    unsigned unused_words[17];
+} CUDA_EXTERNAL_SEMAPHORE_HANDLE_DESC;
+
+typedef struct {
+    struct {
+        struct {
+            unsigned long long value;
+        } fence;
+    } params;
+    unsigned unused_words[34];
+} CUDA_EXTERNAL_SEMAPHORE_SIGNAL_PARAMS, CUDA_EXTERNAL_SEMAPHORE_WAIT_PARAMS;
+
+/* Only the driver fills one. */
+typedef struct {
+    unsigned unused_head[24];
+    struct {
+        unsigned smCount;
+    } sm;
+    unsigned unused_tail[11];
+} CUdevResource;
 
 /* Host and device share one address space, so an address converts either way. */
 static inline void *to_pointer(CUdeviceptr address) {

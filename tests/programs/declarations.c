@@ -1,5 +1,6 @@
 /* Holds our constants, pinned signatures and layouts against the toolkit's headers. */
 #include <cuda.h>
+#include <cudaGLTypedefs.h>
 #include <cudaProfilerTypedefs.h>
 #include <cudaTypedefs.h>
 #include <sennet/sennet.h>

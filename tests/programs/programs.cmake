@@ -17,16 +17,19 @@ foreach(check c_headers cxx_headers cmake_package pkg_config exports)
     sennet_test(installed_${check} sh ${programs}/installed.sh ${check} ${PROJECT_BINARY_DIR} ${CMAKE_C_COMPILER})
 endforeach()
 
-find_package(CUDAToolkit 12.4 QUIET)
+find_package(CUDAToolkit 12.5 QUIET)
 if(NOT CUDAToolkit_FOUND)
-    sennet_test(declarations_match_the_toolkit sh -c "echo 'skipped: no CUDA toolkit of 12.4 or later' && exit 77")
+    sennet_test(declarations_match_the_toolkit sh -c "echo 'skipped: no CUDA toolkit of 12.5 or later' && exit 77")
     return()
 endif()
 
 add_library(our_layouts OBJECT programs/layouts.c)
 target_include_directories(our_layouts PRIVATE ${PROJECT_SOURCE_DIR}/src)
 add_executable(declarations programs/declarations.c $<TARGET_OBJECTS:our_layouts>)
-target_include_directories(declarations PRIVATE ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src)
+# The toolkit's OpenGL calls need no more of OpenGL's header than this.
+file(CONFIGURE OUTPUT bare/GL/gl.h CONTENT "#pragma once\ntypedef unsigned GLuint, GLenum;\n")
+target_include_directories(declarations PRIVATE
+    ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src ${CMAKE_CURRENT_BINARY_DIR}/bare)
 target_link_libraries(declarations CUDA::toolkit)
 sennet_test(declarations_match_the_toolkit declarations)
 
