@@ -75,6 +75,12 @@ typedef struct sn_parcel { uint64_t id; } sn_parcel;     /**< Named things on th
 typedef struct sn_listener { uint64_t id; } sn_listener; /**< A name that other processes can connect to. */
 typedef struct sn_producer { uint64_t id; } sn_producer; /**< The writing end of a channel. */
 typedef struct sn_consumer { uint64_t id; } sn_consumer; /**< A reading end of a channel. */
+typedef struct sn_array { uint64_t id; } sn_array;       /**< An image in the device's own layout. */
+typedef struct sn_texture { uint64_t id; } sn_texture;   /**< A way for kernels to sample an array or a buffer. */
+typedef struct sn_surface { uint64_t id; } sn_surface;   /**< A way for kernels to read and write an array. */
+typedef struct sn_semaphore { uint64_t id; } sn_semaphore; /**< Orders streams with Vulkan's queues. */
+typedef struct sn_gl { uint64_t id; } sn_gl;             /**< An OpenGL buffer or image that CUDA knows. */
+typedef struct sn_partition { uint64_t id; } sn_partition; /**< Some of a device's multiprocessors. */
 // clang-format on
 
 #endif

@@ -9,12 +9,13 @@
 
 // clang-format off
 #define KINDS(X) X(device) X(stream) X(event) X(buffer) X(pool) X(range) X(physical) \
-    X(library) X(kernel) X(graph) X(executable) X(parcel) X(listener) X(producer) X(consumer)
+    X(library) X(kernel) X(graph) X(executable) X(parcel) X(listener) X(producer) X(consumer) \
+    X(array) X(texture) X(surface) X(semaphore) X(gl) X(partition)
 #define KIND_ENUMERATOR(kind) KIND_##kind,
 enum kind { KIND_none, KINDS(KIND_ENUMERATOR) KIND_COUNT };
 // clang-format on
 
-/* The part of its object that a handle names. Only buffers use it, and so a slice needs no allocation. */
+/* The part of its object that a handle names. Only memory uses it, and so a slice needs no allocation. */
 struct view {
     size_t offset, size;
     bool read_only;

@@ -1,7 +1,5 @@
 /* Copies and fills of rectangles and boxes. */
-#include <sennet/copy.h>
-
-#include "runtime/buffer.h"
+#include "runtime/box.h"
 
 enum { PITCH_ALIGNMENT = 512, MAX_PITCH = INT32_MAX };
 
@@ -9,8 +7,7 @@ static sn_extent complete(sn_extent extent) {
     return (sn_extent){extent.width, extent.height ? extent.height : 1, extent.depth ? extent.depth : 1};
 }
 
-/* Fills in the layout's defaults, and gives the bytes from the box's first to its last. */
-static sn_status measure(const char *what, sn_layout *layout, sn_extent extent, size_t whole, size_t *out) {
+sn_status box_measure(const char *what, sn_layout *layout, sn_extent extent, size_t whole, size_t *out) {
     layout->pitch = layout->pitch ? layout->pitch : extent.width;
     layout->rows = layout->rows ? layout->rows : extent.height;
     if (extent.width > layout->pitch || extent.height > layout->rows)
@@ -28,9 +25,8 @@ static sn_status measure(const char *what, sn_layout *layout, sn_extent extent, 
     return SN_OK;
 }
 
-/* Narrows a span to its box. */
-static sn_status narrow(const char *what, struct span *span, sn_layout *layout, sn_extent extent) {
-    TRY(measure(what, layout, extent, span->size, &span->size));
+sn_status box_narrow(const char *what, struct span *span, sn_layout *layout, sn_extent extent) {
+    TRY(box_measure(what, layout, extent, span->size, &span->size));
     span->offset += layout->offset;
     span->address += layout->offset;
     return SN_OK;
@@ -65,7 +61,7 @@ static sn_status fill(struct span *span, sn_layout layout, sn_extent extent, uin
         return fail(SN_INVALID_ARGUMENT, "`value_size` is %u; it must be 1, 2 or 4", size);
     if (size < 4 && value >> 8 * size)
         return fail(SN_INVALID_ARGUMENT, "%u is not a value that fits in %u bytes", value, size);
-    TRY(narrow("the buffer", span, &layout, extent));
+    TRY(box_narrow("the buffer", span, &layout, extent));
     if ((span->address | layout.pitch | extent.width) % size != 0)
         return fail(SN_INVALID_ARGUMENT, "the address, the width and the pitch must be multiples of %u", size);
     TRY(span_use(span, s, true));
@@ -124,8 +120,8 @@ sn_status sn_buffer_copy_box(sn_buffer to, sn_layout to_layout, sn_buffer from, 
     RESOLVE_SPAN(source, from);
     RESOLVE(stream, s, stream);
     extent = complete(extent);
-    TRY(narrow("`to`", &target, &to_layout, extent));
-    TRY(narrow("`from`", &source, &from_layout, extent));
+    TRY(box_narrow("`to`", &target, &to_layout, extent));
+    TRY(box_narrow("`from`", &source, &from_layout, extent));
     TRY(span_use(&target, s, true));
     TRY(span_use(&source, s, false));
     ENTER_TO_QUEUE(s->device);
@@ -138,8 +134,8 @@ static sn_status copy_with_host(sn_buffer buffer, sn_layout layout, const void *
     RESOLVE(stream, s, stream);
     if (!host && extent.width > 0)
         return fail(SN_INVALID_ARGUMENT, "`%s` is null", upload ? "from" : "to");
-    TRY(narrow("the buffer", &span, &layout, extent));
-    TRY(measure("the host memory", &host_layout, extent, host_size, &(size_t){0}));
+    TRY(box_narrow("the buffer", &span, &layout, extent));
+    TRY(box_measure("the host memory", &host_layout, extent, host_size, &(size_t){0}));
     ENTER(s->device);
     TRY(begin_host_copy(&span, s, upload));
     CUdeviceptr first = to_address(host) + host_layout.offset;

@@ -30,9 +30,9 @@ sn_status check_allocation_size(size_t size) {
     return size >> 48 ? fail(SN_OUT_OF_MEMORY, "no device has room for %zu bytes", size) : SN_OK;
 }
 
-sn_status span_open(sn_buffer buffer, const char *role, struct span *out) {
+static inline sn_status pin_span(uint64_t id, enum kind kind, const char *role, struct span *out) {
     struct handle *pin;
-    TRY(handle_pin(buffer.id, KIND_buffer, role, &pin));
+    TRY(handle_pin(id, kind, role, &pin));
     struct storage *storage = (struct storage *)pin->object;
     if (storage->layout)
         read_lock(storage->layout);
@@ -44,6 +44,14 @@ sn_status span_open(sn_buffer buffer, const char *role, struct span *out) {
                          view.size == WHOLE ? storage->size : view.size,
                          view.read_only};
     return SN_OK;
+}
+
+sn_status span_open(sn_buffer buffer, const char *role, struct span *out) {
+    return pin_span(buffer.id, KIND_buffer, role, out);
+}
+
+sn_status span_open_as(uint64_t id, enum kind kind, const char *role, struct span *out) {
+    return pin_span(id, kind, role, out);
 }
 
 void span_close(struct span *span) {
@@ -63,6 +71,15 @@ sn_status admit_peers(const struct span *span, struct device *device) {
     return fail(SN_INVALID_ARGUMENT, "the buffer is on device %d, but the stream is on device %d; %s", home->ordinal,
                 device->ordinal,
                 storage->kind == SN_MEMORY_PINNED ? "make it SN_PINNED_PORTABLE" : "copy it there, or grant access");
+}
+
+sn_status admit_no_peers(const struct span *span, struct device *device, bool writing) {
+    const struct device *home = span->storage->resource.device;
+    if (home == device)
+        return SN_OK;
+    return fail(SN_INVALID_ARGUMENT,
+                "the memory is on device %d, and no other can use it, but the stream is on device %d", home->ordinal,
+                device->ordinal);
 }
 
 sn_status span_check(const struct span *span, struct device *device, bool writing) {
@@ -90,17 +107,27 @@ sn_status span_use(const struct span *span, struct stream *stream, bool writing)
     return span_note(span, stream, stream->device, writing);
 }
 
-sn_status sn_buffer_slice(sn_buffer buffer, size_t offset, size_t size, sn_buffer *out) {
-    BEGIN_WITH_OUTPUT(out);
-    RESOLVE_SPAN(whole, buffer);
-    TRY(check_within("the buffer", offset, size, whole.size));
-    TRY(buffer_open(ref(whole.storage), (struct view){whole.offset + offset, size, whole.read_only}, out));
-    sn_status status = type_of(whole.storage)->sliced ? type_of(whole.storage)->sliced(whole.storage, out->id) : SN_OK;
+sn_status span_lend(const struct span *span, struct stream *stream) {
+    TRY(span_use(span, stream, false));
+    return resource_use(&span->storage->resource, stream->lane);
+}
+
+sn_status span_slice(const struct span *whole, size_t offset, size_t size, sn_buffer *out) {
+    struct storage *storage = whole->storage;
+    TRY(check_within("the buffer", offset, size, whole->size));
+    TRY(buffer_open(ref(storage), (struct view){whole->offset + offset, size, whole->read_only}, out));
+    sn_status status = type_of(storage)->sliced ? type_of(storage)->sliced(storage, out->id) : SN_OK;
     if (status != SN_OK) {
         handle_close(out->id);
         CLEAR(out);
     }
     return status;
+}
+
+sn_status sn_buffer_slice(sn_buffer buffer, size_t offset, size_t size, sn_buffer *out) {
+    BEGIN_WITH_OUTPUT(out);
+    RESOLVE_SPAN(whole, buffer);
+    return span_slice(&whole, offset, size, out);
 }
 
 sn_status sn_buffer_release(sn_buffer buffer) {
@@ -144,8 +171,7 @@ sn_status sn_buffer_address(sn_buffer buffer, sn_stream used_on, void **out) {
     BEGIN_WITH_OUTPUT(out);
     RESOLVE_SPAN(span, buffer);
     RESOLVE(stream, s, used_on);
-    TRY(span_use(&span, s, false));
-    TRY(resource_use(&span.storage->resource, s->lane)); /* The address outlasts any capture. */
+    TRY(span_lend(&span, s));
     *out = to_pointer(span.address);
     return SN_OK;
 }

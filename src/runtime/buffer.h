@@ -60,10 +60,13 @@ static inline sn_status buffer_open(void *storage, struct view view, sn_buffer *
 #define RESOLVE_STORAGE(name, public) RESOLVE_AS(buffer, storage, name, public)
 
 sn_status span_open(sn_buffer buffer, const char *role, struct span *out);
+/* Arrays, textures and surfaces are storages too, under handles of their own kinds. */
+sn_status span_open_as(uint64_t id, enum kind kind, const char *role, struct span *out);
 void span_close(struct span *span);
+#define SPAN_CLOSED __attribute__((cleanup(span_close)))
 /* Declares a span for a public handle, valid to the end of the scope, or returns SN_BAD_HANDLE. */
-#define RESOLVE_SPAN(name, public)                               \
-    __attribute__((cleanup(span_close))) struct span name = {0}; \
+#define RESOLVE_SPAN(name, public)      \
+    SPAN_CLOSED struct span name = {0}; \
     TRY(span_open(public, #public, &(name)))
 
 sn_status span_check(const struct span *span, struct device *device, bool writing);
@@ -71,7 +74,11 @@ sn_status span_check(const struct span *span, struct device *device, bool writin
 sn_status span_note(const struct span *span, struct stream *stream, struct device *device, bool writing);
 /* Both, for the stream's own device. */
 sn_status span_use(const struct span *span, struct stream *stream, bool writing);
+/* The same for what the user takes a raw value of, which outlasts any capture. */
+sn_status span_lend(const struct span *span, struct stream *stream);
+sn_status span_slice(const struct span *whole, size_t offset, size_t size, sn_buffer *out);
 sn_status admit_peers(const struct span *span, struct device *device);
+sn_status admit_no_peers(const struct span *span, struct device *device, bool writing);
 
 sn_status check_within(const char *what, size_t offset, size_t size, size_t whole);
 const char *memory_name(sn_memory kind);

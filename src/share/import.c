@@ -40,7 +40,7 @@ static void import_destroy(struct object *object) {
 }
 
 struct grant *origin_grant(struct object *origin) {
-    return origin ? ref(((struct import *)origin)->grant) : NULL;
+    return origin && origin->type->destroy == import_destroy ? ref(((struct import *)origin)->grant) : NULL;
 }
 
 static void *find_import(const struct grant *grant, const struct device *device, bool variant) {

@@ -24,5 +24,5 @@ struct wishes {
 /* Gives a reference to the storage, pool or event. `*skew` is how far into the allocation the storage begins. */
 sn_status import_grant(struct grant *grant, struct wishes wishes, void **out, uint64_t *skew);
 
-/* Gives a reference to the grant that something with this origin was imported from. */
+/* Gives a reference to the grant that something with this origin was imported from, or null if it came another way. */
 struct grant *origin_grant(struct object *origin);
