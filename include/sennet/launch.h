@@ -24,8 +24,10 @@ typedef struct sn_launch_config {
 } sn_launch_config;
 
 typedef enum sn_arg_kind {
-    SN_ARG_VALUE = 0, /**< The kernel gets these bytes. */
-    SN_ARG_BUFFER = 1 /**< The bytes are an sn_buffer. The kernel gets its address, and the launch counts as a use. */
+    SN_ARG_VALUE = 0,   /**< The kernel gets these bytes. */
+    SN_ARG_BUFFER = 1,  /**< The bytes are an sn_buffer. The kernel gets its address, and the launch counts as a use. */
+    SN_ARG_TEXTURE = 2, /**< Likewise an sn_texture, for a cudaTextureObject_t. */
+    SN_ARG_SURFACE = 3  /**< Likewise an sn_surface, for a cudaSurfaceObject_t. */
 } sn_arg_kind;
 
 /** One argument. SN_ARGS() makes these; fill them yourself when the list is only known at run time. */
@@ -55,7 +57,8 @@ SN_API sn_status sn_launch(sn_kernel kernel, const sn_launch_config *config, sn_
 SN_API sn_status sn_launch_shape(sn_kernel kernel, size_t count, sn_launch_config *config);
 
 /** @def SN_ARGS
- * The arguments of one sn_launch() call: buffers, and values of any other type. Each is evaluated once. */
+ * The arguments of one sn_launch() call: buffers, textures, surfaces, and values of any other type. Each is evaluated
+ * once. */
 #ifdef __cplusplus
 #define SN_ARGS(...) sn_args_of_(__VA_ARGS__)
 
@@ -68,6 +71,12 @@ template <size_t N> struct sn_arg_list_ {
 };
 inline sn_arg sn_arg_of_(const sn_buffer &buffer) {
     return sn_arg{&buffer, sizeof buffer, SN_ARG_BUFFER};
+}
+inline sn_arg sn_arg_of_(const sn_texture &texture) {
+    return sn_arg{&texture, sizeof texture, SN_ARG_TEXTURE};
+}
+inline sn_arg sn_arg_of_(const sn_surface &surface) {
+    return sn_arg{&surface, sizeof surface, SN_ARG_SURFACE};
 }
 template <typename T> sn_arg sn_arg_of_(const T &value) {
     return sn_arg{&value, sizeof(T), SN_ARG_VALUE};
@@ -84,11 +93,10 @@ template <typename... T> sn_arg_list_<sizeof...(T)> sn_args_of_(const T &...valu
 /** @cond */
 /* An array of one element gives any expression an address, and the comma makes an array decay to a pointer. */
 #define SN_ARG_TYPE_(x) __typeof__((void)0, (x))
-#define SN_ARG_(position, x)                           \
-    {(SN_ARG_TYPE_(x)[1]){x}, sizeof(SN_ARG_TYPE_(x)), \
-     _Generic((x), sn_buffer                           \
-              : SN_ARG_BUFFER, default                 \
-              : SN_ARG_VALUE)},
+// clang-format off
+#define SN_ARG_(position, x) {(SN_ARG_TYPE_(x)[1]){x}, sizeof(SN_ARG_TYPE_(x)), _Generic((x), \
+    sn_buffer: SN_ARG_BUFFER, sn_texture: SN_ARG_TEXTURE, sn_surface: SN_ARG_SURFACE, default: SN_ARG_VALUE)},
+// clang-format on
 /** @endcond */
 #endif
 

@@ -63,6 +63,10 @@ static inline uint64_t smaller(uint64_t a, uint64_t b) {
     return a < b ? a : b;
 }
 
+static inline unsigned or_one(unsigned extent) {
+    return extent ? extent : 1;
+}
+
 /* Whether [offset, offset + size) lies within `whole` bytes. It cannot overflow. */
 static inline bool fits(uint64_t offset, uint64_t size, uint64_t whole) {
     return offset <= whole && size <= whole - offset;

@@ -1,4 +1,5 @@
 #include "runtime/library.h"
+#include "runtime/texture.h"
 
 void launch_close(struct launch *launch) {
     while (launch->span_count > 0)
@@ -28,7 +29,7 @@ static sn_status check_args(const struct kernel *kernel, sn_args args) {
     for (size_t i = 0; i < args.count; i++) {
         const sn_arg *arg = &args.items[i];
         if (!arg->value ||
-            (arg->kind != SN_ARG_VALUE && (arg->kind != SN_ARG_BUFFER || arg->size != sizeof(sn_buffer))))
+            (arg->kind != SN_ARG_VALUE && ((unsigned)arg->kind > SN_ARG_SURFACE || arg->size != sizeof(sn_buffer))))
             return fail(SN_INVALID_ARGUMENT, "argument %zu is not a valid sn_arg", i);
         if (kernel->knows_sizes && arg->size != kernel->sizes[i])
             return refuse_size(kernel, i, arg);
@@ -44,8 +45,12 @@ static sn_status add_buffer(struct launch *launch, const sn_arg *arg, struct dev
     return span_check(span, device, false);
 }
 
-static unsigned or_one(unsigned extent) {
-    return extent ? extent : 1;
+RARE static sn_status add_accessor(struct launch *launch, const sn_arg *arg, struct device *device, void **value) {
+    struct span *spans = memset(&launch->spans[launch->span_count], 0, 2 * sizeof *spans);
+    launch->span_count += 2;
+    *value = &spans[0].address;
+    return accessor_open(*(const uint64_t *)arg->value, arg->kind == SN_ARG_TEXTURE ? KIND_texture : KIND_surface,
+                         device, &spans[0], &spans[1]);
 }
 
 static CUlaunchAttributeValue *add_attribute(struct launch *launch, CUlaunchAttributeID id) {
@@ -63,10 +68,12 @@ sn_status launch_prepare(struct launch *launch, struct kernel *kernel, const sn_
     TRY(check_args(kernel, args));
     for (size_t i = 0; i < args.count; i++) {
         launch->values[i] = (void *)args.items[i].value;
-        sn_status status =
-            args.items[i].kind != SN_ARG_BUFFER
-                ? SN_OK
-                : add_buffer(launch, &args.items[i], kernel->library->resource.device, &launch->values[i]);
+        if (args.items[i].kind == SN_ARG_VALUE)
+            continue;
+        struct device *device = kernel->library->resource.device;
+        sn_status status = args.items[i].kind == SN_ARG_BUFFER
+                               ? add_buffer(launch, &args.items[i], device, &launch->values[i])
+                               : add_accessor(launch, &args.items[i], device, &launch->values[i]);
         if (status != SN_OK) {
             explain_more(" (argument %zu of kernel \"%s\")", i, kernel->name);
             return status;

@@ -33,7 +33,7 @@ sn_status library_load(struct device *device, char **image, size_t size, bool wa
 /* A launch that has been checked, with its buffers held open. It is not initialized, being large. */
 struct launch {
     size_t span_count;
-    struct span spans[SN_MAX_ARGS];
+    struct span spans[2 * SN_MAX_ARGS]; /* A texture or a surface takes two. */
     void *values[SN_MAX_ARGS];
     CUlaunchConfig config;
     CUlaunchAttribute attributes[3];

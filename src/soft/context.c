@@ -119,6 +119,8 @@ CUresult soft_cuDeviceGetAttribute(int *out, CUdevice_attribute attribute, CUdev
                                     [CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_Z] = 65535,
                                     [CU_DEVICE_ATTRIBUTE_MANAGED_MEMORY] = 1,
                                     [CU_DEVICE_ATTRIBUTE_WARP_SIZE] = 32,
+                                    [CU_DEVICE_ATTRIBUTE_TEXTURE_ALIGNMENT] = 512,
+                                    [CU_DEVICE_ATTRIBUTE_TEXTURE_PITCH_ALIGNMENT] = 32,
                                     [CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT] = 1,
                                     [CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED] = 1,
                                     [CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED] = 1};
