@@ -3,15 +3,20 @@
 #ifndef SENNET_RELEASE_H
 #define SENNET_RELEASE_H
 
+#include <sennet/array.h>
 #include <sennet/buffer.h>
 #include <sennet/channel.h>
 #include <sennet/event.h>
+#include <sennet/external.h>
+#include <sennet/gl.h>
 #include <sennet/graph.h>
 #include <sennet/library.h>
 #include <sennet/parcel.h>
+#include <sennet/partition.h>
 #include <sennet/pool.h>
 #include <sennet/socket.h>
 #include <sennet/stream.h>
+#include <sennet/texture.h>
 #include <sennet/vmm.h>
 
 /** Releases the handle that `handle` points to, unless it is null or already dead. Leaves sn_last_error() alone. */
@@ -26,7 +31,8 @@ SN_EXPORT void sn_release_if_live(const void *handle);
 /** @cond */
 // clang-format off
 #define SN_RELEASABLE_(X) X(stream) X(event) X(buffer) X(pool) X(range) X(physical) \
-    X(library) X(kernel) X(graph) X(executable) X(parcel) X(listener) X(producer) X(consumer)
+    X(library) X(kernel) X(graph) X(executable) X(parcel) X(listener) X(producer) X(consumer) \
+    X(array) X(texture) X(surface) X(semaphore) X(gl) X(partition)
 // clang-format on
 #ifdef __cplusplus
 #define SN_RELEASE_CASE_(kind)                      \

@@ -3,6 +3,7 @@
 #ifndef SENNET_SENNET_H
 #define SENNET_SENNET_H
 
+#include <sennet/array.h>
 #include <sennet/buffer.h>
 #include <sennet/channel.h>
 #include <sennet/compile.h>
@@ -12,18 +13,22 @@
 #include <sennet/driver.h>
 #include <sennet/element.h>
 #include <sennet/event.h>
+#include <sennet/external.h>
+#include <sennet/gl.h>
 #include <sennet/graph.h>
 #include <sennet/ipc.h>
 #include <sennet/launch.h>
 #include <sennet/library.h>
 #include <sennet/memory.h>
 #include <sennet/parcel.h>
+#include <sennet/partition.h>
 #include <sennet/pool.h>
 #include <sennet/properties.h>
 #include <sennet/release.h>
 #include <sennet/socket.h>
 #include <sennet/soft.h>
 #include <sennet/stream.h>
+#include <sennet/texture.h>
 #include <sennet/trace.h>
 #include <sennet/value.h>
 #include <sennet/vmm.h>

@@ -43,17 +43,28 @@ static bool covers(const struct hold *old, const struct hold *new) {
              old->writing >= new->writing));
 }
 
+static sn_status hold_once(struct graph *graph, struct hold hold) {
+    for (size_t i = graph->holds.count; i-- > 0;)
+        if (covers(&graph->holds.items[i], &hold))
+            return SN_OK;
+    return holds_add(&graph->holds, hold);
+}
+
+/* What is captured on a partition's stream runs on that partition at every replay. */
+static sn_status hold_partition(struct graph *graph, struct stream *stream) {
+    return stream->partition ? hold_once(graph, hold_of_resource(stream->partition)) : SN_OK;
+}
+
 sn_status capture_use(struct stream *stream, struct hold hold) {
     uint64_t capture;
     TRY(ask_driver(stream, &capture));
     if (capture) {
         LOCK(&graphs_lock);
         struct graph *graph = graph_of(capture);
-        for (size_t i = graph ? graph->holds.count : 0; i-- > 0;)
-            if (covers(&graph->holds.items[i], &hold))
-                return SN_OK;
-        if (graph)
-            return holds_add(&graph->holds, hold);
+        if (graph) {
+            TRY(hold_partition(graph, stream));
+            return hold_once(graph, hold);
+        }
     }
     return resource_use((struct resource *)hold.object, stream->lane);
 }
@@ -71,6 +82,7 @@ sn_status capture_fork(uint64_t capture, struct stream *stream, CUevent event) {
     if (!graph_of(capture))
         return fail(SN_IN_USE, "the event was last recorded in a capture that has ended; record it again");
     TRY(require_same_device("capture", graph_of(capture)->device, stream));
+    TRY(hold_partition(graph_of(capture), stream));
     TRY(holds_add(&graph_of(capture)->forks, (struct hold){&stream->object, HOLD_OBJECT}));
     LOCK(&stream->lane->lock);
     stream->lane->is_private = false;
@@ -84,6 +96,7 @@ sn_status sn_capture_begin(sn_stream stream) {
     ENTER(s->device);
     UNREFFED struct graph *graph = NULL;
     TRY(graph_new(s->device, NULL, &graph));
+    TRY(hold_partition(graph, s));
     LOCK(&graphs_lock);
     LOCK(&s->lane->lock);
     TRY(refuse_if_capturing(s, "begin a capture"));

@@ -11,6 +11,7 @@ static void stream_destroy(struct object *object) {
         lane_close(stream->lane);
     if (stream->owned)
         driver.cuStreamDestroy(stream->native);
+    unref(stream->partition);
     free(stream);
 }
 
@@ -21,7 +22,13 @@ static void stream_closing(struct object *object) {
         stream->lane->out_of_reach = true;
 }
 
-static const struct object_type stream_type = {stream_destroy, .closing = stream_closing};
+sn_status stream_new(struct device *device, struct stream **out) {
+    static const struct object_type type = {stream_destroy, .closing = stream_closing};
+    NEW_OBJECT(stream, stream, &type);
+    stream->device = device;
+    *out = TAKE(stream);
+    return SN_OK;
+}
 
 sn_status stream_open(struct stream *stream, sn_stream *out) {
     stream->handles++;
@@ -49,8 +56,8 @@ sn_status sn_stream_create(sn_device device, const sn_stream_options *options, s
     RESOLVE_DEVICE(d, device);
     READ_STRUCT(sn_stream_options, chosen, options);
     ENTER(d);
-    NEW_OBJECT(stream, stream, &stream_type);
-    stream->device = d;
+    UNREFFED struct stream *stream = NULL;
+    TRY(stream_new(d, &stream));
     TRY(DRIVER(cuStreamCreateWithPriority, &stream->native, chosen.blocking ? 0 : CU_STREAM_NON_BLOCKING,
                chosen.priority));
     stream->owned = true;
@@ -64,8 +71,8 @@ sn_status sn_stream_borrow(sn_device device, void *cuda_stream, sn_stream *out) 
     if (cuda_stream == CU_STREAM_PER_THREAD)
         return fail(SN_INVALID_ARGUMENT, "the per-thread default stream differs between threads; create a stream");
     ENTER(d);
-    NEW_OBJECT(stream, stream, &stream_type);
-    stream->device = d;
+    UNREFFED struct stream *stream = NULL;
+    TRY(stream_new(d, &stream));
     stream->native = cuda_stream ? cuda_stream : CU_STREAM_LEGACY;
     CUcontext context;
     TRY(DRIVER(cuStreamGetCtx, stream->native, &context));

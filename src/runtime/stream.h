@@ -11,7 +11,8 @@ struct stream {
     bool owned;
     atomic_size_t handles;
     struct lane *lane;
-    struct graph *capture; /* that began here; under the graphs' lock */
+    struct resource *partition; /* that it runs on, or null */
+    struct graph *capture;      /* that began here; under the graphs' lock */
 };
 
 /* A user's function. It does not free itself when it runs, since after a fault it never does. */
@@ -25,6 +26,8 @@ struct callback {
 sn_status callback_new(struct device *device, void (*function)(void *), void *argument, struct callback **out);
 void callback_run(void *callback);
 
+/* Gives one that has neither a native stream nor a lane yet. */
+sn_status stream_new(struct device *device, struct stream **out);
 /* Makes a handle, which takes over one reference. */
 sn_status stream_open(struct stream *stream, sn_stream *out);
 
