@@ -1,7 +1,8 @@
 sennet_kernels(test_kernels)
 
 # The harness links the library's objects, not the library, so that it can count calls and make them fail.
-add_library(harness OBJECT main.c peers.c hooks.c work.c routes.c frames.c)
+add_library(harness OBJECT main.c peers.c hooks.c work.c routes.c frames.c stand_ins.c pictures.c)
+target_compile_definitions(harness PRIVATE IMAGE_KERNELS="${CMAKE_CURRENT_BINARY_DIR}/images.fatbin")
 target_include_directories(harness PUBLIC .)
 target_link_libraries(harness PUBLIC sennet_objects test_kernels)
 target_link_options(harness INTERFACE
@@ -12,7 +13,7 @@ set_target_properties(fake_driver PROPERTIES OUTPUT_NAME cuda SOVERSION 1 LIBRAR
 
 file(GLOB headers CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/include/sennet/*.h)
 file(GLOB test_files CONFIGURE_DEPENDS suite/*.c)
-set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${headers} ${test_files})
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${headers})
 
 # The misuse table checks itself against this list.
 foreach(header ${headers})
@@ -21,7 +22,7 @@ foreach(header ${headers})
     list(TRANSFORM found REPLACE ".* " "")
     list(APPEND public_functions ${found})
 endforeach()
-list(JOIN public_functions " " public_functions)
+list(JOIN public_functions "\",\"" public_functions)
 
 add_executable(suite ${test_files} $<TARGET_OBJECTS:sennet_objects>)
 target_link_libraries(suite harness)
@@ -35,15 +36,20 @@ function(sennet_test name)
     set_tests_properties(${name} PROPERTIES TIMEOUT 120 SKIP_RETURN_CODE 77)
 endfunction()
 
-foreach(file ${test_files})
-    file(STRINGS ${file} lines REGEX "^[A-Z_]*TEST\\(")
-    foreach(line ${lines})
-        string(REGEX REPLACE ".*\\((.*)\\).*" "\\1" name "${line}")
-        sennet_test(${name} suite ${name})
-        if(line MATCHES "^LONE")
-            set_tests_properties(${name} PROPERTIES RUN_SERIAL ON)
-        endif()
+# Adds each TEST in the files, which are built into `program`.
+function(sennet_tests_in program)
+    set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${ARGN})
+    foreach(file ${ARGN})
+        file(STRINGS ${file} lines REGEX "^[A-Z_]*TEST\\(")
+        foreach(line ${lines})
+            string(REGEX REPLACE ".*\\((.*)\\).*" "\\1" name "${line}")
+            sennet_test(${name} ${program} ${name})
+            if(line MATCHES "^LONE")
+                set_tests_properties(${name} PROPERTIES RUN_SERIAL ON)
+            endif()
+        endforeach()
     endforeach()
-endforeach()
+endfunction()
+sennet_tests_in(suite ${test_files})
 
 include(programs/programs.cmake)

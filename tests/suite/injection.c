@@ -1,6 +1,7 @@
 /* Fails each driver call, and each allocation, of each scenario in turn. The status must say so, and nothing may leak.
  * The heap is checked by LeakSanitizer. */
 #include "routes.h"
+#include "stand_ins.h"
 
 static sn_parcel foreign[ROUTE_COUNT], foreign_rest;
 
@@ -230,6 +231,67 @@ SOFT_TEST(failed_creation_and_export_leak_nothing) {
     sweep(capture_and_replay, 1);
 }
 
+static sn_status use_images(int unused) {
+    SN_SCOPED sn_array array = {0}, imported = {0};
+    SN_SCOPED sn_buffer buffer = {0};
+    SN_SCOPED sn_texture texture = {0}, over = {0};
+    SN_SCOPED sn_surface surface = {0};
+    SN_SCOPED sn_semaphore semaphore = {0};
+    const sn_format *format = FORMAT(.width = 32, .height = 2);
+    char host[64];
+    TRY(sn_array_create(device, format, &array));
+    TRY(sn_array_import(device, STDERR_FILENO, KiB, format, NULL, &imported));
+    TRY(sn_buffer_import(device, STDERR_FILENO, KiB, NULL, &buffer));
+    TRY(sn_semaphore_import(device, STDERR_FILENO, SN_SEMAPHORE_TIMELINE, &semaphore));
+    TRY(sn_texture_create(array, NULL, &texture));
+    TRY(sn_texture_create_over(buffer, PACKED, format, NULL, &over));
+    TRY(sn_surface_create(imported, 0, &surface));
+    TRY(sn_texture_native(over, stream, &(uint64_t){0}));
+    TRY(sn_semaphore_signal(semaphore, 1, stream));
+    TRY(sn_stream_wait_semaphore(stream, semaphore, 1));
+    TRY(sn_array_copy_from_buffer(imported, WHOLE_LEVEL, buffer, PACKED, stream));
+    TRY(sn_array_copy(array, WHOLE_LEVEL, imported, WHOLE_LEVEL, stream));
+    return sn_array_download(host, sizeof host, PACKED, array, WHOLE_LEVEL, stream);
+}
+
+static sn_status map_and_unmap(bool is_image) {
+    SN_SCOPED sn_gl gl = {0};
+    SN_SCOPED sn_buffer buffer = {0};
+    SN_SCOPED sn_array array = {0};
+    TRY(is_image ? sn_gl_register_image(device, 1, GL_2D, NULL, &gl) : sn_gl_register_buffer(device, 1, NULL, &gl));
+    TRY(is_image ? sn_gl_map_image(gl, stream, &array) : sn_gl_map_buffer(gl, stream, &buffer));
+    TRY(sn_gl_unmap(gl, stream));
+    return sn_gl_unregister(gl, PATIENCE);
+}
+
+/* Finishing its release is no part of the scenario, so nothing fails meanwhile. */
+static sn_status use_opengl(int is_image) {
+    sn_status status = map_and_unmap(is_image);
+    unsigned calls = sn_soft_fail_call(0), allocations = fail_allocation(0);
+    finish_gl_releases();
+    sn_soft_fail_call(calls);
+    fail_allocation(allocations);
+    return status;
+}
+
+static sn_status use_partitions(int unused) {
+    SN_SCOPED sn_partition partition = {0}, rest = {0};
+    SN_SCOPED sn_stream own = {0};
+    SN_SCOPED sn_graph graph = {0};
+    TRY(sn_device_split(device, 8, &partition, 1, &rest));
+    TRY(sn_partition_stream(partition, NULL, &own));
+    TRY(sn_capture_begin(own));
+    return sn_capture_end(own, &graph);
+}
+
+SOFT_TEST(failed_images_and_interop_leak_nothing) {
+    use_device();
+    use_stand_ins();
+    sweep(use_images, 1);
+    sweep(use_opengl, 2);
+    sweep(use_partitions, 1);
+}
+
 static atomic_int owned;
 
 static void count_destroyed(void *unused) {
@@ -302,7 +364,7 @@ static CUresult out_of_memory(void) {
     return CUDA_ERROR_OUT_OF_MEMORY;
 }
 
-/* It takes its calls from the driver's list, so it fails until a new one is in the scenario. */
+/* It takes its calls from the driver's list, so it fails until a new one is in the scenario, or has a stand-in. */
 TEST(failures_in_what_only_a_gpu_has_leak_nothing) {
     static const struct entry {
         const char *need, *name;
@@ -314,7 +376,7 @@ TEST(failures_in_what_only_a_gpu_has_leak_nothing) {
     need_gpu("the software device lacks these calls");
     for (const struct entry *entry = entries; entry < entries + COUNT_OF(entries); entry++) {
         bool only_cleans_up = strstr("cuGraphDestroyNode cuDeviceGraphMemTrim", entry->name);
-        if (strcmp(entry->need, "HARDWARE") != 0 || only_cleans_up)
+        if (strcmp(entry->need, "HARDWARE") != 0 || only_cleans_up || has_stand_in(entry->name))
             continue;
         CUresult (*real)(void), (*failing)(void) = out_of_memory;
         memcpy(&real, (char *)&driver + entry->offset, sizeof real);

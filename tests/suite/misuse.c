@@ -1,5 +1,6 @@
 /* Every public function, with each of its handles and pointers spoiled in turn. Add a row for each new function. */
 #include "routes.h"
+#include "stand_ins.h"
 
 enum way { NULLED, RELEASED, WRONG_KIND, MADE_UP, WAY_COUNT };
 
@@ -19,6 +20,12 @@ static struct things {
     sn_listener listener;
     sn_producer producer;
     sn_consumer consumer;
+    sn_array array;
+    sn_texture texture;
+    sn_surface surface;
+    sn_semaphore semaphore;
+    sn_gl gl;
+    sn_partition partition;
 } live, dead;
 
 static struct {
@@ -303,6 +310,48 @@ static void misuse_sharing(void) {
     ROW(sn_channel_observe, IN("x"), 0, INFO(sn_channel_stats));
 }
 
+static void misuse_images(void) {
+    const sn_format *one = FORMAT(.width = 1);
+    const sn_launch_config *config = OPTIONS(sn_launch_config, .grid = {1}, .block = {1});
+    ROW(sn_array_create, H(device), IN(one), OUT(sn_array));
+    ROW(sn_array_release, H(array));
+    ROW(sn_array_describe, H(array), INFO(sn_format));
+    ROW(sn_array_native, H(array), 0, H(stream), OUT(void *));
+    ROW(sn_array_copy, H(array), WHOLE_LEVEL, H(array), WHOLE_LEVEL, H(stream));
+    ROW(sn_array_copy_from_buffer, H(array), WHOLE_LEVEL, H(buffer), PACKED, H(stream));
+    ROW(sn_array_copy_to_buffer, H(buffer), PACKED, H(array), WHOLE_LEVEL, H(stream));
+    ROW(sn_array_upload, H(array), WHOLE_LEVEL, IN("x"), 1, PACKED, H(stream));
+    ROW(sn_array_download, SIZE, 1, PACKED, H(array), WHOLE_LEVEL, H(stream));
+    ROW(sn_texture_create, H(array), NULL, OUT(sn_texture));
+    ROW(sn_texture_create_over, H(buffer), PACKED, IN(one), NULL, OUT(sn_texture));
+    ROW(sn_texture_release, H(texture));
+    ROW(sn_texture_describe, H(texture), INFO(sn_format), INFO(sn_texture_options));
+    ROW(sn_texture_native, H(texture), H(stream), OUT(uint64_t));
+    ROW(sn_surface_create, H(array), 0, OUT(sn_surface));
+    ROW(sn_surface_release, H(surface));
+    ROW(sn_surface_describe, H(surface), INFO(sn_format));
+    ROW(sn_surface_native, H(surface), H(stream), OUT(uint64_t));
+    ROW(sn_launch, live.kernel, config, live.stream, SN_ARGS(H(texture)));
+    ROW(sn_launch, live.kernel, config, live.stream, SN_ARGS(H(surface)));
+    ROW(sn_buffer_import, H(device), 0, 1, NULL, OUT(sn_buffer));
+    ROW(sn_array_import, H(device), 0, 1, IN(one), NULL, OUT(sn_array));
+    ROW(sn_semaphore_import, H(device), 0, SN_SEMAPHORE_BINARY, OUT(sn_semaphore));
+    ROW(sn_semaphore_release, H(semaphore));
+    ROW(sn_semaphore_signal, H(semaphore), 0, H(stream));
+    ROW(sn_stream_wait_semaphore, H(stream), H(semaphore), 0);
+    ROW(sn_gl_register_buffer, H(device), 1, NULL, OUT(sn_gl));
+    ROW(sn_gl_register_image, H(device), 1, GL_2D, NULL, OUT(sn_gl));
+    ROW(sn_gl_unregister, H(gl), 0);
+    ROW(sn_gl_release, H(gl));
+    ROW(sn_gl_map_buffer, H(gl), H(stream), OUT(sn_buffer));
+    ROW(sn_gl_map_image, H(gl), H(stream), OUT(sn_array));
+    ROW(sn_gl_unmap, H(gl), H(stream));
+    ROW(sn_device_split, H(device), 8, OUT(sn_partition), 1, NULL);
+    ROW(sn_partition_release, H(partition));
+    ROW(sn_partition_describe, H(partition), INFO(sn_partition_info));
+    ROW(sn_partition_stream, H(partition), NULL, OUT(sn_stream));
+}
+
 static struct things make_things(void) {
     struct things made = {device, new_stream(), .buffer = new_buffer(SN_MEMORY_SHARED, KiB),
                           .pool = new_shareable_pool(), .parcel = new_parcel()};
@@ -317,6 +366,12 @@ static struct things make_things(void) {
     OK(sn_listener_create("listener", NULL, &made.listener));
     OK(sn_producer_create(device, "frames", 1, NULL, &made.producer));
     OK(sn_consumer_open("frames", NULL, PATIENCE, &made.consumer));
+    OK(sn_array_create(device, FORMAT(.width = 1), &made.array));
+    OK(sn_texture_create(made.array, NULL, &made.texture));
+    OK(sn_surface_create(made.array, 0, &made.surface));
+    OK(sn_semaphore_import(device, STDERR_FILENO, SN_SEMAPHORE_BINARY, &made.semaphore));
+    OK(sn_gl_register_buffer(device, 1, NULL, &made.gl));
+    OK(sn_device_split(device, 8, &made.partition, 1, NULL));
     return made;
 }
 
@@ -324,7 +379,10 @@ static void release_things(struct things things) {
     OK(sn_release(things.stream) | sn_release(things.event) | sn_release(things.buffer) | sn_release(things.pool) |
        sn_release(things.range) | sn_release(things.physical) | sn_release(things.library) | sn_release(things.kernel) |
        sn_release(things.graph) | sn_release(things.executable) | sn_release(things.parcel) |
-       sn_release(things.listener) | sn_release(things.producer) | sn_release(things.consumer));
+       sn_release(things.listener) | sn_release(things.producer) | sn_release(things.consumer) |
+       sn_release(things.array) | sn_release(things.texture) | sn_release(things.surface) |
+       sn_release(things.semaphore) | sn_release(things.gl) | sn_release(things.partition));
+    finish_gl_releases();
 }
 
 static void misuse_everything(void) {
@@ -333,9 +391,11 @@ static void misuse_everything(void) {
     misuse_details();
     misuse_graphs();
     misuse_sharing();
+    misuse_images();
 }
 
 TEST(every_function_refuses_misuse_and_forked_children) {
+    use_stand_ins();
     release_things(dead = make_things());
     dead.device.id += UINT64_C(1) << 24; /* A device is never released, so this is one of another generation. */
     live = make_things();                /* They take over the dead ones' slots. */
@@ -347,11 +407,11 @@ TEST(every_function_refuses_misuse_and_forked_children) {
     peer_finish((struct peer){child, -1});
     release_things(live);
 
-    char all[] = PUBLIC_FUNCTIONS, wanted[80];
-    for (char *rest = all, *function; (function = strsep(&rest, " "));) {
-        snprintf(wanted, sizeof wanted, " %s ", function);
+    for (const char *const *function = (const char *[]){PUBLIC_FUNCTIONS, NULL}; *function; function++) {
+        char wanted[80];
+        snprintf(wanted, sizeof wanted, " %s ", *function);
         if (!strstr(functions_seen, wanted))
-            fail_test(__FILE__, __LINE__, "%s is not in the table", function);
+            fail_test(__FILE__, __LINE__, "%s is not in the table", *function);
     }
 }
 

@@ -1,0 +1,134 @@
+/* The checks and lifetimes of Vulkan's and OpenGL's objects, which need neither. programs/ has the real things. */
+#include "stand_ins.h"
+
+/* A copy that was left open would show as a leak at the end. */
+SOFT_TEST(imported_descriptor_stays_the_callers) {
+    use_device();
+    use_stand_ins();
+    CLOSED int fd = FD_OPEN(open("/dev/null", O_RDONLY));
+    for (int refused = 0; refused < 2; refused++) {
+        SN_SCOPED sn_buffer buffer = {0};
+        SN_SCOPED sn_array array = {0};
+        SN_SCOPED sn_semaphore semaphore = {0};
+        sn_status wanted = refused ? SN_INVALID_ARGUMENT : SN_OK;
+        const char *text = refused ? "not what Vulkan exports" : "";
+        stand_in.refuses_imports = refused;
+        FAILS(wanted, text, sn_buffer_import(device, fd, KiB, NULL, &buffer));
+        FAILS(wanted, text, sn_array_import(device, fd, KiB, FORMAT(.width = 8), NULL, &array));
+        FAILS(wanted, text, sn_semaphore_import(device, fd, SN_SEMAPHORE_BINARY, &semaphore));
+        CHECK(fcntl(fd, F_GETFD) == 0);
+    }
+    FAILS(SN_INVALID_ARGUMENT, "not open", sn_buffer_import(device, -1, KiB, NULL, &(sn_buffer){0}));
+}
+
+SOFT_TEST(imported_memory_has_bounds_and_may_be_read_only) {
+    use_device();
+    use_stand_ins();
+    const sn_external_options *options = OPTIONS(sn_external_options, .offset = 256, .read_only = true);
+    SN_SCOPED sn_buffer buffer = {0};
+    SN_SCOPED sn_array array = {0};
+    SN_SCOPED sn_parcel parcel = {0};
+    const sn_format *format = FORMAT(.width = 16, .height = 16, .levels = 2);
+    FAILS(SN_OUT_OF_RANGE, "allocation", sn_buffer_import(device, STDERR_FILENO, 256, options, &buffer));
+    FAILS(SN_OUT_OF_RANGE, "320 bytes", sn_array_import(device, STDERR_FILENO, 575, format, options, &array));
+    OK(sn_buffer_import(device, STDERR_FILENO, KiB, options, &buffer));
+    OK(sn_array_import(device, STDERR_FILENO, 576, format, options, &array));
+    EQUAL(size_of(buffer), 768);
+    FAILS(SN_DENIED, "read-only", sn_buffer_fill(buffer, 0, stream));
+    FAILS(SN_DENIED, "read-only", sn_array_copy_from_buffer(array, WHOLE_LEVEL, buffer, PACKED, stream));
+    FAILS(SN_DENIED, "read-only", sn_surface_create(array, 0, &(sn_surface){0}));
+    OK(sn_parcel_create(&parcel));
+    FAILS(SN_UNSUPPORTED, "cannot be exported", sn_parcel_put_buffer(parcel, "theirs", buffer, NULL));
+}
+
+SOFT_TEST(semaphore_checks_values_and_outlives_its_work) {
+    use_device();
+    use_stand_ins();
+    sn_semaphore binary, timeline;
+    SN_SCOPED sn_graph graph = {0};
+    FAILS(SN_INVALID_ARGUMENT, "kind", sn_semaphore_import(device, STDERR_FILENO, (sn_semaphore_kind)2, &binary));
+    OK(sn_semaphore_import(device, STDERR_FILENO, SN_SEMAPHORE_BINARY, &binary));
+    OK(sn_semaphore_import(device, STDERR_FILENO, SN_SEMAPHORE_TIMELINE, &timeline));
+    FAILS(SN_INVALID_ARGUMENT, "always 0", sn_stream_wait_semaphore(stream, binary, 1));
+    FAILS(SN_INVALID_ARGUMENT, "raise", sn_semaphore_signal(timeline, 0, stream));
+    OK(sn_capture_begin(stream));
+    FAILS(SN_IN_USE, "captured", sn_semaphore_signal(timeline, 1, stream));
+    OK(sn_capture_end(stream, &graph));
+    struct gate gate = shut_gate(stream);
+    OK(sn_semaphore_signal(binary, 0, stream) | sn_stream_wait_semaphore(stream, timeline, 1));
+    OK(sn_release(binary) | sn_release(timeline));
+    reclaimer_hurry();
+    EQUAL(stand_in.semaphores, 2);
+    open_gate(gate);
+}
+
+SOFT_TEST(unmapping_follows_every_stream_and_ends_every_use) {
+    use_device();
+    use_stand_ins();
+    sn_gl gl;
+    SN_SCOPED sn_stream other = new_stream();
+    SN_SCOPED sn_buffer buffer = {0}, again = {0};
+    SN_SCOPED sn_texture texture = {0};
+    SN_SCOPED sn_graph graph = {0};
+    SN_SCOPED sn_executable executable = {0};
+    OK(sn_gl_register_buffer(device, 1, NULL, &gl));
+    FAILS(SN_INVALID_ARGUMENT, "not mapped", sn_gl_unmap(gl, stream));
+    FAILS(SN_INVALID_ARGUMENT, "sn_gl_map_buffer", sn_gl_map_image(gl, stream, &(sn_array){0}));
+    struct gate gate = shut_gate(stream);
+    OK(sn_gl_map_buffer(gl, stream, &buffer));
+    OK(sn_buffer_fill(buffer, 1, other));
+    FAILS(SN_TIMEOUT, "busy", sn_stream_synchronize(other, 20));
+    open_gate(gate);
+    FAILS(SN_IN_USE, "unmap it", sn_gl_map_buffer(gl, stream, &again));
+    FAILS(SN_IN_USE, "unmap it", sn_gl_unregister(gl, 0));
+    SN_SCOPED sn_buffer slice = slice_of(buffer, 0, 1);
+    OK(sn_texture_create_over(buffer, PACKED, FORMAT(.width = 1), NULL, &texture));
+    OK(sn_capture_begin(stream));
+    OK(sn_buffer_fill(buffer, 2, stream));
+    FAILS(SN_IN_USE, "captured", sn_gl_unmap(gl, stream));
+    OK(sn_capture_end(stream, &graph));
+    OK(sn_graph_instantiate(graph, &executable));
+
+    gate = shut_gate(other);
+    OK(sn_gl_unmap(gl, stream));
+    FAILS(SN_TIMEOUT, "running", sn_gl_unregister(gl, 20));
+    open_gate(gate);
+    OK(sn_gl_map_buffer(gl, stream, &again));
+    CHECK(is_filled_with(again, 1));
+    FAILS(SN_OUT_OF_RANGE, "back to OpenGL", sn_buffer_fill(slice, 0, stream));
+    FAILS(SN_OUT_OF_RANGE, "back to OpenGL", sn_texture_native(texture, stream, &(uint64_t){0}));
+    FAILS(SN_OUT_OF_RANGE, "back to OpenGL", sn_executable_launch(executable, stream));
+    OK(sn_gl_unmap(gl, stream));
+    stand_in.lacks_gl_context = true;
+    FAILS(SN_INVALID_ARGUMENT, "OpenGL context", sn_gl_unregister(gl, PATIENCE));
+    stand_in.lacks_gl_context = false;
+    OK(sn_gl_unregister(gl, PATIENCE));
+    FAILS(SN_BAD_HANDLE, "released", sn_release(gl));
+}
+
+static void *release_and_register(void *gl) {
+    OK(sn_release(*(sn_gl *)gl));
+    reclaimer_hurry();
+    OK(sn_gl_register_buffer(device, 2, NULL, gl));
+    OK(sn_gl_unregister(*(sn_gl *)gl, 0));
+    return NULL;
+}
+
+SOFT_TEST(released_gl_object_waits_for_its_own_thread) {
+    use_device();
+    use_stand_ins();
+    sn_gl gl;
+    sn_array array;
+    sn_format format = {sizeof format};
+    FAILS(SN_UNSUPPORTED, "GL_TEXTURE_2D", sn_gl_register_image(device, 1, 0, NULL, &gl));
+    FAILS(SN_INVALID_ARGUMENT, "0 is not", sn_gl_register_image(device, 0, GL_2D, NULL, &gl));
+    OK(sn_gl_register_image(device, 1, GL_2D, OPTIONS(sn_gl_options, .read_only = true), &gl));
+    OK(sn_gl_map_image(gl, stream, &array));
+    OK(sn_array_describe(array, &format));
+    CHECK(memcmp(&format, &(sn_format){sizeof format, SN_F16, 4, 8, 8, 0, 2}, sizeof format) == 0);
+    FAILS(SN_DENIED, "read-only", sn_surface_create(array, 0, &(sn_surface){0}));
+    OK(sn_release(array));
+    join_thread(start_thread(release_and_register, &gl));
+    CHECK(stand_in.registrations == 1 && stand_in.mappings == 1);
+    finish_gl_releases();
+}
