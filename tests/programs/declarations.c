@@ -1,5 +1,6 @@
 /* Holds our constants, pinned signatures and layouts against the toolkit's headers. */
 #include <cuda.h>
+#include <cudaGLTypedefs.h>
 #include <cudaProfilerTypedefs.h>
 #include <cudaTypedefs.h>
 #include <sennet/sennet.h>
@@ -31,6 +32,8 @@ CONSTANT(CU_GRAPH_NODE_TYPE_GRAPH, (int)SN_NODE_CHILD)
 CONSTANT(CU_GRAPH_NODE_TYPE_WAIT_EVENT, (int)SN_NODE_WAIT)
 CONSTANT(CU_GRAPH_NODE_TYPE_MEM_FREE, (int)SN_NODE_FREE)
 CONSTANT(CU_GRAPH_NODE_TYPE_CONDITIONAL, (int)SN_NODE_CONDITIONAL)
+CONSTANT(CU_TR_FILTER_MODE_POINT, (int)SN_FILTER_NEAREST)
+CONSTANT(CU_TR_FILTER_MODE_LINEAR, (int)SN_FILTER_LINEAR)
 CONSTANT(CU_GRAPH_COND_TYPE_WHILE, (int)SN_BRANCH_WHILE)
 
 #define CALL(need, name, version, ...) \

@@ -8,6 +8,27 @@ if(SENNET_SANITIZE MATCHES fuzzer)
     target_link_libraries(fuzz_parcel sennet_objects -fsanitize=fuzzer)
 endif()
 
+# Each is a suite of its own, since it links a loader. CMAKE_PREFIX_PATH can point to unpacked packages.
+function(graphics_guest name header)
+    find_path(${name}_INCLUDE ${header})
+    set(needs ${${name}_INCLUDE})
+    foreach(library ${ARGN})
+        find_library(${library}_LOADER ${library})
+        list(APPEND needs ${${library}_LOADER})
+    endforeach()
+    if(needs MATCHES "NOTFOUND")
+        sennet_test(${name} sh -c "echo 'skipped: this needs ${header} and the libraries to link with' && exit 77")
+        return()
+    endif()
+    list(POP_FRONT needs)
+    add_executable(${name} ${programs}/${name}.c $<TARGET_OBJECTS:sennet_objects>)
+    target_include_directories(${name} SYSTEM PRIVATE ${${name}_INCLUDE})
+    target_link_libraries(${name} harness ${needs})
+    sennet_tests_in(${name} ${programs}/${name}.c)
+endfunction()
+graphics_guest(vulkan_guest vulkan/vulkan.h vulkan)
+graphics_guest(opengl_guest EGL/egl.h EGL OpenGL)
+
 # The rest use other compilers or none, so a sanitizer would add nothing.
 if(SENNET_SANITIZE)
     return()
@@ -17,16 +38,19 @@ foreach(check c_headers cxx_headers cmake_package fetch_content pkg_config expor
     sennet_test(installed_${check} sh ${programs}/installed.sh ${check} ${PROJECT_BINARY_DIR} ${CMAKE_C_COMPILER})
 endforeach()
 
-find_package(CUDAToolkit 12.4 QUIET)
+find_package(CUDAToolkit 12.5 QUIET)
 if(NOT CUDAToolkit_FOUND)
-    sennet_test(declarations_match_the_toolkit sh -c "echo 'skipped: no CUDA toolkit of 12.4 or later' && exit 77")
+    sennet_test(declarations_match_the_toolkit sh -c "echo 'skipped: no CUDA toolkit of 12.5 or later' && exit 77")
     return()
 endif()
 
 add_library(our_layouts OBJECT programs/layouts.c)
 target_include_directories(our_layouts PRIVATE ${PROJECT_SOURCE_DIR}/src)
 add_executable(declarations programs/declarations.c $<TARGET_OBJECTS:our_layouts>)
-target_include_directories(declarations PRIVATE ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src)
+# The toolkit's OpenGL calls need no more of OpenGL's header than this.
+file(CONFIGURE OUTPUT bare/GL/gl.h CONTENT "#pragma once\ntypedef unsigned GLuint, GLenum;\n")
+target_include_directories(declarations PRIVATE
+    ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src ${CMAKE_CURRENT_BINARY_DIR}/bare)
 target_link_libraries(declarations CUDA::toolkit)
 sennet_test(declarations_match_the_toolkit declarations)
 
@@ -57,3 +81,7 @@ foreach(architecture sm_75 sm_80 sm_90)
 endforeach()
 add_custom_target(nvcc_programs ALL DEPENDS ${nvcc_outputs})
 add_dependencies(nvcc_programs sennet)
+
+set(nvcc_outputs)
+with_nvcc(images.fatbin ${programs}/images.cu -fatbin -arch=sm_75)
+add_custom_target(image_kernels ALL DEPENDS ${nvcc_outputs})

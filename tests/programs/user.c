@@ -13,6 +13,7 @@ int main(void) {
     SN_SCOPED sn_consumer consumer = {0};
     sn_buffer frame;
     sn_kernel none = {0};
+    sn_texture texture = {0};
     char byte = 0;
     return sn_device_get(0, &device) || sn_stream_create(device, NULL, &stream) ||
            sn_producer_create(device, "./frames", 1, NULL, &producer) ||
@@ -20,5 +21,6 @@ int main(void) {
            sn_buffer_fill(frame, 5, stream) || sn_producer_publish(producer, frame, NULL) ||
            sn_consumer_receive(consumer, 20000, &frame, NULL) || sn_buffer_download(&byte, frame, 1, stream) ||
            byte != 5 || sn_launch(none, NULL, stream, SN_ARGS()) != SN_BAD_HANDLE ||
-           sn_launch(none, NULL, stream, SN_ARGS(frame, 1.0f, &byte)) != SN_BAD_HANDLE || sn_release(frame) || now();
+           sn_launch(none, NULL, stream, SN_ARGS(frame, 1.0f, &byte, texture)) != SN_BAD_HANDLE || sn_release(frame) ||
+           now();
 }
