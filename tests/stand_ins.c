@@ -24,7 +24,11 @@ static CUresult destroy(void *token, atomic_int *alive) {
 
 static CUresult import(void *out, int fd, atomic_int *alive) {
     CUresult result = stand_in.refuses_imports ? CUDA_ERROR_UNKNOWN : make(out, alive);
-    CHECK(fcntl(fd, F_GETFD) == FD_CLOEXEC && (result != CUDA_SUCCESS || close(fd) == 0));
+    CHECK(fcntl(fd, F_GETFD) == FD_CLOEXEC);
+    if (result == CUDA_SUCCESS || stand_in.reuses_refused > 0)
+        CHECK(close(fd) == 0);
+    if (stand_in.reuses_refused > 0)
+        stand_in.reused = dup2(stand_in.reuses_refused, fd);
     return result;
 }
 

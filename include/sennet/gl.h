@@ -11,6 +11,7 @@
 typedef struct sn_gl_options {
     uint32_t struct_size;
     uint32_t read_only; /**< Nonzero promises that CUDA will not write to it, and makes sennet refuse to. */
+    uint32_t levels;    /**< How many of a texture's levels have storage (1). The driver cannot tell. */
 } sn_gl_options;
 
 /** Registers a buffer object, which must keep its data store from now on. This can stall launches. */

@@ -3,6 +3,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "runtime/array.h"
@@ -20,16 +21,19 @@ struct semaphore {
     sn_semaphore_kind kind;
 };
 
+/* A high number, where the process may have one, is not what another thread's next open would get. */
 static sn_status copy_descriptor(int fd, int *out) {
-    if ((*out = fcntl(fd, F_DUPFD_CLOEXEC, 3)) >= 0)
+    if ((*out = fcntl(fd, F_DUPFD_CLOEXEC, 512)) >= 0 || (*out = fcntl(fd, F_DUPFD_CLOEXEC, 3)) >= 0)
         return SN_OK;
     return errno == EBADF ? fail(SN_INVALID_ARGUMENT, "descriptor %d is not open", fd)
                           : fail_errno("cannot copy descriptor %d", fd);
 }
 
-/* The driver takes the copy only if the import succeeds. */
+/* Some failures close the copy and some do not, so it is closed here only if it is still that file. */
 static sn_status settle_import(sn_status status, int copy, int fd) {
-    if (status != SN_OK)
+    struct stat ours, theirs;
+    if (status != SN_OK && fstat(copy, &ours) == 0 && fstat(fd, &theirs) == 0 && ours.st_dev == theirs.st_dev &&
+        ours.st_ino == theirs.st_ino)
         close(copy);
     return BLAME_ARGUMENT(status, "; descriptor %d is not what Vulkan exports for this, on this GPU", fd);
 }

@@ -28,6 +28,7 @@ struct gl {
     pthread_mutex_t lock; /* over the mapping and the registration's own fields */
     struct registration *registration;
     struct gl_mapping *mapping;
+    unsigned levels;
     bool is_image, read_only;
 };
 
@@ -96,6 +97,7 @@ static sn_status register_object(struct device *device, unsigned name, unsigned 
     pthread_mutex_init(&gl->lock, NULL);
     gl->is_image = target != 0;
     gl->read_only = chosen.read_only;
+    gl->levels = or_one(chosen.levels);
     registration->thread = pthread_self();
     unsigned flags = gl->read_only  ? CU_GRAPHICS_REGISTER_FLAGS_READ_ONLY
                      : gl->is_image ? CU_GRAPHICS_REGISTER_FLAGS_SURFACE_LDST
@@ -172,19 +174,18 @@ static sn_status open_buffer(struct storage *storage, const struct gl *gl, uint6
     return handle_open(KIND_buffer, ref(storage), (struct view){0, size, gl->read_only}, id);
 }
 
-/* The driver tells how many levels there are only by refusing the next. */
 static sn_status open_image(struct array *array, const struct gl *gl, uint64_t *id) {
     CUgraphicsResource native = gl->registration->native;
     CUDA_ARRAY3D_DESCRIPTOR description;
     TRY(DRIVER(cuGraphicsSubResourceGetMappedArray, &array->levels[0], native, 0, 0));
     TRY(DRIVER(cuArray3DGetDescriptor, &description, array->levels[0]));
     TRY(format_from_driver(description, &array->format));
-    for (unsigned level = 1; level < format_most_levels(array->format); array->format.levels = ++level) {
-        CUresult result = driver.cuGraphicsSubResourceGetMappedArray(&array->levels[level], native, 0, level);
-        if (result == CUDA_ERROR_INVALID_VALUE)
-            break;
-        TRY(driver_check(result, "cuGraphicsSubResourceGetMappedArray"));
-    }
+    if (gl->levels > format_most_levels(array->format))
+        return fail(SN_OUT_OF_RANGE, "the `levels` option is %u, but an image of this size has at most %u", gl->levels,
+                    format_most_levels(array->format));
+    array->format.levels = gl->levels;
+    for (unsigned level = 1; level < gl->levels; level++)
+        TRY(DRIVER(cuGraphicsSubResourceGetMappedArray, &array->levels[level], native, 0, level));
     if (array->format.levels > 1)
         TRY(DRIVER(cuGraphicsResourceGetMappedMipmappedArray, &array->native, native));
     return array_open(ref(array), gl->read_only, (sn_array *)id);

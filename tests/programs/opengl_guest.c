@@ -127,7 +127,7 @@ TEST(opengl_mipmap_has_its_format_and_levels) {
         SN_SCOPED sn_array array = {0};
         sn_format format = {sizeof format};
         OK(sn_gl_register_image(device, new_gl_texture(levels, 1), GL_TEXTURE_2D,
-                                OPTIONS(sn_gl_options, .read_only = true), &gl));
+                                OPTIONS(sn_gl_options, .read_only = true, .levels = (unsigned)levels), &gl));
         OK(sn_gl_map_image(gl, stream, &array));
         OK(sn_array_describe(array, &format));
         printf("%u x %u x %u, %u of %s, %u levels\n", format.width, format.height, format.depth, format.components,

@@ -6,6 +6,10 @@ int now(void) {
     return 0;
 }
 
+static sn_arg_kind kind_of_first(sn_args args) {
+    return args.items[0].kind;
+}
+
 int main(void) {
     sn_device device;
     SN_SCOPED sn_stream stream = {0};
@@ -14,6 +18,7 @@ int main(void) {
     sn_buffer frame;
     sn_kernel none = {0};
     sn_texture texture = {0};
+    sn_surface surface = {0};
     char byte = 0;
     return sn_device_get(0, &device) || sn_stream_create(device, NULL, &stream) ||
            sn_producer_create(device, "./frames", 1, NULL, &producer) ||
@@ -21,6 +26,6 @@ int main(void) {
            sn_buffer_fill(frame, 5, stream) || sn_producer_publish(producer, frame, NULL) ||
            sn_consumer_receive(consumer, 20000, &frame, NULL) || sn_buffer_download(&byte, frame, 1, stream) ||
            byte != 5 || sn_launch(none, NULL, stream, SN_ARGS()) != SN_BAD_HANDLE ||
-           sn_launch(none, NULL, stream, SN_ARGS(frame, 1.0f, &byte, texture)) != SN_BAD_HANDLE || sn_release(frame) ||
-           now();
+           sn_launch(none, NULL, stream, SN_ARGS(frame, 1.0f, &byte)) != SN_BAD_HANDLE || sn_release(frame) || now() ||
+           kind_of_first(SN_ARGS(texture)) != SN_ARG_TEXTURE || kind_of_first(SN_ARGS(surface)) != SN_ARG_SURFACE;
 }

@@ -280,17 +280,16 @@ TEST(vulkan_timeline_holds_a_stream_until_its_value) {
     finish();
 }
 
-/* If the driver closed what it refuses, sennet's own close would be a second one. */
 TEST(vulkan_import_refuses_other_descriptors_and_leaves_them_open) {
     need_gpu("the software device imports nothing");
     CLOSED int fd = FD_OPEN(open("/dev/null", O_RDWR));
-    FAILS(SN_INVALID_ARGUMENT, "not what Vulkan", sn_buffer_import(device, fd, 2 * MiB, NULL, &(sn_buffer){0}));
-    FAILS(SN_INVALID_ARGUMENT, "not what Vulkan",
-          sn_semaphore_import(device, fd, SN_SEMAPHORE_TIMELINE, &(sn_semaphore){0}));
-    OK(sn_device_make_current(device));
-    CUDA_EXTERNAL_MEMORY_HANDLE_DESC memory = {CU_EXTERNAL_MEMORY_HANDLE_TYPE_OPAQUE_FD, {fd}, 2 * MiB};
-    CUDA_EXTERNAL_SEMAPHORE_HANDLE_DESC semaphore = {CU_EXTERNAL_SEMAPHORE_HANDLE_TYPE_TIMELINE_SEMAPHORE_FD, {fd}};
-    CHECK(driver.cuImportExternalMemory(&(CUexternalMemory){0}, &memory) != CUDA_SUCCESS);
-    CHECK(driver.cuImportExternalSemaphore(&(CUexternalSemaphore){0}, &semaphore) != CUDA_SUCCESS);
-    CHECK(fcntl(fd, F_GETFD) == 0);
+    size_t before = 0;
+    for (int round = 0; round < 3; round++) {
+        before = count_descriptors();
+        FAILS(SN_INVALID_ARGUMENT, "not what Vulkan", sn_buffer_import(device, fd, 2 * MiB, NULL, &(sn_buffer){0}));
+        FAILS(SN_INVALID_ARGUMENT, "not what Vulkan",
+              sn_semaphore_import(device, fd, SN_SEMAPHORE_TIMELINE, &(sn_semaphore){0}));
+    }
+    EQUAL(count_descriptors(), before);
+    EQUAL(fcntl(fd, F_GETFD), 0);
 }

@@ -258,7 +258,8 @@ static sn_status map_and_unmap(bool is_image) {
     SN_SCOPED sn_gl gl = {0};
     SN_SCOPED sn_buffer buffer = {0};
     SN_SCOPED sn_array array = {0};
-    TRY(is_image ? sn_gl_register_image(device, 1, GL_2D, NULL, &gl) : sn_gl_register_buffer(device, 1, NULL, &gl));
+    TRY(is_image ? sn_gl_register_image(device, 1, GL_2D, OPTIONS(sn_gl_options, .levels = 2), &gl)
+                 : sn_gl_register_buffer(device, 1, NULL, &gl));
     TRY(is_image ? sn_gl_map_image(gl, stream, &array) : sn_gl_map_buffer(gl, stream, &buffer));
     TRY(sn_gl_unmap(gl, stream));
     return sn_gl_unregister(gl, PATIENCE);

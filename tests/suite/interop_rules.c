@@ -18,6 +18,10 @@ SOFT_TEST(imported_descriptor_stays_the_callers) {
         FAILS(wanted, text, sn_semaphore_import(device, fd, SN_SEMAPHORE_BINARY, &semaphore));
         CHECK(fcntl(fd, F_GETFD) == 0);
     }
+    CLOSED int other = FD_OPEN(open("/dev/zero", O_RDONLY));
+    stand_in.reuses_refused = other;
+    FAILS(SN_INVALID_ARGUMENT, "not what Vulkan", sn_buffer_import(device, fd, KiB, NULL, &(sn_buffer){0}));
+    EQUAL(close(stand_in.reused), 0);
     FAILS(SN_INVALID_ARGUMENT, "not open", sn_buffer_import(device, -1, KiB, NULL, &(sn_buffer){0}));
 }
 
@@ -122,7 +126,7 @@ SOFT_TEST(released_gl_object_waits_for_its_own_thread) {
     sn_format format = {sizeof format};
     FAILS(SN_UNSUPPORTED, "GL_TEXTURE_2D", sn_gl_register_image(device, 1, 0, NULL, &gl));
     FAILS(SN_INVALID_ARGUMENT, "0 is not", sn_gl_register_image(device, 0, GL_2D, NULL, &gl));
-    OK(sn_gl_register_image(device, 1, GL_2D, OPTIONS(sn_gl_options, .read_only = true), &gl));
+    OK(sn_gl_register_image(device, 1, GL_2D, OPTIONS(sn_gl_options, .read_only = true, .levels = 2), &gl));
     OK(sn_gl_map_image(gl, stream, &array));
     OK(sn_array_describe(array, &format));
     CHECK(memcmp(&format, &(sn_format){sizeof format, SN_F16, 4, 8, 8, 0, 2}, sizeof format) == 0);
