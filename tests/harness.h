@@ -14,6 +14,7 @@
 #include "base/reclaimer.h"
 #include "driver/driver.h"
 #include "pattern.h"
+#include "runtime/staging.h"
 
 #define KiB ((size_t)1 << 10)
 #define MiB ((size_t)1 << 20)

@@ -80,6 +80,10 @@ static void warm_up(void) {
     watch_close(&watch);
 }
 
+static size_t objects_alive(void) {
+    return sn_soft_live_objects() - (staging_ring != NULL);
+}
+
 void use_device(void) {
     const char *name;
     OK(sn_driver_name(&name));
@@ -95,20 +99,20 @@ void use_device(void) {
     stream = new_stream();
     work_start();
     warm_up();
-    objects_at_start = sn_soft_live_objects();
+    objects_at_start = objects_alive();
     descriptors_at_start = count_descriptors();
 }
 
 static bool all_has_gone(void) {
     reclaimer_hurry();
-    return sn_soft_live_objects() <= objects_at_start && count_descriptors() <= descriptors_at_start;
+    return objects_alive() <= objects_at_start && count_descriptors() <= descriptors_at_start;
 }
 
 void expect_no_leaks(void) {
     for (int64_t give_up = now() + 5 * SECOND; !on_gpu && !all_has_gone(); usleep(200))
         if (now() > give_up)
             fail_test(__FILE__, __LINE__, "%zd device objects and %zd descriptors have leaked",
-                      sn_soft_live_objects() - objects_at_start, count_descriptors() - descriptors_at_start);
+                      objects_alive() - objects_at_start, count_descriptors() - descriptors_at_start);
 }
 
 int main(int count, char **arguments) {

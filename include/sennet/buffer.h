@@ -19,8 +19,8 @@ typedef enum sn_memory {
 /** Allocates `size` bytes, at least one, of unspecified content. They are usable at once, on any stream. */
 SN_API sn_status sn_buffer_create(sn_device device, sn_memory kind, size_t size, sn_buffer *out);
 
-/** Allocates SN_MEMORY_SHARED that sn_buffer_resize() can take up to `max_size`. Only `size`, which may be 0, costs
- * memory. */
+/** Allocates SN_MEMORY_SHARED that sn_buffer_resize() can take up to `max_size`. `size` may be 0. Memory is taken
+ * as it grows, at most an eighth ahead. */
 SN_API sn_status sn_buffer_create_growable(sn_device device, size_t size, size_t max_size, sn_buffer *out);
 
 /** Changes a growable buffer's size in place. Its address and the bytes that remain stay as they are.
@@ -85,7 +85,11 @@ SN_API sn_status sn_buffer_copy(sn_buffer to, sn_buffer from, sn_stream stream);
 
 /** Copies host memory to the start of `to`, in the stream's order.
  *
- * `from` is finished with on return, so this waits for the stream. To avoid that, copy from a pinned buffer. */
+ * `from` is finished with on return, for which this may wait for the stream. The bytes may still be on their way then,
+ * as after any queued copy. To be sure of not waiting, copy from a pinned buffer.
+ *
+ * Large copies of pageable memory, in either direction, go through pinned staging on several threads. The environment
+ * variable SENNET_COPY_THREADS limits those, and 0 turns them off. */
 SN_API sn_status sn_buffer_upload(sn_buffer to, const void *from, size_t size, sn_stream stream);
 
 /** Copies the start of `from` to host memory, in the stream's order. The bytes are there on return. */

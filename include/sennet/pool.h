@@ -11,7 +11,7 @@ typedef struct sn_pool_options {
     uint64_t max_size;  /**< The most it may reserve, which the driver rounds up. 0 is no limit. Needs driver 12.2. */
 } sn_pool_options;
 
-/** Creates a pool that keeps what is freed, until you trim it or lower its threshold. */
+/** Creates a pool that keeps what is freed, until you trim it, lower its threshold, or memory runs out. */
 SN_API sn_status sn_pool_create(sn_device device, const sn_pool_options *options, sn_pool *out);
 
 /** Gives a handle to the driver's own pool for the device. */

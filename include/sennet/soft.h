@@ -20,7 +20,8 @@ SN_EXPORT unsigned sn_soft_fail_call(unsigned nth);
 
 /** Counts the allocations, pools, address ranges, events, streams and libraries that are alive, to find leaks.
  *
- * What sennet keeps for each device in use, one stream and up to two pools, is counted too. */
+ * What sennet keeps is counted too: a stream and up to two pools for each device in use, and one allocation to stage
+ * large copies in. */
 SN_EXPORT size_t sn_soft_live_objects(void);
 
 #endif

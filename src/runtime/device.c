@@ -1,6 +1,7 @@
 #include "runtime/device.h"
 
 #include "runtime/graph.h"
+#include "runtime/pool.h"
 
 enum { MAX_DEVICES = 64 };
 
@@ -54,6 +55,8 @@ sn_status device_start(struct device *device) {
         TRY(DRIVER(cuDevicePrimaryCtxRetain, &device->context, device->native));
     ENTER(device);
     TRY(learn_virtual_memory(device));
+    TRY(DRIVER(cuDeviceGetAttribute, &device->walks_host_pages,
+               CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS_USES_HOST_PAGE_TABLES, device->native));
     TRY(DRIVER(cuStreamCreateWithPriority, &device->housekeeping, CU_STREAM_NON_BLOCKING, 0));
     device->started = true;
     return SN_OK;
@@ -108,6 +111,7 @@ bool device_has_faulted(struct device *device) {
 }
 
 void device_count_frees(struct device *device) {
+    free_spares(device, NULL);
     lanes_catch_up(device);
     driver.cuStreamSynchronize(device->housekeeping);
 }
@@ -117,9 +121,7 @@ bool device_make_room(struct device *device) {
     device_count_frees(device);
     if (driver.cuDeviceGraphMemTrim)
         driver.cuDeviceGraphMemTrim(device->native);
-    for (size_t i = 0; i < COUNT_OF(device->own_pools); i++)
-        if (device->own_pools[i])
-            driver.cuMemPoolTrimTo(device->own_pools[i], 0);
+    trim_pools(device);
     return true;
 }
 
@@ -180,6 +182,14 @@ sn_status sn_device_memory(sn_device device, size_t *free_bytes, size_t *total_b
     RESOLVE_DEVICE(d, device);
     ENTER(d);
     return DRIVER(cuMemGetInfo, free_bytes, total_bytes);
+}
+
+sn_status sn_device_trim(sn_device device) {
+    BEGIN();
+    RESOLVE_DEVICE(d, device);
+    ENTER(d);
+    device_make_room(d);
+    return SN_OK;
 }
 
 sn_status sn_device_synchronize(sn_device device) {

@@ -20,6 +20,7 @@ struct device {
     CUstream housekeeping; /* never waits for anyone's work, so synchronizing it is quick */
     size_t granularity;
     size_t page;                        /* the recommended granularity, which NCCL needs of what it registers */
+    int walks_host_pages;               /* so it reaches even pageable memory */
     int has_rdma;                       /* for virtual memory */
     _Atomic uint64_t peers;             /* a bit for each device whose plain allocations it can reach */
     _Atomic(CUmemoryPool) own_pools[2]; /* for device and for pinned buffers, made on first use */
@@ -46,7 +47,7 @@ sn_status check_access(sn_access access);
 
 /* Lets pools trim what finished work has freed. */
 void device_count_frees(struct device *device);
-/* Memory is short: finishes what releases it can, and empties our own pools. Always gives true. */
+/* Memory is short: finishes what releases it can, and empties our pools. Always gives true. */
 bool device_make_room(struct device *device);
 /* DRIVER, for a call that allocates. */
 #define DRIVER_ALLOCATE(device, call, ...)                                                                            \

@@ -131,3 +131,19 @@ bool lanes_catch_up(struct device *device) {
     }
     return idle;
 }
+
+void lane_take_spares(struct lane *lane, struct link **list) {
+    LOCK(&lane->lock);
+    lane->spare_bytes = 0;
+    for (struct link *spare; (spare = lane->spares);) {
+        link_remove(spare);
+        link_add(list, spare);
+    }
+}
+
+void lanes_take_spares(struct device *device, struct link **list) {
+    LOCK(&lanes_lock);
+    EACH(lane, lane, unfinished_lanes)
+        if (lane->device == device)
+            lane_take_spares(lane, list);
+}

@@ -18,6 +18,9 @@ struct lane {
     bool is_private;          /* nobody else has ever had the stream, so it is never being captured */
     atomic_bool out_of_reach; /* it must not be touched, though it has yet to be closed */
     CUevent event;
+    struct link *spares; /* released memory that the stream's next allocations can take; see pooled.c */
+    size_t spare_bytes;
+    atomic_bool is_closing;
     struct link link;
     struct job job;
 };
@@ -44,3 +47,7 @@ bool lane_is_plainly_idle(struct lane *lane);
 
 /* Polls every lane of a device once, and tells whether all are idle. */
 bool lanes_catch_up(struct device *device);
+
+/* Move the spares of one lane, or of all of a device's, to a list. */
+void lane_take_spares(struct lane *lane, struct link **list);
+void lanes_take_spares(struct device *device, struct link **list);

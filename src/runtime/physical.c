@@ -46,6 +46,14 @@ sn_status physical_create(struct device *device, size_t size, bool exportable, s
     return SN_OK;
 }
 
+sn_status physical_create_if_room(struct device *device, size_t size, struct physical **out) {
+    UNREFFED struct physical *physical = NULL;
+    TRY(physical_new(device, size, &physical));
+    CUmemAllocationProp properties = properties_for(device, physical->exportable = true);
+    *out = driver.cuMemCreate(&physical->native, size, &properties, 0) == CUDA_SUCCESS ? TAKE(physical) : NULL;
+    return SN_OK;
+}
+
 static sn_status read_properties(struct physical *physical, CUmemGenericAllocationHandle native) {
     CUmemAllocationProp properties;
     TRY(DRIVER(cuMemGetAllocationPropertiesFromHandle, &properties, native));

@@ -17,6 +17,8 @@ sn_status check_granular(const struct device *device, const char *what, size_t b
 
 /* Each is called in the device's context. */
 sn_status physical_create(struct device *device, size_t size, bool exportable, struct physical **out);
+/* Exportable memory, or null where that would mean making room. */
+sn_status physical_create_if_room(struct device *device, size_t size, struct physical **out);
 sn_status physical_import(struct device *device, int fd, size_t size, struct physical **out);
 /* Also gives the address that the mapping begins at. */
 sn_status physical_at(struct device *device, CUdeviceptr address, CUdeviceptr *base, struct physical **out);

@@ -19,8 +19,29 @@ static void retire(struct resource *resource, enum outcome outcome) {
     resource_free(resource);
 }
 
+static void pool_closed(struct object *object) {
+    struct pool *pool = (struct pool *)object;
+    if (--pool->handles == 0 && pool->keeps_all)
+        free_spares(pool->resource.device, NULL);
+}
+
+sn_status pool_open(struct pool *pool, sn_pool *out) {
+    pool->handles++;
+    return OPEN_HANDLE(pool, pool, out);
+}
+
+void trim_pools(struct device *device) {
+    for (size_t i = 0; i < COUNT_OF(device->own_pools); i++)
+        if (device->own_pools[i])
+            driver.cuMemPoolTrimTo(device->own_pools[i], 0);
+    LOCK(&pools_lock);
+    EACH(pool, pool, pools)
+        if (pool->resource.device == device && pool->owned && !pool->imported)
+            driver.cuMemPoolTrimTo(pool->native, 0);
+}
+
 static sn_status pool_new(struct device *device, struct pool **out) {
-    static const struct resource_type type = {RESOURCE_OBJECT, .retire = retire};
+    static const struct resource_type type = {{resource_dispose, pool_closed}, .retire = retire};
     NEW_RESOURCE(pool, pool, &type, device);
     pool->serial = next_serial();
     pthread_mutex_init(&pool->lock, NULL);
@@ -100,6 +121,7 @@ sn_status sn_pool_create(sn_device device, const sn_pool_options *options, sn_po
     UNREFFED struct pool *pool = NULL;
     TRY(pool_new(d, &pool));
     pool->shareable = chosen.shareable;
+    pool->keeps_all = !chosen.shareable && !chosen.max_size;
     CUmemPoolProps properties = {.allocType = CU_MEM_ALLOCATION_TYPE_PINNED,
                                  .handleTypes = pool->shareable ? CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR : 0,
                                  .location = device_location(d),
@@ -107,7 +129,7 @@ sn_status sn_pool_create(sn_device device, const sn_pool_options *options, sn_po
     TRY(DRIVER(cuMemPoolCreate, &pool->native, &properties));
     take_ownership(pool);
     TRY(keep_everything(pool->native));
-    return OPEN_HANDLE(pool, TAKE(pool), out);
+    return pool_open(TAKE(pool), out);
 }
 
 sn_status pool_export(struct pool *pool, int *fd) {
@@ -149,7 +171,7 @@ static sn_status open_device_pool(sn_device device, bool current, sn_pool *out) 
             TRY(find_or_borrow(d, native, &pool));
         }
     }
-    return OPEN_HANDLE(pool, pool, out);
+    return pool_open(pool, out);
 }
 
 sn_status sn_pool_default(sn_device device, sn_pool *out) {
@@ -191,6 +213,7 @@ sn_status sn_pool_describe(sn_pool pool, sn_pool_info *info) {
     ENTER(p->resource.device);
     sn_pool_info ours = {.shareable = p->shareable, .imported = p->imported, .device = p->resource.device->handle};
     if (!p->imported) {
+        free_spares(p->resource.device, NULL);
         TRY(DRIVER(cuMemPoolGetAttribute, p->native, CU_MEMPOOL_ATTR_USED_MEM_CURRENT, &ours.used));
         TRY(DRIVER(cuMemPoolGetAttribute, p->native, CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT, &ours.reserved));
         TRY(DRIVER(cuMemPoolGetAttribute, p->native, CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, &ours.threshold));
@@ -204,6 +227,8 @@ sn_status sn_pool_set_threshold(sn_pool pool, uint64_t bytes) {
     RESOLVE(pool, p, pool);
     TRY(refuse_if_imported(p));
     ENTER(p->resource.device);
+    if (bytes != UINT64_MAX && atomic_exchange(&p->keeps_all, false))
+        free_spares(p->resource.device, NULL);
     return DRIVER(cuMemPoolSetAttribute, p->native, CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, &bytes);
 }
 

@@ -10,13 +10,23 @@ struct pool {
     CUmemoryPool native;
     uint64_t serial;
     bool owned, shareable, imported;
+    atomic_bool keeps_all; /* it has no limit and no threshold, and no other process uses it */
+    atomic_size_t handles;
     struct link link;      /* among all */
     pthread_mutex_t lock;  /* over `pointers`, and the driver's imports and frees of them */
     struct link *pointers; /* imported into this pool */
     struct object *origin; /* optional: let go of after the pool has gone */
 };
 
+static inline bool pool_keeps_spares(const struct pool *pool) {
+    return pool->keeps_all && pool->handles > 0;
+}
+
 /* pool.c */
+/* Makes a handle, which takes over one reference. */
+sn_status pool_open(struct pool *pool, sn_pool *out);
+/* Empties the pools that sennet has made on a device. */
+void trim_pools(struct device *device);
 /* Gives ours if we own that pool, and otherwise one that borrows it. Gives null if ours has been released. */
 sn_status pool_of_native(struct device *device, CUmemoryPool native, struct pool **out);
 /* The descriptor is the caller's, to close with `close`. */
@@ -29,6 +39,8 @@ sn_status refuse_if_imported(const struct pool *pool);
 sn_status own_pool(struct device *device, sn_memory kind, CUmemoryPool *out);
 
 /* pooled.c */
+/* Gives their pools what one lane has kept, or with null what all of the device's have. */
+void free_spares(struct device *device, struct lane *lane);
 sn_status own_pool_allocate(struct device *device, CUmemoryPool pool, sn_memory kind, size_t size,
                             struct storage **out);
 /* The storage is the whole allocation. `stream` may be null. */

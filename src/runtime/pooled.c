@@ -15,7 +15,15 @@ struct pooled {
     struct pool *pool; /* null for the device's own */
     struct imported_pointer *pointer;
     struct stream *stream;
+    struct link link; /* among a lane's spares */
 };
+
+/* What a stream may keep for itself. Each spare counts as at least a sixteenth of that, so the list stays short. */
+enum { SPARE_BYTES = 64 << 20, SMALLEST_SPARE = SPARE_BYTES / 16 };
+
+static size_t spare_size(const struct pooled *pooled) {
+    return pooled->storage.size > SMALLEST_SPARE ? pooled->storage.size : SMALLEST_SPARE;
+}
 
 static CUresult queue_free(struct resource *resource, CUstream stream) {
     CUdeviceptr address = ((struct storage *)resource)->address;
@@ -54,7 +62,45 @@ static sn_status admit(const struct span *span, struct device *device, bool writ
     return access == SN_ACCESS_NONE ? admit_peers(span, device) : SN_OK;
 }
 
-static const struct storage_type allocated_type = {{RESOURCE_OBJECT, queue_free, retire}, .admit = admit};
+/* Memory that one stream alone has used is safe for that stream's next allocation as it is. Keeping it there spares
+ * both the driver's calls and the heap's. */
+static bool keep_as_spare(struct pooled *pooled) {
+    struct use *uses = &pooled->storage.resource.uses;
+    struct lane *lane = uses->lane;
+    if (!pooled->pool || !pooled->storage.resource.ready || uses->next || lane->device != pooled->pool->resource.device)
+        return false;
+    LOCK(&lane->lock);
+    if (lane->is_closing || !pool_keeps_spares(pooled->pool) || spare_size(pooled) > SPARE_BYTES - lane->spare_bytes)
+        return false;
+    lane->spare_bytes += spare_size(pooled);
+    link_add(&lane->spares, &pooled->link);
+    return true;
+}
+
+static void dispose(struct object *object) {
+    if (!keep_as_spare((struct pooled *)object))
+        resource_dispose(object);
+}
+
+static struct pooled *take_spare(struct lane *lane, const struct pool *pool, size_t size) {
+    LOCK(&lane->lock);
+    EACH(pooled, spare, lane->spares)
+        if (spare->pool == pool && spare->storage.size == size) {
+            link_remove(&spare->link);
+            lane->spare_bytes -= spare_size(spare);
+            return ref(spare);
+        }
+    return NULL;
+}
+
+void free_spares(struct device *device, struct lane *lane) {
+    struct link *spares = NULL;
+    lane ? lane_take_spares(lane, &spares) : lanes_take_spares(device, &spares);
+    EACH(pooled, spare, spares)
+        resource_dispose(&spare->storage.resource.object);
+}
+
+static const struct storage_type allocated_type = {{{dispose}, queue_free, retire}, .admit = admit};
 static const struct storage_type imported_type = {{RESOURCE_OBJECT, .retire = retire}, .admit = admit};
 
 sn_status own_pool_allocate(struct device *device, CUmemoryPool pool, sn_memory kind, size_t size,
@@ -68,6 +114,22 @@ sn_status own_pool_allocate(struct device *device, CUmemoryPool pool, sn_memory 
     return SN_OK;
 }
 
+static sn_status allocate_on(struct pool *pool, size_t size, struct stream *stream, struct pooled **out) {
+    struct device *device = stream->device;
+    ENTER(device);
+    free_spares(device, stream->lane); /* None fits, so the driver may as well make this of them. */
+    NEW_STORAGE(pooled, pooled, &allocated_type, device);
+    struct storage *storage = &pooled->storage;
+    storage->parent = ref(pooled->pool = pool);
+    storage->size = size;
+    TRY(resource_use(&pool->resource, stream->lane));
+    TRY(resource_use(&storage->resource, stream->lane));
+    TRY(DRIVER_ALLOCATE(device, cuMemAllocFromPoolAsync, &storage->address, size, pool->native, stream->native));
+    TRY(DRIVER(cuEventCreate, &storage->resource.ready, CU_EVENT_DISABLE_TIMING));
+    *out = TAKE(pooled);
+    return SN_OK;
+}
+
 sn_status sn_pool_allocate(sn_pool pool, size_t size, sn_stream stream, sn_buffer *out) {
     BEGIN_WITH_OUTPUT(out);
     RESOLVE(pool, p, pool);
@@ -75,18 +137,12 @@ sn_status sn_pool_allocate(sn_pool pool, size_t size, sn_stream stream, sn_buffe
     TRY(check_allocation_size(size));
     TRY(refuse_if_imported(p));
     TRY(require_same_device("pool", p->resource.device, s));
-    ENTER(p->resource.device);
+    ENTER_TO_QUEUE(s->device);
     TRY(refuse_if_capturing(s, "allocate"));
-    NEW_STORAGE(pooled, pooled, &allocated_type, p->resource.device);
-    struct resource *resource = &pooled->storage.resource;
-    pooled->storage.parent = ref(pooled->pool = p);
-    pooled->storage.size = size;
-    TRY(resource_use(&p->resource, s->lane));
-    TRY(resource_use(resource, s->lane));
-    TRY(DRIVER_ALLOCATE(p->resource.device, cuMemAllocFromPoolAsync, &pooled->storage.address, size, p->native,
-                        s->native));
-    TRY(DRIVER(cuEventCreate, &resource->ready, CU_EVENT_DISABLE_TIMING));
-    TRY(DRIVER(cuEventRecord, resource->ready, s->native));
+    UNREFFED struct pooled *pooled = take_spare(s->lane, p, size);
+    if (!pooled)
+        TRY(allocate_on(p, size, s, &pooled));
+    TRY(DRIVER(cuEventRecord, pooled->storage.resource.ready, s->native));
     return buffer_open(TAKE(pooled), (struct view){.size = size}, out);
 }
 
@@ -153,5 +209,5 @@ sn_status sn_buffer_pool(sn_buffer buffer, sn_pool *out) {
     RESOLVE_STORAGE(storage, buffer);
     struct pool *pool;
     TRY(storage_pool(storage, &pool));
-    return pool ? OPEN_HANDLE(pool, pool, out) : fail(SN_NOT_FOUND, "the buffer is not from a pool of yours");
+    return pool ? pool_open(pool, out) : fail(SN_NOT_FOUND, "the buffer is not from a pool of yours");
 }

@@ -2,12 +2,18 @@
 #include "base/clock.h"
 #include "runtime/range.h"
 
+/* A step costs much the same whatever its size, so each adds at least an eighth, where the device has room for that. */
 static sn_status grow(struct range *range, size_t size) {
     struct device *device = range->storage.resource.device;
     size_t mapped = range->count ? mapping_end(&range->mappings[range->count - 1]) : 0;
     if (size > mapped) {
+        size_t needed = round_up(size - mapped, device->page);
+        size_t ample = smaller(mapped / 8 / device->page * device->page, range->reserved - mapped);
         UNREFFED struct physical *step = NULL;
-        TRY(physical_create(device, round_up(size - mapped, device->page), true, &step));
+        if (ample > needed)
+            TRY(physical_create_if_room(device, ample, &step));
+        if (!step)
+            TRY(physical_create(device, needed, true, &step));
         TRY(range_map(range, mapped, step, SN_ACCESS_READ_WRITE));
     }
     range->storage.size = size;

@@ -2,13 +2,17 @@
 
 #include "base/clock.h"
 #include "runtime/graph.h"
+#include "runtime/pool.h"
 
 static void stream_destroy(struct object *object) {
     struct stream *stream = (struct stream *)object;
     ENTER(stream->device);
     capture_abandon(stream);
-    if (stream->lane)
+    if (stream->lane) {
+        stream->lane->is_closing = true;
+        free_spares(stream->device, stream->lane);
         lane_close(stream->lane);
+    }
     if (stream->owned)
         driver.cuStreamDestroy(stream->native);
     unref(stream->partition);

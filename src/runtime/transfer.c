@@ -1,5 +1,6 @@
 /* Fills and copies. */
 #include "runtime/buffer.h"
+#include "runtime/staging.h"
 
 sn_status sn_buffer_fill(sn_buffer buffer, uint8_t byte, sn_stream stream) {
     BEGIN();
@@ -56,7 +57,14 @@ sn_status begin_host_copy(const struct span *span, struct stream *stream, bool u
     return span_use(span, stream, upload);
 }
 
-/* The driver may return before it has read a host pointer that happens to be pinned, so this always waits. */
+static sn_status is_pageable(const void *host, bool *out) {
+    unsigned type = 0;
+    TRY(DRIVER(cuPointerGetAttributes, 1, &(CUpointer_attribute){CU_POINTER_ATTRIBUTE_MEMORY_TYPE}, (void *[]){&type},
+               to_address(host)));
+    *out = type == 0;
+    return SN_OK;
+}
+
 static sn_status copy_with_host(struct span *span, const void *host, size_t size, struct stream *stream, bool upload) {
     TRY(check_within("the buffer", 0, size, span->size));
     if (size == 0)
@@ -67,7 +75,14 @@ static sn_status copy_with_host(struct span *span, const void *host, size_t size
     span->size = size;
     TRY(begin_host_copy(span, stream, upload));
     CUdeviceptr to = upload ? span->address : to_address(host), from = upload ? to_address(host) : span->address;
+    bool pageable;
+    TRY(is_pageable(host, &pageable));
+    if (pageable && size >= STAGING_THRESHOLD)
+        return copy_staged(stream->native, span->address, (char *)host, size, upload);
     TRY(DRIVER(cuMemcpyAsync, to, from, size, stream->native));
+    /* The driver has made its own copy of memory that the device cannot read. Any other it may have yet to read. */
+    if (upload && pageable && !stream->device->walks_host_pages)
+        return SN_OK;
     return DRIVER(cuStreamSynchronize, stream->native);
 }
 

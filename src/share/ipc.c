@@ -76,7 +76,7 @@ sn_status sn_pool_import(sn_device device, int fd, sn_pool *out) {
     TRY(pool_access(pool, d, &access));
     if (access == SN_ACCESS_NONE)
         return fail(SN_INVALID_ARGUMENT, "the pool is not on device %d", d->ordinal);
-    return OPEN_HANDLE(pool, TAKE(pool), out);
+    return pool_open(TAKE(pool), out);
 }
 
 sn_status sn_pool_export_pointer(sn_buffer buffer, sn_ipc_memory *out) {

@@ -1,19 +1,49 @@
 /* Putting things into parcels, and getting them out. */
 #include "share/parcel.h"
 
-#include <search.h>
-
 #include "base/clock.h"
 #include "share/route.h"
 #include "share/wire.h"
 
-static int compare_names(const void *a, const void *b) {
-    return strcmp(((const struct item *)a)->name, ((const struct item *)b)->name);
+/* The seed keeps a sender from picking names that collide. */
+static size_t hash_of(const struct parcel *parcel, const char *name) {
+    uint64_t hash = to_address(parcel);
+    for (; *name; name++)
+        hash = (hash ^ (unsigned char)*name) * UINT64_C(0x100000001b3);
+    return (size_t)(hash ^ hash >> 32);
+}
+
+/* Gives the item's place in the table, or the empty one where it would go. */
+static struct item **place_of(const struct parcel *parcel, const char *name, size_t hash) {
+    for (size_t i = hash;; i++) {
+        struct item **place = &parcel->by_name[i & (parcel->places - 1)];
+        if (!*place || ((*place)->hash == hash && strcmp((*place)->name, name) == 0))
+            return place;
+    }
+}
+
+/* The table is never more than half full. */
+static sn_status make_room_for_item(struct parcel *parcel) {
+    TRY(MAKE_ROOM(parcel->items, parcel->count, parcel->capacity));
+    if (2 * parcel->count < parcel->places)
+        return SN_OK;
+    size_t places = parcel->places ? 4 * parcel->places : 16;
+    struct item **table = calloc(places, sizeof(struct item *));
+    if (!table)
+        return fail_no_memory();
+    free(parcel->by_name);
+    parcel->by_name = table;
+    parcel->places = places;
+    for (struct item **item = parcel->items; item < parcel->items + parcel->count; item++)
+        *place_of(parcel, (*item)->name, (*item)->hash) = *item;
+    return SN_OK;
 }
 
 static void parcel_destroy(struct object *object) {
     struct parcel *parcel = (struct parcel *)object;
-    tdestroy(parcel->by_name, free);
+    while (parcel->count > 0)
+        free(parcel->items[--parcel->count]);
+    free(parcel->by_name);
     shelf_truncate(&parcel->shelf, 0);
     free(parcel->shelf.grants);
     free(parcel->items);
@@ -45,19 +75,17 @@ sn_status parcel_add(struct parcel *parcel, struct item item) {
     if (!fits(wire_size(parcel) + ITEM_SIZE + name_size, bytes_size, SN_PARCEL_MAX_SIZE))
         return fail(SN_LIMIT, "\"%s\" would take the parcel past %d bytes; send another", item.name,
                     SN_PARCEL_MAX_SIZE);
-    TRY(MAKE_ROOM(parcel->items, parcel->count, parcel->capacity));
+    TRY(make_room_for_item(parcel));
+    struct item **place = place_of(parcel, item.name, item.hash = hash_of(parcel, item.name));
+    if (*place)
+        return fail(SN_IN_USE, "the parcel already holds something named \"%s\"", item.name);
     size_t head = round_up(sizeof item, _Alignof(max_align_t));
-    FREED char *block = malloc(head + bytes_size + name_size + 1);
+    char *block = malloc(head + bytes_size + name_size + 1);
     if (!block)
         return fail_no_memory();
     item.name = memcpy(block + head + bytes_size, item.name, name_size + 1);
     item.bytes = bytes_size ? memcpy(block + head, item.bytes, bytes_size) : block + head;
-    void **node = tsearch(memcpy(block, &item, sizeof item), &parcel->by_name, compare_names);
-    if (!node)
-        return fail_no_memory();
-    if (*node != block)
-        return fail(SN_IN_USE, "the parcel already holds something named \"%s\"", item.name);
-    parcel->items[parcel->count++] = (void *)TAKE(block);
+    *place = parcel->items[parcel->count++] = memcpy(block, &item, sizeof item);
     parcel->items_size += ITEM_SIZE + name_size + bytes_size;
     return SN_OK;
 }
@@ -149,10 +177,10 @@ static sn_status find(struct parcel *parcel, const char *name, sn_item_kind kind
     static const char *const kinds[] = {"bytes", "a buffer", "a pool", "an event"};
     TRY(check_name(name));
     LOCK(&parcel->lock);
-    struct item **found = tfind(&(struct item){.name = name}, &parcel->by_name, compare_names);
+    struct item *found = parcel->count ? *place_of(parcel, name, hash_of(parcel, name)) : NULL;
     if (!found)
         return fail(SN_NOT_FOUND, "the parcel holds nothing named \"%s\"", name);
-    *item = **found;
+    *item = *found;
     *grant = grant_of(parcel, item);
     return item->kind == kind ? SN_OK
                               : fail(SN_INVALID_ARGUMENT, "\"%s\" is %s, not %s", name, kinds[item->kind], kinds[kind]);
@@ -186,7 +214,7 @@ sn_status sn_parcel_get_pool(sn_parcel parcel, const char *name, sn_pool *out) {
     BEGIN_WITH_OUTPUT(out);
     void *pool;
     TRY(get(parcel, name, SN_ITEM_POOL, NULL, &pool, &(struct view){0}));
-    return OPEN_HANDLE(pool, pool, out);
+    return pool_open(pool, out);
 }
 
 sn_status sn_parcel_get_event(sn_parcel parcel, const char *name, const sn_import_options *options, sn_event *out) {

@@ -10,6 +10,7 @@ struct item {
     uint64_t offset, size;
     const char *name;
     const void *bytes;
+    size_t hash; /* of the name */
 };
 
 /* Items and grants are only ever added, so pointers to them last as long as the parcel. */
@@ -19,7 +20,8 @@ struct parcel {
     struct shelf shelf;
     struct item **items;
     size_t count, capacity;
-    void *by_name;     /* a search tree of the items */
+    struct item **by_name; /* a hash table of the items */
+    size_t places;
     size_t items_size; /* on the wire */
 };
 

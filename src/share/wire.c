@@ -178,8 +178,8 @@ static sn_status take_item(struct reader *reader, struct parcel *parcel) {
     uint64_t offset = take_number(reader, 8), size = take_number(reader, 8);
     EXPECT(name_size > 0 && name_size <= SN_PARCEL_MAX_NAME && name_size <= reader->left, "a name has %zu bytes",
            name_size);
-    char name[SN_PARCEL_MAX_NAME + 1] = "";
-    memcpy(name, take_bytes(reader, name_size), name_size);
+    char name[SN_PARCEL_MAX_NAME + 1];
+    *(char *)mempcpy(name, take_bytes(reader, name_size), name_size) = '\0';
     EXPECT(strlen(name) == name_size, "a name has a zero in it");
     struct item item = {(sn_item_kind)kind, flags, (uint32_t)place, offset, size, name, NULL};
     if (kind == SN_ITEM_BYTES) {

@@ -108,6 +108,7 @@ static void misuse_runtime(void) {
     ROW(sn_device_describe, H(device), INFO(sn_device_info));
     ROW(sn_device_attribute, H(device), 1, OUT(int));
     ROW(sn_device_memory, H(device), OUT(size_t), SIZE);
+    ROW(sn_device_trim, H(device));
     ROW(sn_device_synchronize, H(device));
     ROW(sn_device_make_current, H(device));
     ROW(sn_device_current, OUT(sn_device));

@@ -177,3 +177,65 @@ SOFT_TEST(pool_and_range_can_be_opened_to_another_device) {
     OK(sn_stream_synchronize(there, PATIENCE));
     CHECK(is_filled_with(pooled, 4));
 }
+
+static uintptr_t allocate_and_release(sn_pool pool, size_t size, sn_stream on, unsigned seed, sn_buffer wrong) {
+    SN_SCOPED sn_buffer buffer = {0};
+    void *address;
+    OK(sn_pool_allocate(pool, size, on, &buffer));
+    OK(sn_buffer_address(buffer, on, &address));
+    write_pattern(buffer, seed, on);
+    check_pattern(buffer, seed, wrong, on);
+    return (uintptr_t)address;
+}
+
+TEST(steady_allocations_reach_neither_the_heap_nor_the_drivers_pool) {
+    SN_SCOPED sn_pool pool = {0};
+    SN_SCOPED sn_buffer wrong = new_counter();
+    OK(sn_pool_create(device, NULL, &pool));
+    uintptr_t first = allocate_and_release(pool, KiB, stream, 0, wrong);
+    reclaimer_hurry();
+    struct driver whole = driver;
+    driver.cuMemAllocFromPoolAsync = NULL, driver.cuMemFreeAsync = NULL, driver.cuEventCreate = NULL;
+    size_t allocations = allocation_count;
+    for (unsigned i = 1; i < 1000; i++)
+        EQUAL(allocate_and_release(pool, KiB, stream, i, wrong), first);
+    EQUAL(allocation_count, allocations);
+    driver = whole;
+    EQUAL(read_counter(wrong, stream), 0);
+}
+
+TEST(memory_that_a_stream_keeps_is_ordered_like_any_other) {
+    SN_SCOPED sn_pool pool = {0};
+    SN_SCOPED sn_stream other = new_stream();
+    SN_SCOPED sn_buffer wrong = new_counter(), again = {0};
+    OK(sn_pool_create(device, NULL, &pool));
+    allocate_and_release(pool, KiB, stream, 0, wrong);
+    struct gate gate = shut_gate(stream);
+    uintptr_t kept = allocate_and_release(pool, KiB, stream, 1, wrong);
+    CHECK(allocate_and_release(pool, KiB, other, 2, wrong) != kept);
+    OK(sn_stream_synchronize(other, PATIENCE));
+    OK(sn_pool_allocate(pool, KiB, stream, &again));
+    write_pattern(again, 3, other);
+    FAILS(SN_TIMEOUT, "", sn_stream_synchronize(other, 20));
+    open_gate(gate);
+    OK(sn_stream_synchronize(other, PATIENCE));
+    CHECK(has_pattern(again, 3) && read_counter(wrong, stream) == 0);
+}
+
+SOFT_TEST(trimming_or_running_short_gives_back_what_pools_and_streams_keep) {
+    setenv("SENNET_SOFT_MEMORY", "256", 1);
+    use_device();
+    SN_SCOPED sn_pool pool = {0};
+    OK(sn_pool_create(device, NULL, &pool));
+    OK(sn_device_trim(device));
+    size_t before = free_memory();
+    for (int by_pressure = 0; by_pressure < 2; by_pressure++) {
+        sn_buffer buffer;
+        OK(sn_pool_allocate(pool, 60 * MiB, stream, &buffer));
+        OK(sn_release(buffer));
+        OK(sn_release(new_buffer(SN_MEMORY_DEVICE, 60 * MiB)));
+        CHECK(free_memory() <= before - 120 * MiB);
+        OK(by_pressure ? sn_release(new_buffer(SN_MEMORY_SHARED, 220 * MiB)) : sn_device_trim(device));
+        EQUAL(free_memory(), before);
+    }
+}

@@ -229,3 +229,18 @@ TEST(shared_memory_is_as_nccl_wants_it) {
     EQUAL(to_address(address_of(buffer)) % page, 0);
     EQUAL(properties.allocFlags.gpuDirectRDMACapable, has_rdma);
 }
+
+SOFT_TEST(growing_runs_at_most_an_eighth_ahead_and_only_into_free_memory) {
+    setenv("SENNET_SOFT_MEMORY", "512", 1);
+    use_device();
+    SN_SCOPED sn_buffer buffer = {0};
+    size_t before = free_memory(), steps = 0;
+    OK(sn_buffer_create_growable(device, 0, 1024 * MiB, &buffer));
+    for (size_t size = page(), taken = 0; size <= before; size += page()) {
+        OK(sn_buffer_resize(buffer, size, 0));
+        steps += before - free_memory() > taken;
+        taken = before - free_memory();
+        CHECK(taken <= size + size / 8);
+    }
+    CHECK(steps < before / page() / 3);
+}

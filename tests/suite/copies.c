@@ -1,0 +1,137 @@
+/* Uploads and downloads, small and staged. */
+#include <sched.h>
+#include <sys/stat.h>
+
+#include "base/crew.h"
+#include "harness.h"
+
+static unsigned char *random_bytes(size_t size, uint64_t seed) {
+    uint64_t *words = malloc(size + 8);
+    CHECK(words);
+    for (size_t i = 0; i <= size / 8; i++)
+        words[i] = next_random(&seed);
+    return (unsigned char *)words;
+}
+
+/* Checks the bytes either side too. `size` is at most that of the buffer, less 128. */
+static sn_status round_trip(sn_buffer buffer, size_t size, uint64_t seed, sn_stream on) {
+    FREED unsigned char *sent = random_bytes(size + 128, seed), *got = calloc(size + 128, 1);
+    size_t skew = seed % 64, other_skew = 1 + seed * 7 % 61;
+    SN_SCOPED sn_buffer part = slice_of(buffer, seed % 5, size);
+    TRY(sn_buffer_upload(part, sent + skew, size, on));
+    TRY(sn_buffer_download(got + other_skew, part, size, on));
+    CHECK(memcmp(got + other_skew, sent + skew, size) == 0 && !got[other_skew - 1] && !got[other_skew + size]);
+    return SN_OK;
+}
+
+static void need_two_cpus(void) {
+    if (crew_size() < 2)
+        skip_test("staging needs two CPUs");
+}
+
+TEST(large_copies_of_any_size_and_alignment_arrive_whole) {
+    SN_SCOPED sn_buffer buffer = new_buffer(SN_MEMORY_DEVICE, 72 * MiB);
+    size_t sizes[] = {STAGING_THRESHOLD - 1, STAGING_THRESHOLD, STAGING_THRESHOLD + 4096,
+                      9 * MiB + 1,           32 * MiB + 4097,   71 * MiB - 3};
+    for (size_t i = 0; i < COUNT_OF(sizes); i++) {
+        OK(round_trip(buffer, sizes[i], 11 * i + 1, stream));
+        EQUAL(staging_ring != NULL, i > 0 && crew_size() > 1);
+    }
+}
+
+TEST(uploads_keep_their_order_and_are_finished_with_the_pointer) {
+    SN_SCOPED sn_buffer wrong = new_counter();
+    for (size_t size = 4; size <= 16 * MiB; size *= 4) {
+        SN_SCOPED sn_buffer buffer = new_buffer(SN_MEMORY_DEVICE, size), pinned = new_buffer(SN_MEMORY_PINNED, size);
+        FREED void *pageable = malloc(size);
+        void *hosts[] = {pageable, NULL};
+        OK(sn_buffer_host(pinned, &hosts[1]));
+        for (size_t i = 0; i < 2; i++) {
+            write_pattern(buffer, 1, stream);
+            delay_stream(stream, 2000);
+            check_pattern(buffer, 1, wrong, stream);
+            OK(sn_buffer_upload(buffer, memset(hosts[i], 7, size), size, stream));
+            memset(hosts[i], 0, size);
+            CHECK(is_filled_with(buffer, 7));
+            delay_stream(stream, 2000);
+            OK(sn_buffer_fill(buffer, 9, stream));
+            OK(sn_buffer_download(hosts[i], buffer, size, stream));
+            CHECK(*(char *)hosts[i] == 9 && memcmp(hosts[i], (char *)hosts[i] + 1, size - 1) == 0);
+        }
+    }
+    EQUAL(read_counter(wrong, stream), 0);
+}
+
+static void *copy_on(void *on) {
+    SN_SCOPED sn_buffer buffer = new_buffer(SN_MEMORY_DEVICE, 13 * MiB);
+    for (unsigned i = 0; i < 4; i++)
+        OK(round_trip(buffer, 12 * MiB + i, ((sn_stream *)on)->id + i, *(sn_stream *)on));
+    return NULL;
+}
+
+TEST(threads_copy_at_once_and_a_held_stream_delays_no_other) {
+    SN_SCOPED sn_stream held = new_stream(), second = new_stream();
+    copy_on(&stream);
+    struct gate gate = shut_gate(held);
+    pthread_t waiting = start_thread(copy_on, &held), beside = start_thread(copy_on, &second);
+    copy_on(&stream);
+    join_thread(beside);
+    open_gate(gate);
+    join_thread(waiting);
+}
+
+static void expect_no_staging(void *host) {
+    SN_SCOPED sn_buffer buffer = new_buffer(SN_MEMORY_DEVICE, 9 * MiB);
+    OK(host ? sn_buffer_upload(buffer, host, 8 * MiB, stream) : round_trip(buffer, 8 * MiB, 1, stream));
+    CHECK(!staging_ring);
+}
+
+COLD_TEST(staging_can_be_turned_off) {
+    setenv("SENNET_COPY_THREADS", "0", 1);
+    use_device();
+    expect_no_staging(NULL);
+}
+
+TEST(staging_is_not_for_pinned_memory_or_one_cpu) {
+    void *host;
+    SN_SCOPED sn_buffer pinned = new_buffer(SN_MEMORY_PINNED, 8 * MiB);
+    OK(sn_buffer_host(pinned, &host));
+    expect_no_staging(host);
+    cpu_set_t one = {0};
+    CPU_SET((size_t)sched_getcpu(), &one);
+    CHECK(sched_setaffinity(0, sizeof one, &one) == 0);
+    expect_no_staging(NULL);
+}
+
+static void set_quota(const char *group, const char *quota) {
+    char path[256];
+    snprintf(path, sizeof path, "%s%s", folder, group);
+    mkdir(path, 0700);
+    snprintf(path, sizeof path, "%s%s/cpu.max", folder, group);
+    FILE *file = fopen(path, "w");
+    CHECK(file && fputs(quota, file) >= 0 && fclose(file) == 0);
+}
+
+COLD_TEST(crew_keeps_to_the_tightest_quota_above_it) {
+    EQUAL(cpus_in_quota(folder, (char[]){"/a/b\n"}), MAX_HANDS);
+    set_quota("", "800000 100000\n");
+    set_quota("/a", "250000 100000\n");
+    set_quota("/a/b", "max 100000\n");
+    EQUAL(cpus_in_quota(folder, (char[]){"/a/b\n1:cpu:/other\n"}), 2);
+    EQUAL(cpus_in_quota(folder, (char[]){"/\n"}), 8);
+}
+
+SOFT_TEST(staged_copy_survives_each_failing_call) {
+    need_two_cpus();
+    use_device();
+    SN_SCOPED sn_buffer buffer = new_buffer(SN_MEMORY_DEVICE, STAGING_THRESHOLD + MiB);
+    unsigned failures = 0;
+    for (unsigned nth = 1; nth < 100; nth++) {
+        sn_soft_fail_call(nth);
+        sn_status status = round_trip(buffer, STAGING_THRESHOLD, nth, stream);
+        bool happened = sn_soft_fail_call(0) == 0;
+        CHECK(status == SN_OK || (status == SN_OUT_OF_MEMORY && happened));
+        failures += status != SN_OK;
+    }
+    CHECK(failures > 30);
+}
