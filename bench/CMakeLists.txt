@@ -1,5 +1,15 @@
 sennet_kernels(bench_kernels)
 
-add_executable(bench main.c raw.c launch.c channel.c sharing.c)
-target_link_libraries(bench sennet::sennet bench_kernels)
-target_compile_definitions(bench PRIVATE TORCH_SCRIPT="${CMAKE_CURRENT_SOURCE_DIR}/torch_views.py")
+add_executable(bench main.c report.c peers.c calls.c memory.c channel.c sharing.c)
+target_link_libraries(bench sennet::sennet bench_kernels ${system_libraries})
+target_compile_definitions(bench PRIVATE SOURCE="${PROJECT_SOURCE_DIR}" BUILT="${PROJECT_BINARY_DIR}")
+
+# The runtime's side is a library of its own, so that the rest builds without a toolkit.
+if(NVCC AND NOT SENNET_SANITIZE)
+    add_custom_command(OUTPUT cudart.so
+        COMMAND ${NVCC} -O2 -shared -Xcompiler -fPIC -I${PROJECT_SOURCE_DIR}/include
+            ${CMAKE_CURRENT_SOURCE_DIR}/cudart.cu -o cudart.so
+        DEPENDS cudart.cu cudart.h kernels.cu VERBATIM)
+    add_custom_target(bench_cudart DEPENDS cudart.so)
+    add_dependencies(bench bench_cudart)
+endif()

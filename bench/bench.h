@@ -1,65 +1,76 @@
-/* Each benchmark times sennet beside the bare driver calls for the same job, turn about, and reports medians. */
+/* Each benchmark times sennet and a peer at the same job, turn about, and checks what both made. */
 #pragma once
 
 #include <string.h>
 #include <time.h>
 
 #include "../examples/example.h"
+#include "cudart.h"
 
 #define KiB ((size_t)1 << 10)
 #define MiB ((size_t)1 << 20)
+#define GiB ((size_t)1 << 30)
+#define COUNT_OF(array) (sizeof(array) / sizeof *(array))
+#define PATIENCE_MS 60000
 
+/* main.c */
 extern sn_device device;
 extern sn_stream stream;
 extern bool on_gpu;
 
 double time_us(clockid_t clock);
 #define now_us() time_us(CLOCK_MONOTONIC)
-double median(double *values, size_t count);
+/* Stops the benchmark unless `holds`. */
+void expect(bool holds, const char *what);
 
 /* Runs this program again in another role, and gives a socket to it. That process has the other end as PARENT. */
 int spawn(const char *role);
 enum { PARENT = 3 };
+int spawn_command(char *const *command, pid_t *child);
 void tell(int socket, size_t value);
 size_t hear(int socket);
 void await_children(void);
 
-void bench_launch(void);
-void bench_ring(void);
-void bench_fan_out(void);
-void bench_idle(void);
-void play_idle_consumer(void);
-void bench_grow(void);
-void bench_slices(void);
-void play_ring_consumer(void);
-void play_fan_out_consumer(void);
-void play_slice_receiver(void);
-
-/* The driver's calls, with no sennet in between. Addresses and allocation handles are passed as pointers. */
-struct location {
-    int type, id;
+/* report.c */
+struct spread {
+    double low, median, high; /* the tenth and the ninetieth percentile lie either side */
 };
+struct row {
+    char name[40];
+    const char *peer;
+    struct spread ours, theirs; /* the latter is zero where the peer cannot run */
+};
+/* Does one round, and gives its microseconds, or 0 if it cannot run here. */
+typedef double round_function(void);
+
+/* Sorts the values. */
+struct spread spread_of(double *values, size_t count);
+/* The first round of each is not counted. */
+struct row compare(const char *name, round_function *ours, const char *peer, round_function *theirs, size_t rounds);
+double ratio_of(const struct row *row);
+/* A row with a goal, which is the most that its ratio may be, is a headline. With 0, it is a detail. */
+void report(struct row row, double goal);
+void report_as(const char *name, struct row row, double goal);
+void write_reports(const char *device_name);
+
+/* peers.c */
+extern const struct cudart *cudart; /* null without a GPU or a toolkit */
+/* The driver's calls, with no sennet in between. Addresses are passed as pointers. */
 extern struct raw {
     int (*cuLaunchKernel)(void *, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, void *, void **,
                           void **);
     int (*cuStreamWriteValue64)(void *, void *, uint64_t, unsigned);
     int (*cuMemHostRegister)(void *, size_t, unsigned);
     int (*cuMemHostGetDevicePointer)(void **, void *, unsigned);
-    int (*cuMemAddressReserve)(char **, size_t, size_t, void *, uint64_t);
-    int (*cuMemAddressFree)(char *, size_t);
-    int (*cuMemCreate)(void **, size_t, const void *, uint64_t);
-    int (*cuMemRelease)(void *);
-    int (*cuMemMap)(char *, size_t, size_t, void *, uint64_t);
-    int (*cuMemUnmap)(char *, size_t);
-    int (*cuMemSetAccess)(char *, size_t, const void *, size_t);
 } raw;
+#define RAW(call, ...) expect(raw.call(__VA_ARGS__) == 0, #call)
+void load_driver_calls(void);
+void load_cudart(void);
+/* One round of a job in peers.py. */
+double python_round(const char *job);
+void stop_python(void);
 
-void raw_load(void);
-void *raw_kernel(sn_kernel kernel);
-void raw_failed(const char *call, int result);
-#define RAW(call, ...)                      \
-    do {                                    \
-        int result = raw.call(__VA_ARGS__); \
-        if (result != 0)                    \
-            raw_failed(#call, result);      \
-    } while (0)
+void bench_calls(void), bench_scale(void), bench_copies(void), bench_grow(void), bench_rings(void), bench_latency(void),
+    bench_fan_out(void), bench_idle(void), bench_python(void), bench_sharing(void);
+void play_ring_consumer(void), play_camera_consumer(void), play_fan_out_consumer(void), play_idle_consumer(void),
+    play_parcel_receiver(void);

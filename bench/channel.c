@@ -6,7 +6,7 @@
 
 #include "bench.h"
 
-enum { ROUNDS = 5, MAX_SLOTS = 32, PATIENCE_MS = 60000 };
+enum { ROUNDS = 5, MAX_SLOTS = 32 };
 
 /* One process's part in a ring. The producer is side 0. */
 struct side {
@@ -27,7 +27,7 @@ struct side {
 
 static struct side new_side(int me, int peer) {
     struct side side = {me, peer, .kernel = load_kernel(device, me ? "verify" : "fill")};
-    side.function = raw_kernel(side.kernel);
+    check(sn_kernel_native(side.kernel, &side.function));
     snprintf(side.name, sizeof side.name, "bench-%d", me ? getppid() : getpid());
     check(sn_stream_native(stream, &side.native));
     check(sn_buffer_create(device, SN_MEMORY_DEVICE, sizeof(unsigned), &side.wrong));
@@ -39,8 +39,7 @@ static struct side new_side(int me, int peer) {
 static void expect_no_wrong_words(const struct side *side) {
     unsigned wrong;
     check(sn_buffer_download(&wrong, side->wrong, sizeof wrong, stream));
-    if (wrong > 0)
-        raw_failed("checking the frames", (int)wrong);
+    expect(wrong == 0, "checking the frames");
 }
 
 static void meet(const struct side *side) {
@@ -122,52 +121,136 @@ static void share_bare_ring(struct side *side, size_t size) {
     RAW(cuMemHostGetDevicePointer, (void **)&side->words_on_device, side->words, 0);
 }
 
-static void compare_rings(struct side *side) {
-    SN_SCOPED sn_producer producer = side->me ? (sn_producer){0} : new_producer(side);
-    SN_SCOPED sn_consumer consumer = {0};
-    meet(side);
-    if (side->me)
-        check(sn_consumer_open(side->name, NULL, PATIENCE_MS, &consumer));
-    double times[2][ROUNDS];
-    for (int turn = 0; turn < 2 * ROUNDS; turn++) {
-        meet(side);
-        double start = now_us();
-        if (turn % 2 == 0)
-            pass_bare(side);
-        else if (side->me)
-            consume(side, consumer);
-        else
-            produce(side, producer);
-        meet(side);
-        times[turn % 2][turn / 2] = (now_us() - start) / side->frames;
-    }
-    double bare = median(times[0], ROUNDS), ours = median(times[1], ROUNDS);
-    if (side->me == 0)
-        printf("%7zu KiB %5zu %9.1f %9.1f %7.3f\n", side->size / KiB, side->slots, bare, ours, ours / bare);
+/* Both processes go through the same rounds, and the producer reports them. */
+static struct side ring;
+static sn_producer ring_producer;
+static sn_consumer ring_consumer;
+
+static double time_ring(bool bare) {
+    meet(&ring);
+    double start = now_us();
+    bare ? pass_bare(&ring) : ring.me ? consume(&ring, ring_consumer) : produce(&ring, ring_producer);
+    meet(&ring);
+    return (now_us() - start) / ring.frames;
+}
+
+static double channel_round(void) {
+    return time_ring(false);
+}
+
+static double bare_round(void) {
+    return time_ring(true);
+}
+
+static double queue_round(void) {
+    return ring.me ? 0 : python_round("queue");
+}
+
+static struct row compare_ring(size_t size, size_t slots, const char *peer, round_function *theirs) {
+    char name[64];
+    snprintf(name, sizeof name, "channel_%zu%c_%zu_slots", size / (size < MiB ? KiB : MiB), size < MiB ? 'k' : 'm',
+             slots);
+    ring.size = size;
+    ring.slots = slots;
+    if (!ring.me)
+        ring_producer = new_producer(&ring);
+    meet(&ring);
+    if (ring.me)
+        check(sn_consumer_open(ring.name, NULL, PATIENCE_MS, &ring_consumer));
+    struct row row = compare(name, channel_round, peer, theirs, ROUNDS);
+    ring.me ? sn_release(ring_consumer) : sn_release(ring_producer);
+    return ring.me ? (struct row){0} : row;
 }
 
 static void play_ring(int me, int peer) {
-    struct side side = new_side(me, peer);
     size_t sizes[] = {4 * KiB, on_gpu ? 32 * MiB : MiB}, slots[] = {1, 8, MAX_SLOTS};
-    side.frames = 640;
-    share_bare_ring(&side, MAX_SLOTS * sizes[1]);
+    ring = new_side(me, peer);
+    ring.frames = 640;
+    share_bare_ring(&ring, MAX_SLOTS * sizes[1]);
+    struct row worst = {0};
     for (int i = 0; i < 6; i++) {
-        side.size = sizes[i / 3];
-        side.slots = slots[i % 3];
-        compare_rings(&side);
+        struct row row = compare_ring(sizes[i / 3], slots[i % 3], "a bare-driver ring", bare_round);
+        report(row, 0);
+        worst = ratio_of(&row) > ratio_of(&worst) ? row : worst;
     }
-    expect_no_wrong_words(&side);
+    report_as("channel_floor", worst, 1.08);
+    report_as("channel_queue", compare_ring(4 * KiB, MAX_SLOTS, "torch.multiprocessing.Queue", queue_round), 0.07);
+    expect_no_wrong_words(&ring);
 }
 
-void bench_ring(void) {
-    printf(
-        "\nframes between two processes, in us per frame (goal 1.15)\n      frame slots bare ring    sennet   ratio\n");
+void bench_rings(void) {
     play_ring(0, spawn("--ring"));
     await_children();
 }
 
 void play_ring_consumer(void) {
     play_ring(1, PARENT);
+}
+
+static const char *python_peer;
+
+static double python_channel_round(void) {
+    return python_round("channel");
+}
+
+static double python_peer_round(void) {
+    return python_round(python_peer);
+}
+
+void bench_python(void) {
+    python_peer = "ring";
+    report(compare("channel_python", python_channel_round, "an expert's PyTorch ring", python_peer_round, 21), 0.80);
+    python_peer = "queue";
+    report(compare("python_to_queue", python_channel_round, "torch.multiprocessing.Queue", python_peer_round, 5), 0);
+    python_peer = "cuda_core";
+    report(compare("python_to_cuda_core", python_channel_round, "cuda.core and a queue", python_peer_round, 3), 0);
+}
+
+static void report_alone(const char *name, double value) {
+    report_as(name, (struct row){.ours = {value, value, value}}, 0);
+}
+
+enum { CAMERA_FRAMES = 400, CAMERA_PERIOD_US = 16667 };
+
+static struct side camera_side(int me) {
+    struct side side = new_side(me, PARENT);
+    side.size = on_gpu ? (size_t)1920 * 1080 * 4 : 4 * KiB;
+    side.slots = 8;
+    side.frames = 1;
+    return side;
+}
+
+/* From publishing, just after the launch, until a consumer that was asleep has the whole frame. */
+void bench_latency(void) {
+    struct side side = camera_side(0);
+    SN_SCOPED sn_producer producer = new_producer(&side);
+    int consumer = spawn("--camera");
+    check(sn_producer_await_consumers(producer, 1, PATIENCE_MS));
+    for (int i = 0; i < CAMERA_FRAMES; i++) {
+        usleep(CAMERA_PERIOD_US);
+        produce(&side, producer);
+    }
+    report_alone("latency_median", (double)hear(consumer));
+    report_alone("latency_99th", (double)hear(consumer));
+    await_children();
+}
+
+void play_camera_consumer(void) {
+    struct side side = camera_side(1);
+    sn_launch_config shape = shape_for(side.size);
+    SN_SCOPED sn_consumer consumer = {0};
+    double latencies[CAMERA_FRAMES];
+    check(sn_consumer_open(side.name, NULL, PATIENCE_MS, &consumer));
+    for (int i = 0; i < CAMERA_FRAMES; i++) {
+        SN_SCOPED sn_buffer frame = {0};
+        sn_frame_info info = {.struct_size = sizeof info};
+        check(sn_consumer_receive(consumer, PATIENCE_MS, &frame, &info));
+        latencies[i] = now_us() - (double)info.time_ns / 1e3;
+        check(sn_launch(side.kernel, &shape, stream, SN_ARGS(frame, side.size / 16, 0u, side.wrong)));
+    }
+    expect_no_wrong_words(&side);
+    tell(PARENT, (size_t)spread_of(latencies, CAMERA_FRAMES).median);
+    tell(PARENT, (size_t)latencies[CAMERA_FRAMES * 99 / 100]);
 }
 
 static struct side fan_out_side(int me) {
@@ -197,7 +280,6 @@ static double own_cost(const struct side *side, sn_producer producer) {
 enum { BURSTS = 21 };
 
 void bench_fan_out(void) {
-    printf("\none producer, 4 KiB frames, 32 slots, in us per frame\nconsumers  whole ring  producer's own\n");
     struct side side = fan_out_side(0);
     const int *counts = on_gpu ? (const int[]){1, 4, 0} : (const int[]){1, 8, 64, 0};
     for (; *counts; counts++) {
@@ -211,7 +293,11 @@ void bench_fan_out(void) {
         for (int i = 0; i < BURSTS; i++)
             own[i] = own_cost(&side, producer);
         await_children();
-        printf("%9d %11.1f %15.1f\n", *counts, whole, median(own, BURSTS));
+        char name[32];
+        snprintf(name, sizeof name, "fan_out_%d_whole_ring", *counts);
+        report_alone(name, whole);
+        snprintf(name, sizeof name, "fan_out_%d_producer", *counts);
+        report_as(name, (struct row){.ours = spread_of(own, BURSTS)}, 0);
     }
 }
 
@@ -237,7 +323,7 @@ static double cost_of_idling(const int idlers[IDLERS]) {
     double used = -time_us(CLOCK_PROCESS_CPUTIME_ID);
     for (int i = 0; i < IDLERS; i++)
         used += (double)hear(idlers[i]);
-    return (used + time_us(CLOCK_PROCESS_CPUTIME_ID)) / IDLE_MS / 10;
+    return (used + time_us(CLOCK_PROCESS_CPUTIME_ID)) / IDLE_MS * 1000;
 }
 
 /* The driver has threads of its own that wake, so the same processes are first measured with no channel. */
@@ -252,8 +338,7 @@ void bench_idle(void) {
     for (int i = 0; i < IDLERS; i++)
         tell(idlers[i], 0);
     await_children();
-    printf("\nan idle producer and %d waiting consumers: %.2f%% of a core in all (goal 1%%); with no channel, %.2f%%\n",
-           IDLERS, ours, bare);
+    report_as("idle_cpu_each_second", (struct row){"", "no channel", {ours, ours, ours}, {bare, bare, bare}}, 0);
 }
 
 void play_idle_consumer(void) {
@@ -267,8 +352,8 @@ void play_idle_consumer(void) {
         double start = time_us(CLOCK_PROCESS_CPUTIME_ID);
         if (!joined)
             poll(NULL, 0, IDLE_MS);
-        else if (sn_consumer_receive(consumer, IDLE_MS, &(sn_buffer){0}, NULL) != SN_TIMEOUT)
-            raw_failed("waiting", -1);
+        else
+            expect(sn_consumer_receive(consumer, IDLE_MS, &(sn_buffer){0}, NULL) == SN_TIMEOUT, "waiting");
         tell(PARENT, (size_t)(time_us(CLOCK_PROCESS_CPUTIME_ID) - start));
     }
     hear(PARENT); /* Leaving would be counted too. */

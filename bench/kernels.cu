@@ -4,7 +4,10 @@ typedef struct __attribute__((aligned(16))) quad {
     unsigned x, y, z, w;
 } quad;
 
-SN_KERNEL(nothing, (float *, out), (const float *, in), (unsigned, count)) {}
+SN_KERNEL(tally, (unsigned *, total), (volatile unsigned *, scratch), (unsigned, value)) {
+    *scratch = value;
+    *total += *scratch;
+}
 
 SN_KERNEL(fill, (quad *, frame), (size_t, count), (unsigned, value)) {
     quad four = {value, value, value, value};

@@ -1,11 +1,10 @@
+/* Reaching the peers: the driver, the CUDA runtime, and PyTorch and cuda.core in processes of their own. */
+#include <dlfcn.h>
+
 #include "bench.h"
 
 struct raw raw;
-
-void raw_failed(const char *call, int result) {
-    fprintf(stderr, "%s failed with %d\n", call, result);
-    exit(1);
-}
+const struct cudart *cudart;
 
 static sn_driver_function look_up(const char *name) {
     sn_driver_function function;
@@ -13,17 +12,58 @@ static sn_driver_function look_up(const char *name) {
     return function;
 }
 
-void raw_load(void) {
+void load_driver_calls(void) {
 #define LOAD(call) raw.call = (__typeof__(raw.call))look_up(#call)
-    LOAD(cuLaunchKernel);
-    LOAD(cuStreamWriteValue64), LOAD(cuMemHostRegister), LOAD(cuMemHostGetDevicePointer);
-    LOAD(cuMemAddressReserve), LOAD(cuMemAddressFree), LOAD(cuMemCreate), LOAD(cuMemRelease);
-    LOAD(cuMemMap), LOAD(cuMemUnmap), LOAD(cuMemSetAccess);
+    LOAD(cuLaunchKernel), LOAD(cuStreamWriteValue64), LOAD(cuMemHostRegister), LOAD(cuMemHostGetDevicePointer);
     check(sn_device_make_current(device));
 }
 
-void *raw_kernel(sn_kernel kernel) {
-    void *function;
-    check(sn_kernel_native(kernel, &function));
-    return function;
+void load_cudart(void) {
+    if (!on_gpu || access(BUILT "/bench/cudart.so", F_OK) != 0) {
+        printf("The CUDA runtime is left out, since it needs a GPU and nvcc.\n");
+        return;
+    }
+    void *library = dlopen(BUILT "/bench/cudart.so", RTLD_NOW);
+    expect(library && (cudart = dlsym(library, "cudart_jobs")), "loading the CUDA runtime's side");
+}
+
+enum { NOT_STARTED = -1, ABSENT = -2, SKIPPED = 77 };
+static int python = NOT_STARTED;
+static pid_t python_process;
+
+static int develop(char *argument) {
+    return spawn_command((char *[]){"/bin/sh", SOURCE "/python/develop.sh", BUILT "/python", argument, NULL},
+                         &python_process);
+}
+
+static bool python_has_succeeded(void) {
+    int status = 0;
+    expect(waitpid(python_process, &status, 0) > 0 && WIFEXITED(status) &&
+               (WEXITSTATUS(status) == 0 || WEXITSTATUS(status) == SKIPPED),
+           "Python");
+    return WEXITSTATUS(status) == 0;
+}
+
+static int start_python(void) {
+    if (!on_gpu) {
+        printf("PyTorch and cuda.core are left out, since they need a GPU.\n");
+        return ABSENT;
+    }
+    close(develop("install"));
+    return python_has_succeeded() ? develop(SOURCE "/bench/peers.py") : ABSENT;
+}
+
+double python_round(const char *job) {
+    python = python == NOT_STARTED ? start_python() : python;
+    double time = 0;
+    if (python != ABSENT)
+        expect(write(python, job, strlen(job)) > 0 && read(python, &time, sizeof time) == sizeof time, job);
+    return time;
+}
+
+void stop_python(void) {
+    if (python >= 0) {
+        close(python);
+        python_has_succeeded();
+    }
 }

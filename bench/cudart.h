@@ -1,0 +1,15 @@
+/* The jobs that the CUDA runtime does as a peer. Each loops by itself, so that it pays for no indirection. */
+#pragma once
+
+#include <stddef.h>
+
+struct cudart {
+    void (*launch)(void *stream, void *total, void *scratch, unsigned count);
+    void (*record)(void *stream, void *event, unsigned count);
+    void (*allocate)(void *stream, void *total, size_t size, unsigned count);
+    void (*upload)(void *to, const void *from, size_t size);
+    void (*download)(void *to, const void *from, size_t size);
+    void (*synchronize)(void);
+    /* Makes room for `size` bytes, by doubling `*capacity`. A size of 0 frees them. */
+    void (*grow)(void **memory, size_t *capacity, size_t size);
+};
