@@ -32,8 +32,9 @@ fi
 
 if [ "$1" = install ]; then
     rm -rf "$folder/wheel" "$folder/site"
+    mkdir -p "$folder"
     "$python" -m build --wheel --no-isolation --skip-dependency-check -Cbuild-dir="$folder/cmake" \
-        --outdir "$folder/wheel" "$source" >&2
-    exec "$python" -m pip install --quiet --no-index --target "$folder/site" "$folder"/wheel/*.whl >&2
+        --outdir "$folder/wheel" "$source" >"$folder/log" 2>&1 || { cat "$folder/log"; exit 1; }
+    exec "$python" -m pip install --quiet --no-index --target "$folder/site" "$folder"/wheel/*.whl
 fi
 PATH=$folder/site/bin:$PATH PYTHONPATH=$folder/site${PYTHONPATH:+:$PYTHONPATH} exec "$python" "$@"
