@@ -7,7 +7,7 @@ MAKEFLAGS += --no-print-directory
 
 build = cmake --build $(BUILD) --parallel $(JOBS)
 
-.PHONY: all configure demo test bench torture model ptx install clean
+.PHONY: all configure demo test bench torture model ptx docs coverage abi abi-baseline install clean
 all: configure
 	@$(build)
 
@@ -35,8 +35,24 @@ model:
 ptx: configure
 	@$(build) --target ptx
 
-install: all
-	cmake --install $(BUILD) $(if $(PREFIX),--prefix $(PREFIX))
+docs:
+	@mkdir -p $(BUILD)
+	SENNET_REFERENCE=$(BUILD)/reference doxygen docs/Doxyfile
+	@echo "The reference is $(BUILD)/reference/html/files.html"
+
+# Every line counts, also those that only a GPU reaches.
+coverage:
+	rm -f $$(find build-coverage -name '*.gcda' 2>/dev/null)
+	SENNET_DRIVER=soft $(MAKE) test BUILD=build-coverage OPTIONS=-DSENNET_COVERAGE=ON
+	gcovr --filter src/ --gcov-ignore-parse-errors all --fail-under-line 90 build-coverage/CMakeFiles
+
+abi abi-baseline: configure
+	@$(build) --target sennet
+	sh cmake/abi.sh $@ $(BUILD)
+
+install: configure
+	@$(build) --target sennet sennet_static sennet_tool
+	cmake --install $(BUILD) $(if $(PREFIX),--prefix "$(PREFIX)")
 
 clean:
 	rm -rf $(BUILD) demo.ppm

@@ -5,7 +5,7 @@ target_link_libraries(bench sennet::sennet bench_kernels ${system_libraries})
 target_compile_definitions(bench PRIVATE SOURCE="${PROJECT_SOURCE_DIR}" BUILT="${PROJECT_BINARY_DIR}")
 
 # The runtime's side is a library of its own, so that the rest builds without a toolkit.
-if(NVCC AND NOT SENNET_SANITIZE)
+if(NVCC AND NOT is_instrumented)
     add_custom_command(OUTPUT cudart.so
         COMMAND ${NVCC} -O2 -shared -Xcompiler -fPIC -I${PROJECT_SOURCE_DIR}/include
             ${CMAKE_CURRENT_SOURCE_DIR}/cudart.cu -o cudart.so

@@ -7,15 +7,10 @@
 #include "command.h"
 #include "report.h"
 
-struct gpu {
-    sn_device_info info;
-    sn_device_properties properties;
-};
-
 struct machine {
     const char *driver;
     int version, gpu_count;
-    struct gpu *gpus;
+    sn_device_info *gpus;
 };
 
 /* Nothing here starts a context, which would take memory on every GPU. */
@@ -27,11 +22,9 @@ static bool survey(struct machine *machine) {
     if (!machine->gpus)
         return fail("out of memory");
     for (int i = 0; i < machine->gpu_count; i++) {
-        struct gpu *gpu = &machine->gpus[i];
-        *gpu = (struct gpu){.info.struct_size = sizeof gpu->info, .properties.struct_size = sizeof gpu->properties};
         sn_device device;
-        if (!ok(sn_device_get(i, &device)) || !ok(sn_device_describe(device, &gpu->info)) ||
-            !ok(sn_device_get_properties(device, &gpu->properties)))
+        machine->gpus[i].struct_size = sizeof *machine->gpus;
+        if (!ok(sn_device_get(i, &device)) || !ok(sn_device_describe(device, &machine->gpus[i])))
             return false;
     }
     return true;
@@ -47,28 +40,27 @@ static void print_uuid(sn_uuid uuid) {
 static void print_text(const struct machine *machine) {
     printf("driver: %s, for CUDA %d.%d%s\n", machine->driver, machine->version / 1000, machine->version % 1000 / 10,
            strcmp(machine->driver, "soft") == 0 ? " (the software device, not a GPU)" : "");
-    for (const struct gpu *gpu = machine->gpus; gpu < machine->gpus + machine->gpu_count; gpu++) {
-        printf("device %d: %s\n", gpu->info.ordinal, gpu->info.name);
-        printf("  compute capability %d.%d, %d multiprocessors, %" PRIu64 " MiB\n  ", gpu->info.compute_major,
-               gpu->info.compute_minor, gpu->properties.multiprocessors, gpu->properties.total_memory >> 20);
-        print_uuid(gpu->info.uuid);
-        printf("%s%s\n", *gpu->properties.pci_address ? " at " : "", gpu->properties.pci_address);
+    for (const sn_device_info *gpu = machine->gpus; gpu < machine->gpus + machine->gpu_count; gpu++) {
+        printf("device %d: %s\n", gpu->ordinal, gpu->name);
+        printf("  compute capability %d.%d, %d multiprocessors, %" PRIu64 " MiB\n  ", gpu->compute_major,
+               gpu->compute_minor, gpu->multiprocessors, gpu->total_memory >> 20);
+        print_uuid(gpu->uuid);
+        printf("%s%s\n", *gpu->pci_address ? " at " : "", gpu->pci_address);
     }
 }
 
 static void print_json(const struct machine *machine) {
     printf("{\"driver\": \"%s\", \"cuda_version\": \"%d.%d\", \"devices\": [", machine->driver, machine->version / 1000,
            machine->version % 1000 / 10);
-    for (const struct gpu *gpu = machine->gpus; gpu < machine->gpus + machine->gpu_count; gpu++) {
-        printf("%s{\"ordinal\": %d, \"name\": ", gpu == machine->gpus ? "" : ", ", gpu->info.ordinal);
-        print_json_string(gpu->info.name);
+    for (const sn_device_info *gpu = machine->gpus; gpu < machine->gpus + machine->gpu_count; gpu++) {
+        printf("%s{\"ordinal\": %d, \"name\": ", gpu == machine->gpus ? "" : ", ", gpu->ordinal);
+        print_json_string(gpu->name);
         printf(", \"uuid\": \"");
-        print_uuid(gpu->info.uuid);
+        print_uuid(gpu->uuid);
         printf("\", \"pci_address\": ");
-        print_json_string(gpu->properties.pci_address);
+        print_json_string(gpu->pci_address);
         printf(", \"compute_capability\": \"%d.%d\", \"multiprocessors\": %d, \"memory\": %" PRIu64 "}",
-               gpu->info.compute_major, gpu->info.compute_minor, gpu->properties.multiprocessors,
-               gpu->properties.total_memory);
+               gpu->compute_major, gpu->compute_minor, gpu->multiprocessors, gpu->total_memory);
     }
     printf("]}\n");
 }

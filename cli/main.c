@@ -43,7 +43,7 @@ static bool run(int argc, char **argv) {
         if (wants_help)
             print_help(stdout);
         else
-            printf("sennet %d.%d.%d\n", SN_VERSION_MAJOR, SN_VERSION_MINOR, SN_VERSION_PATCH);
+            printf("sennet %s\n", sn_version());
         return true;
     }
     const struct command *command = find_command(argv[0]);

@@ -54,7 +54,7 @@ static bool listen_by_name(const struct side *side) {
 
 static bool connect_by_name(const struct side *side) {
     int socket;
-    if (!hear(side) || !ok(sn_connect(side->name, 0, &socket)))
+    if (!hear(side) || !ok(sn_listener_connect(side->name, 0, &socket)))
         return false;
     bool succeeded = tell(side) && hear(side);
     close(socket);

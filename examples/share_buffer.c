@@ -15,7 +15,7 @@ static int send_buffer(const char *name) {
     check(sn_parcel_put_buffer(parcel, "weights", weights, &options)); /* Waits for the fill. */
 
     int peer;
-    check(sn_connect(name, 60000, &peer));
+    check(sn_listener_connect(name, 60000, &peer));
     check(sn_parcel_send(parcel, peer, SN_FOREVER));
     return close(peer);
 }

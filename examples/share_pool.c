@@ -11,7 +11,7 @@ static int send_batches(const char *name) {
     int peer;
     check(sn_stream_create(device, NULL, &stream));
     check(sn_pool_create(device, &options, &pool));
-    check(sn_connect(name, 60000, &peer));
+    check(sn_listener_connect(name, 60000, &peer));
     for (int i = 0; i < BATCHES; i++) {
         SN_SCOPED sn_buffer batch = {0};
         SN_SCOPED sn_parcel parcel = {0};

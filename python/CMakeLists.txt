@@ -4,7 +4,7 @@ file(GLOB included CONFIGURE_DEPENDS sennet/*.pxi sennet/*.pxd)
 
 foreach(module _core _dlpack)
     add_custom_command(OUTPUT ${module}.c
-        COMMAND Python::Interpreter -m cython -3 -X annotation_typing=False,auto_pickle=False
+        COMMAND Python::Interpreter -m cython -3 -X annotation_typing=False,auto_pickle=False,autotestdict=False
             -I ${CMAKE_CURRENT_SOURCE_DIR} ${CMAKE_CURRENT_SOURCE_DIR}/sennet/${module}.pyx -o ${module}.c
         DEPENDS sennet/${module}.pyx ${included} VERBATIM)
     Python_add_library(${module} MODULE WITH_SOABI ${CMAKE_CURRENT_BINARY_DIR}/${module}.c)

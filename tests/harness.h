@@ -56,6 +56,7 @@ void expect_equal(const char *file, int line, const char *what, uint64_t value, 
 #define CHECK(condition) ((condition) ? (void)0 : fail_test(__FILE__, __LINE__, "%s", #condition))
 #define EQUAL(value, wanted) expect_equal(__FILE__, __LINE__, #value, (uint64_t)(value), (uint64_t)(wanted))
 #define OK(call) expect_status(__FILE__, __LINE__, call, SN_OK, "")
+#define check(call) OK(call) /* as the manual spells it */
 /* `text` must be in the message. */
 #define FAILS(status, text, call) expect_status(__FILE__, __LINE__, call, status, text)
 #define EVENTUALLY(condition)                                                                             \

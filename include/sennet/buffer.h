@@ -49,6 +49,7 @@ SN_API sn_status sn_buffer_slice(sn_buffer buffer, size_t offset, size_t size, s
 /** Returns at once. For a channel's frame, this gives the slot back. */
 SN_EXPORT sn_status sn_buffer_release(sn_buffer buffer);
 
+/** In bytes. A growable buffer's is what it was last resized to. */
 SN_API sn_status sn_buffer_size(sn_buffer buffer, size_t *out);
 
 typedef struct sn_buffer_info {

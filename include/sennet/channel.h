@@ -9,6 +9,7 @@
 
 #include <sennet/element.h>
 
+/** The limits of one channel: consumers, slots, and for each frame its parts, user bytes and dimensions. */
 #define SN_MAX_CONSUMERS 64
 #define SN_MAX_SLOTS 1024
 #define SN_MAX_PARTS 1024

@@ -13,8 +13,9 @@
 #include <stddef.h>
 #include <stdint.h>
 
+/** The version of these headers. */
 #define SN_VERSION_MAJOR 0
-#define SN_VERSION_MINOR 0
+#define SN_VERSION_MINOR 1
 #define SN_VERSION_PATCH 0
 
 #ifdef __cplusplus
@@ -50,6 +51,9 @@ typedef enum sn_status {
     SN_DRIVER_ERROR = 19,    /**< Any other driver failure. The message has its call and code. */
     SN_SYSTEM_ERROR = 20     /**< Any other system call failure. */
 } sn_status;
+
+/** The version of the library that is running, such as "0.1.0". It may be later than the headers'. */
+SN_EXPORT const char *sn_version(void);
 
 /** The status as it is spelled above. Never null. */
 SN_EXPORT const char *sn_status_name(sn_status status);

@@ -16,6 +16,7 @@ typedef struct sn_event_options {
     uint32_t flags; /**< Any of sn_event_flags. By default, an event with timing. */
 } sn_event_options;
 
+/** Creates an event, which counts as finished until it is recorded. */
 SN_API sn_status sn_event_create(sn_device device, const sn_event_options *options, sn_event *out);
 
 /** Makes a handle for someone else's cudaEvent_t or CUevent, which must live until the handle is released. */

@@ -18,19 +18,20 @@ typedef struct sn_external_options {
 } sn_external_options;
 
 /** Makes a buffer of an allocation of `size` bytes, from the offset to its end. Freeing it stalls launches. */
-SN_API sn_status sn_buffer_import(sn_device device, int fd, size_t size, const sn_external_options *options,
-                                  sn_buffer *out);
+SN_API sn_status sn_external_import_buffer(sn_device device, int fd, size_t size, const sn_external_options *options,
+                                           sn_buffer *out);
 
 /** Makes an array of an image with optimal tiling, in an allocation of `size` bytes. */
-SN_API sn_status sn_array_import(sn_device device, int fd, size_t size, const sn_format *format,
-                                 const sn_external_options *options, sn_array *out);
+SN_API sn_status sn_external_import_array(sn_device device, int fd, size_t size, const sn_format *format,
+                                          const sn_external_options *options, sn_array *out);
 
 typedef enum sn_semaphore_kind {
     SN_SEMAPHORE_BINARY = 0,  /**< Each signal ends one wait, and must be queued before it. Its value is always 0. */
     SN_SEMAPHORE_TIMELINE = 1 /**< Each signal raises its value, and a wait ends once that is at least its own. */
 } sn_semaphore_kind;
 
-SN_API sn_status sn_semaphore_import(sn_device device, int fd, sn_semaphore_kind kind, sn_semaphore *out);
+/** `kind` must be the one that it was made as. */
+SN_API sn_status sn_external_import_semaphore(sn_device device, int fd, sn_semaphore_kind kind, sn_semaphore *out);
 
 /** Queued signals and waits still happen. */
 SN_EXPORT sn_status sn_semaphore_release(sn_semaphore semaphore);

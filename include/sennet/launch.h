@@ -45,9 +45,8 @@ typedef struct sn_args {
 /** Queues a kernel. The arguments are finished with on return.
  *
  * A wrong count or size of arguments is SN_INVALID_ARGUMENT, and nothing is launched. Before driver 12.4, only the
- * count is checked, and only for PTX. Types of
- * one size, such as int and float, cannot be told apart. A buffer inside a struct is only bytes: give the struct the
- * result of sn_buffer_address(). */
+ * count is checked, and only for PTX. Types of one size, such as int and float, cannot be told apart. A buffer inside a
+ * struct is only bytes: give the struct the result of sn_buffer_address(). */
 SN_API sn_status sn_launch(sn_kernel kernel, const sn_launch_config *config, sn_stream stream, sn_args args);
 
 /** Fills `config`, whose `struct_size` you have set, with a thread for each of `count` elements, in blocks of the

@@ -23,6 +23,7 @@ SN_EXPORT sn_status sn_library_release(sn_library library);
 /** Finds a kernel by its symbol name, or returns SN_NOT_FOUND. It is loaded now, so no launch has to wait for that. */
 SN_API sn_status sn_library_kernel(sn_library library, const char *name, sn_kernel *out);
 
+/** Queued launches still run. */
 SN_EXPORT sn_status sn_kernel_release(sn_kernel kernel);
 
 /** Counts the kernels, and gives the first `capacity` names, which are valid while you hold the library. Needs
@@ -47,6 +48,7 @@ enum {
     SN_KERNEL_SHARED_CARVEOUT = 9     /**< The percentage of the L1 cache to use as shared memory. It can be set. */
 };
 
+/** Read and set an attribute. A setting holds for every handle to the kernel. */
 SN_API sn_status sn_kernel_attribute(sn_kernel kernel, int attribute, int *out);
 SN_API sn_status sn_kernel_set_attribute(sn_kernel kernel, int attribute, int value);
 

@@ -14,6 +14,7 @@
 #define SN_PARCEL_MAX_DESCRIPTORS 4096 /**< One for each allocation, event and step of growth, and two for a pool. */
 #define SN_PARCEL_MAX_SIZE (64 << 20)  /**< Bytes on the wire: names, plain bytes, and a record for each thing. */
 
+/** Makes an empty parcel. It needs no device. */
 SN_API sn_status sn_parcel_create(sn_parcel *out);
 
 /** What was taken from the parcel stays valid. */
@@ -22,7 +23,8 @@ SN_EXPORT sn_status sn_parcel_release(sn_parcel parcel);
 typedef struct sn_export_options {
     uint32_t struct_size;
     uint32_t read_only; /**< Nonzero makes importers map it read-only. Only SN_ROUTE_VIRTUAL can. */
-    uint32_t no_wait;   /**< Nonzero skips the wait for queued work. Order the importer yourself, with an event. */
+    uint32_t no_wait; /**< Nonzero skips the wait for queued work: for later slices of one buffer, or if an event orders
+                         the importer. */
 } sn_export_options;
 
 /** Adds a buffer, after waiting for the work queued on it. A name that is taken is SN_IN_USE.
@@ -81,6 +83,7 @@ typedef struct sn_item_info {
     sn_uuid device;   /**< Zero for bytes. */
 } sn_item_info;
 
+/** Counts the items, of all kinds. */
 SN_API sn_status sn_parcel_count(sn_parcel parcel, size_t *out);
 
 /** Fills `info`, whose `struct_size` you have set. Items are in the order that they were put in. */

@@ -33,6 +33,6 @@ SN_API sn_status sn_partition_describe(sn_partition partition, sn_partition_info
 /** Creates a stream whose kernels run on the partition. It cannot be `blocking`.
  *
  * A graph's kernels run where they were captured, whichever stream replays it. */
-SN_API sn_status sn_partition_stream(sn_partition partition, const sn_stream_options *options, sn_stream *out);
+SN_API sn_status sn_partition_create_stream(sn_partition partition, const sn_stream_options *options, sn_stream *out);
 
 #endif

@@ -50,7 +50,7 @@ SN_API sn_status sn_pool_trim(sn_pool pool, size_t keep);
 
 /** Lets another device use the pool's buffers, or stops it. Pools have no SN_ACCESS_READ. */
 SN_API sn_status sn_pool_set_access(sn_pool pool, sn_device device, sn_access access);
-SN_API sn_status sn_pool_get_access(sn_pool pool, sn_device device, sn_access *out);
+SN_API sn_status sn_pool_access(sn_pool pool, sn_device device, sn_access *out);
 
 /** Allocates in the stream's order, without waiting. Another stream that uses the buffer waits for that point.
  *

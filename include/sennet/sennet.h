@@ -23,7 +23,6 @@
 #include <sennet/parcel.h>
 #include <sennet/partition.h>
 #include <sennet/pool.h>
-#include <sennet/properties.h>
 #include <sennet/release.h>
 #include <sennet/socket.h>
 #include <sennet/soft.h>

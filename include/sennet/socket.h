@@ -24,6 +24,6 @@ SN_EXPORT sn_status sn_listener_release(sn_listener listener);
 SN_API sn_status sn_listener_accept(sn_listener listener, int timeout_ms, int *unix_socket);
 
 /** Waits for a listener to take the name, and gives a socket of the same kind, or -1. */
-SN_API sn_status sn_connect(const char *name, int timeout_ms, int *unix_socket);
+SN_API sn_status sn_listener_connect(const char *name, int timeout_ms, int *unix_socket);
 
 #endif

@@ -30,6 +30,7 @@ SN_EXPORT sn_status sn_stream_release(sn_stream stream);
 /** Gives the cudaStream_t, which is a CUstream too. It is valid while you hold the handle. */
 SN_API sn_status sn_stream_native(sn_stream stream, void **out);
 
+/** Gives the device that the stream's work runs on. */
 SN_API sn_status sn_stream_device(sn_stream stream, sn_device *out);
 
 /** Fills in the options that the stream has, whose `struct_size` you have set. */

@@ -51,6 +51,7 @@ SN_API sn_status sn_texture_create(sn_array array, const sn_texture_options *opt
 SN_API sn_status sn_texture_create_over(sn_buffer buffer, sn_layout layout, const sn_format *format,
                                         const sn_texture_options *options, sn_texture *out);
 
+/** Queued launches still run. */
 SN_EXPORT sn_status sn_texture_release(sn_texture texture);
 
 /** Fills `format` and `options`, whose `struct_size` you have set. */
@@ -59,6 +60,7 @@ SN_API sn_status sn_texture_describe(sn_texture texture, sn_format *format, sn_t
 /** Makes a surface of one level. A read-only array is SN_DENIED. */
 SN_API sn_status sn_surface_create(sn_array array, unsigned level, sn_surface *out);
 
+/** Queued launches still run. */
 SN_EXPORT sn_status sn_surface_release(sn_surface surface);
 
 /** Fills `format`, whose `struct_size` you have set, with that of the surface's level. */

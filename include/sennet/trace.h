@@ -14,8 +14,10 @@ SN_EXPORT void sn_trace_pop(void);
 SN_EXPORT uint64_t sn_trace_begin(const char *text);
 SN_EXPORT void sn_trace_end(uint64_t range);
 
+/** Notes one moment. */
 SN_EXPORT void sn_trace_mark(const char *text);
 
+/** Each gives a name for the tool to show. */
 SN_EXPORT void sn_trace_name_thread(const char *name);
 SN_API sn_status sn_trace_name_stream(sn_stream stream, const char *name);
 SN_API sn_status sn_trace_name_event(sn_event event, const char *name);

@@ -15,6 +15,7 @@ typedef struct sn_physical_options {
     uint32_t exportable; /**< Nonzero lets it go to other processes. */
 } sn_physical_options;
 
+/** Allocates `size` bytes of unspecified content. */
 SN_API sn_status sn_physical_create(sn_device device, size_t size, const sn_physical_options *options,
                                     sn_physical *out);
 
@@ -64,7 +65,7 @@ SN_API sn_status sn_range_unmap(sn_range range, size_t offset, size_t size, int 
 
 /** Sets a device's access to whole mappings. Taking access away first waits for the work queued on the range. */
 SN_API sn_status sn_range_set_access(sn_range range, size_t offset, size_t size, sn_device device, sn_access access);
-SN_API sn_status sn_range_get_access(sn_range range, size_t offset, sn_device device, sn_access *out);
+SN_API sn_status sn_range_access(sn_range range, size_t offset, sn_device device, sn_access *out);
 
 /** Makes a buffer of mapped bytes, which need no alignment and may span mappings. It keeps the range alive. */
 SN_API sn_status sn_range_buffer(sn_range range, size_t offset, size_t size, sn_buffer *out);

@@ -7,6 +7,7 @@ cdef object write_capsule = _dlpack.write
 
 @cython.no_gc
 @cython.final
+@cython.internal
 cdef class Memory:
     """Owns an sn_buffer. Every view and every array holds it, so the handle goes with the last of them."""
 
@@ -72,12 +73,14 @@ cdef class Memory:
 
 
 @cython.final
+@cython.internal
 cdef class Tally:
     cdef size_t count
 
 
 @cython.no_gc
 @cython.final
+@cython.internal
 cdef class Export:
     """What an array holds. The memory goes first, so that its release is queued on streams that are still open."""
 

@@ -3,7 +3,7 @@ from libc.stdint cimport int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
 
 cdef extern from "<sennet/sennet.h>" nogil:
     enum:
-        SN_VERSION_MAJOR, SN_VERSION_MINOR, SN_VERSION_PATCH, SN_MAX_RANK, SN_MAX_CONSUMERS
+        SN_MAX_RANK, SN_MAX_CONSUMERS
         SN_EVENT_NO_TIMING, SN_EVENT_INTERPROCESS
 
     ctypedef enum sn_status:
@@ -38,6 +38,7 @@ cdef extern from "<sennet/sennet.h>" nogil:
     ctypedef struct sn_consumer:
         uint64_t id
 
+    const char *sn_version()
     const char *sn_status_name(sn_status)
     const char *sn_last_error()
     void sn_release_if_live(const void *)
@@ -136,7 +137,7 @@ cdef extern from "<sennet/sennet.h>" nogil:
     sn_status sn_parcel_receive(int, int, sn_parcel *)
     sn_status sn_listener_create(const char *, const sn_listener_options *, sn_listener *)
     sn_status sn_listener_accept(sn_listener, int, int *)
-    sn_status sn_connect(const char *, int, int *)
+    sn_status sn_listener_connect(const char *, int, int *)
 
     ctypedef struct sn_part:
         char name[112]

@@ -103,7 +103,6 @@ class Buffer(Closing):
 class Frame(Buffer):
     user: bytes
     time_ns: int
-    def __init__(self) -> None: ...
     @property
     def sequence(self) -> int: ...
     @property

@@ -25,7 +25,7 @@ from sennet import _arrays, _dlpack, _frameworks, _keepers, _layout
 from sennet._errors import BadHandle, Denied, InvalidArgument, Limit, OutOfRange, Unsupported, error_for
 from sennet._layout import Layout, Part
 
-__version__ = f"{SN_VERSION_MAJOR}.{SN_VERSION_MINOR}.{SN_VERSION_PATCH}"
+__version__ = sn_version().decode()
 
 
 cdef str last_error():

@@ -6,6 +6,7 @@ while sn_element_name(<sn_element><int>len(ELEMENTS)):
 
 
 @cython.final
+@cython.internal
 cdef class Plan:
     """A layout, both as Python and as C see it. An end keeps its last, since the next frame's is usually the same."""
 
@@ -73,7 +74,7 @@ cdef class Frame(Buffer):
     cdef public int64_t time_ns
     cdef readonly uint64_t sequence, missed
 
-    def __init__(self) -> None:
+    def __init__(self, *arguments: object, **options: object) -> None:
         raise TypeError("frames come from Consumer.receive and Producer.loan")
 
     @property

@@ -166,6 +166,6 @@ def connect(name: object, timeout: float | None = None) -> socket.socket:
     cdef int fd
     while True:
         with nogil:
-            status = sn_connect(c_path, wait.slice_ms, &fd)
+            status = sn_listener_connect(c_path, wait.slice_ms, &fd)
         if not goes_on(&wait, status):
             return socket.socket(fileno=fd)

@@ -1,6 +1,6 @@
 """Repeats a channel from one rank's machine on all the others. Start it with torchrun, one rank to a machine:
 
-    torchrun --nnodes 2 --nproc-per-node 1 --rdzv-backend c10d --rdzv-endpoint HOST -m sennet.relay camera
+    torchrun --nnodes 2 --node-rank NODE --master-addr HOST -m sennet.relay camera
 
 Frames go by NCCL, or by Gloo on the software device, straight from one ring into another.
 """

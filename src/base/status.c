@@ -8,6 +8,13 @@ enum { HEAD = sizeof(uint32_t), MAX_STRUCT_SIZE = 16384 };
 
 _Thread_local struct thread_state this_thread;
 
+#define TEXT_OF(number) #number
+#define VERSION_TEXT(major, minor, patch) TEXT_OF(major) "." TEXT_OF(minor) "." TEXT_OF(patch)
+
+const char *sn_version(void) {
+    return VERSION_TEXT(SN_VERSION_MAJOR, SN_VERSION_MINOR, SN_VERSION_PATCH);
+}
+
 const char *sn_last_error(void) {
     return this_thread.message;
 }

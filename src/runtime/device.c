@@ -155,17 +155,6 @@ sn_status sn_device_find(sn_uuid uuid, sn_device *out) {
     return SN_OK;
 }
 
-sn_status sn_device_describe(sn_device device, sn_device_info *info) {
-    BEGIN_WITH_STRUCT(sn_device_info, info);
-    RESOLVE(device, d, device);
-    sn_device_info ours = {.ordinal = d->ordinal, .uuid = d->uuid};
-    TRY(DRIVER(cuDeviceGetName, ours.name, sizeof ours.name, d->native));
-    TRY(DRIVER(cuDeviceGetAttribute, &ours.compute_major, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, d->native));
-    TRY(DRIVER(cuDeviceGetAttribute, &ours.compute_minor, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, d->native));
-    WRITE_STRUCT(info, ours);
-    return SN_OK;
-}
-
 sn_status sn_device_attribute(sn_device device, int attribute, int *out) {
     BEGIN_WITH_OUTPUT(out);
     RESOLVE(device, d, device);

@@ -68,7 +68,8 @@ static CUexternalMemory memory_of(const struct storage *storage) {
 }
 
 /* All of it is mapped, since the driver has rules of its own for the alignment of a part. */
-sn_status sn_buffer_import(sn_device device, int fd, size_t size, const sn_external_options *options, sn_buffer *out) {
+sn_status sn_external_import_buffer(sn_device device, int fd, size_t size, const sn_external_options *options,
+                                    sn_buffer *out) {
     BEGIN_WITH_OUTPUT(out);
     RESOLVE_DEVICE(d, device);
     READ_STRUCT(sn_external_options, chosen, options);
@@ -83,8 +84,8 @@ sn_status sn_buffer_import(sn_device device, int fd, size_t size, const sn_exter
     return buffer_open(TAKE(plain), (struct view){chosen.offset, size - chosen.offset, chosen.read_only}, out);
 }
 
-sn_status sn_array_import(sn_device device, int fd, size_t size, const sn_format *format,
-                          const sn_external_options *options, sn_array *out) {
+sn_status sn_external_import_array(sn_device device, int fd, size_t size, const sn_format *format,
+                                   const sn_external_options *options, sn_array *out) {
     BEGIN_WITH_OUTPUT(out);
     RESOLVE_DEVICE(d, device);
     READ_STRUCT(sn_external_options, chosen, options);
@@ -116,7 +117,7 @@ static void retire_semaphore(struct resource *resource, enum outcome outcome) {
     resource_free(resource);
 }
 
-sn_status sn_semaphore_import(sn_device device, int fd, sn_semaphore_kind kind, sn_semaphore *out) {
+sn_status sn_external_import_semaphore(sn_device device, int fd, sn_semaphore_kind kind, sn_semaphore *out) {
     static const struct resource_type type = {RESOURCE_OBJECT, .retire = retire_semaphore};
     BEGIN_WITH_OUTPUT(out);
     RESOLVE_DEVICE(d, device);

@@ -76,7 +76,7 @@ sn_status sn_partition_describe(sn_partition partition, sn_partition_info *info)
     return SN_OK;
 }
 
-sn_status sn_partition_stream(sn_partition partition, const sn_stream_options *options, sn_stream *out) {
+sn_status sn_partition_create_stream(sn_partition partition, const sn_stream_options *options, sn_stream *out) {
     BEGIN_WITH_OUTPUT(out);
     RESOLVE(partition, p, partition);
     READ_STRUCT(sn_stream_options, chosen, options);

@@ -270,7 +270,7 @@ sn_status pool_access(struct pool *pool, struct device *device, sn_access *out) 
     return SN_OK;
 }
 
-sn_status sn_pool_get_access(sn_pool pool, sn_device device, sn_access *out) {
+sn_status sn_pool_access(sn_pool pool, sn_device device, sn_access *out) {
     BEGIN_WITH_OUTPUT(out);
     RESOLVE(pool, p, pool);
     RESOLVE_DEVICE(d, device);

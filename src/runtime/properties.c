@@ -1,6 +1,4 @@
 /* What a device is, and its settings. */
-#include <sennet/properties.h>
-
 #include "runtime/graph.h"
 #include "runtime/pool.h"
 
@@ -9,7 +7,9 @@ static const struct property {
     CUdevice_attribute attribute;
 } properties_read[] = {
 #define READ(field, attribute) \
-    { offsetof(sn_device_properties, field), CU_DEVICE_ATTRIBUTE_##attribute }
+    { offsetof(sn_device_info, field), CU_DEVICE_ATTRIBUTE_##attribute }
+    READ(compute_major, COMPUTE_CAPABILITY_MAJOR),
+    READ(compute_minor, COMPUTE_CAPABILITY_MINOR),
     READ(multiprocessors, MULTIPROCESSOR_COUNT),
     READ(warp_size, WARP_SIZE),
     READ(clock_khz, CLOCK_RATE),
@@ -47,17 +47,18 @@ static const struct property {
     READ(memory_pools, MEMORY_POOLS_SUPPORTED),
 };
 
-sn_status sn_device_get_properties(sn_device device, sn_device_properties *properties) {
-    BEGIN_WITH_STRUCT(sn_device_properties, properties);
+sn_status sn_device_describe(sn_device device, sn_device_info *info) {
+    BEGIN_WITH_STRUCT(sn_device_info, info);
     RESOLVE(device, d, device);
-    sn_device_properties ours = {0};
+    sn_device_info ours = {.ordinal = d->ordinal, .uuid = d->uuid};
+    TRY(DRIVER(cuDeviceGetName, ours.name, sizeof ours.name, d->native));
     for (const struct property *one = properties_read; one < properties_read + COUNT_OF(properties_read); one++)
         TRY(DRIVER(cuDeviceGetAttribute, (void *)((char *)&ours + one->offset), one->attribute, d->native));
     size_t total;
     TRY(DRIVER(cuDeviceTotalMem, &total, d->native));
     TRY(DRIVER(cuDeviceGetPCIBusId, ours.pci_address, sizeof ours.pci_address, d->native));
     ours.total_memory = total;
-    WRITE_STRUCT(properties, ours);
+    WRITE_STRUCT(info, ours);
     return SN_OK;
 }
 
@@ -99,7 +100,7 @@ sn_status sn_device_set_limit(sn_device device, sn_limit limit, size_t value) {
     return DRIVER(cuCtxSetLimit, limit, value);
 }
 
-sn_status sn_device_get_limit(sn_device device, sn_limit limit, size_t *out) {
+sn_status sn_device_limit(sn_device device, sn_limit limit, size_t *out) {
     BEGIN_WITH_OUTPUT(out);
     RESOLVE_DEVICE(d, device);
     ENTER(d);
@@ -117,7 +118,7 @@ sn_status sn_device_set_scheduling(sn_device device, sn_scheduling scheduling) {
                   (flags & ~(unsigned)(CU_CTX_SCHED_MASK | CU_CTX_MAP_HOST)) | scheduling);
 }
 
-sn_status sn_device_get_scheduling(sn_device device, sn_scheduling *out) {
+sn_status sn_device_scheduling(sn_device device, sn_scheduling *out) {
     BEGIN_WITH_OUTPUT(out);
     RESOLVE(device, d, device);
     unsigned flags;
@@ -126,7 +127,7 @@ sn_status sn_device_get_scheduling(sn_device device, sn_scheduling *out) {
     return SN_OK;
 }
 
-sn_status sn_device_can_reach(sn_device device, sn_device peer, bool *out) {
+sn_status sn_device_can_access_peer(sn_device device, sn_device peer, bool *out) {
     BEGIN_WITH_OUTPUT(out);
     RESOLVE(device, d, device);
     RESOLVE(device, other, peer);

@@ -230,7 +230,7 @@ sn_status sn_range_set_access(sn_range range, size_t offset, size_t size, sn_dev
     return status;
 }
 
-sn_status sn_range_get_access(sn_range range, size_t offset, sn_device device, sn_access *out) {
+sn_status sn_range_access(sn_range range, size_t offset, sn_device device, sn_access *out) {
     BEGIN_WITH_OUTPUT(out);
     EDIT_RANGE(r, range);
     RESOLVE_DEVICE(d, device);

@@ -61,7 +61,7 @@ sn_status sn_listener_accept(sn_listener listener, int timeout_ms, int *unix_soc
     }
 }
 
-sn_status sn_connect(const char *name, int timeout_ms, int *unix_socket) {
+sn_status sn_listener_connect(const char *name, int timeout_ms, int *unix_socket) {
     BEGIN_WITH_DESCRIPTOR(unix_socket);
     DEADLINE(deadline, timeout_ms);
     struct sockaddr_un address;

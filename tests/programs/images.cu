@@ -33,3 +33,7 @@ KERNEL note_multiprocessor(unsigned char *seen) {
     for (long long began = clock64(); clock64() - began < 50000;) {
     }
 }
+
+KERNEL corner(cudaTextureObject_t texture, float4 *out) {
+    *out = tex2D<float4>(texture, 0.5f, 0.5f);
+}

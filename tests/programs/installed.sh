@@ -57,6 +57,24 @@ pkg_config)
     need pkg-config
     $cc "$here/user.c" $(PKG_CONFIG_PATH=$(dirname "$library")/pkgconfig pkg-config --cflags --libs sennet) -o user
     ./user ;;
+getting_started)
+    need pkg-config
+    export PATH="$work/prefix/bin:$PATH" PKG_CONFIG_PATH="$(dirname "$library")/pkgconfig" SENNET_DIR="$work"
+    cp "$2/manual/getting-started.1.cuda" kernels.cu
+    cp "$2/manual/getting-started.2.c" check.h
+    cp "$2/manual/getting-started.3.c" first.c
+    cp "$2/manual/getting-started.6.c" reader.c
+    cp "$2/manual/getting-started.7.cmake" CMakeLists.txt
+    test "$(sh -e "$2/manual/getting-started.4.sh")" = "2 4 6 8"
+    test "$(sh -e "$2/manual/getting-started.8.sh" | tail -n 2 | tr '\n' ,)" = "1 one,2 two,"
+    if command -v nvcc >/dev/null && sennet info | grep -q 'driver: cuda'; then
+        test "$(sh -e "$2/manual/getting-started.5.sh")" = "2 4 6 8"
+    fi ;;
+ffmpeg)
+    need ffmpeg
+    ffmpeg -loglevel error -f lavfi -i testsrc=size=64x36:rate=30 -frames:v 3 in.mp4
+    PATH="$work/prefix/bin:$PATH" SENNET_DIR="$work" sh -e "$2/manual/tool.1.sh" </dev/null
+    test "$(ffmpeg -loglevel error -i out.mp4 -f rawvideo -pix_fmt gray - | wc -c)" = $((3 * 1920 * 1080)) ;;
 exports)
     nm -D --defined-only "$library" >names
     nm -g --defined-only "${library%.so}.a" >>names

@@ -185,3 +185,20 @@ TEST(opengl_object_is_released_while_mapped_on_another_thread) {
     EVENTUALLY(registering_finishes_a_release(spare));
     EXPECT_PICTURE(read_gl_buffer(name), 2);
 }
+
+static unsigned frames_drawn;
+
+static void draw(GLuint name) {
+    EXPECT_PICTURE(read_gl_texture(name), frames_drawn++);
+}
+
+TEST(opengl_loop_in_the_manual_draws_each_frame) {
+    start();
+    GLuint name = new_gl_texture(1, 9);
+    sn_gl gl;
+    sn_kernel render = paint_kernel;
+    sn_launch_config config = {sizeof config, .grid = {PICTURE_HEIGHT}, .block = {PICTURE_WIDTH}};
+    unsigned frames = 3;
+#include "manual/opengl.1.c"
+    EQUAL(frames_drawn, frames);
+}

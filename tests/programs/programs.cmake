@@ -29,12 +29,12 @@ endfunction()
 graphics_guest(vulkan_guest vulkan/vulkan.h vulkan)
 graphics_guest(opengl_guest EGL/egl.h EGL OpenGL)
 
-# The rest use other compilers or none, so a sanitizer would add nothing.
-if(SENNET_SANITIZE)
+# The rest use other compilers or none, so instrumenting would add nothing.
+if(is_instrumented)
     return()
 endif()
 
-foreach(check c_headers cxx_headers cmake_package fetch_content pkg_config exports)
+foreach(check c_headers cxx_headers cmake_package fetch_content pkg_config getting_started ffmpeg exports)
     sennet_test(installed_${check} sh ${programs}/installed.sh ${check} ${PROJECT_BINARY_DIR} ${CMAKE_C_COMPILER})
 endforeach()
 

@@ -113,7 +113,7 @@ static struct shared share_buffer(void) {
     int fd;
     needs.size += options->offset;
     VK_OK(vkBindBufferMemory(vulkan, shared.buffer, allocate_and_export(needs, NULL, &fd), options->offset));
-    OK(sn_buffer_import(device, fd, needs.size, options, &shared.our_buffer));
+    OK(sn_external_import_buffer(device, fd, needs.size, options, &shared.our_buffer));
     EQUAL(close(fd), 0);
     return shared;
 }
@@ -133,23 +133,28 @@ static struct shared share_image(void) {
     int fd;
     const void *dedicated = VK(VkMemoryDedicatedAllocateInfo, MEMORY_DEDICATED_ALLOCATE_INFO, NULL, shared.image);
     VK_OK(vkBindImageMemory(vulkan, shared.image, allocate_and_export(needs, dedicated, &fd), 0));
-    OK(sn_array_import(device, fd, needs.size, PICTURE, OPTIONS(sn_external_options, .dedicated = true),
-                       &shared.our_array));
+    OK(sn_external_import_array(device, fd, needs.size, PICTURE, OPTIONS(sn_external_options, .dedicated = true),
+                                &shared.our_array));
     EQUAL(close(fd), 0);
     return shared;
 }
 
-static VkSemaphore share_semaphore(sn_semaphore_kind kind, sn_semaphore *ours) {
+static VkSemaphore export_semaphore(sn_semaphore_kind kind, int *fd) {
     VkSemaphoreType type = kind == SN_SEMAPHORE_TIMELINE ? VK_SEMAPHORE_TYPE_TIMELINE : VK_SEMAPHORE_TYPE_BINARY;
     const void *next = VK(VkExportSemaphoreCreateInfo, EXPORT_SEMAPHORE_CREATE_INFO,
                           VK(VkSemaphoreTypeCreateInfo, SEMAPHORE_TYPE_CREATE_INFO, NULL, type), OPAQUE_SEMAPHORE);
     VkSemaphore semaphore;
-    int fd;
     VK_OK(vkCreateSemaphore(vulkan, VK(VkSemaphoreCreateInfo, SEMAPHORE_CREATE_INFO, next), NULL, &semaphore));
     PFN_vkGetSemaphoreFdKHR get_fd = (PFN_vkGetSemaphoreFdKHR)vkGetDeviceProcAddr(vulkan, "vkGetSemaphoreFdKHR");
     VK_OK(
-        get_fd(vulkan, VK(VkSemaphoreGetFdInfoKHR, SEMAPHORE_GET_FD_INFO_KHR, NULL, semaphore, OPAQUE_SEMAPHORE), &fd));
-    OK(sn_semaphore_import(device, fd, kind, ours));
+        get_fd(vulkan, VK(VkSemaphoreGetFdInfoKHR, SEMAPHORE_GET_FD_INFO_KHR, NULL, semaphore, OPAQUE_SEMAPHORE), fd));
+    return semaphore;
+}
+
+static VkSemaphore share_semaphore(sn_semaphore_kind kind, sn_semaphore *ours) {
+    int fd;
+    VkSemaphore semaphore = export_semaphore(kind, &fd);
+    OK(sn_external_import_semaphore(device, fd, kind, ours));
     EQUAL(close(fd), 0);
     return semaphore;
 }
@@ -286,10 +291,38 @@ TEST(vulkan_import_refuses_other_descriptors_and_leaves_them_open) {
     size_t before = 0;
     for (int round = 0; round < 3; round++) {
         before = count_descriptors();
-        FAILS(SN_INVALID_ARGUMENT, "not what Vulkan", sn_buffer_import(device, fd, 2 * MiB, NULL, &(sn_buffer){0}));
         FAILS(SN_INVALID_ARGUMENT, "not what Vulkan",
-              sn_semaphore_import(device, fd, SN_SEMAPHORE_TIMELINE, &(sn_semaphore){0}));
+              sn_external_import_buffer(device, fd, 2 * MiB, NULL, &(sn_buffer){0}));
+        FAILS(SN_INVALID_ARGUMENT, "not what Vulkan",
+              sn_external_import_semaphore(device, fd, SN_SEMAPHORE_TIMELINE, &(sn_semaphore){0}));
     }
     EQUAL(count_descriptors(), before);
     EQUAL(fcntl(fd, F_GETFD), 0);
+}
+
+static struct shared drawn;
+static VkSemaphore drawn_timeline;
+
+static void draw(uint64_t after, uint64_t then) {
+    VkFence fence = submit_copy(&drawn, false, drawn_timeline, after);
+    VK_OK(vkWaitForFences(vulkan, 1, &fence, true, PATIENCE * MILLISECOND));
+    EXPECT_PICTURE(staged, (unsigned)after - 1);
+    VK_OK(vkSignalSemaphore(vulkan, VK(VkSemaphoreSignalInfo, SEMAPHORE_SIGNAL_INFO, NULL, drawn_timeline, then)));
+}
+
+TEST(vulkan_loop_in_the_manual_draws_each_frame) {
+    start();
+    VkMemoryRequirements needs;
+    int memory_fd, semaphore_fd;
+    drawn.buffer = new_vulkan_buffer(
+        VK(VkExternalMemoryBufferCreateInfo, EXTERNAL_MEMORY_BUFFER_CREATE_INFO, NULL, OPAQUE_MEMORY), &needs);
+    VK_OK(vkBindBufferMemory(vulkan, drawn.buffer, allocate_and_export(needs, NULL, &memory_fd), 0));
+    drawn_timeline = export_semaphore(SN_SEMAPHORE_TIMELINE, &semaphore_fd);
+    SN_SCOPED sn_buffer buffer = {0};
+    SN_SCOPED sn_semaphore timeline = {0};
+    sn_kernel simulate = kernel_named("write_pattern");
+    sn_launch_config config = {sizeof config, .grid = {4}, .block = {256}};
+    size_t allocation_size = needs.size, count = PICTURE_PIXELS, frames = 3;
+#include "manual/vulkan.1.c"
+    finish();
 }

@@ -1,8 +1,10 @@
 import contextlib
+import os
 import subprocess
 import sys
 import textwrap
 import time
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -10,6 +12,10 @@ import pytest
 import sennet
 
 PATIENCE = 60
+
+
+def built(name):
+    return Path(os.environ.get("BUILT", "build"), name)
 
 
 def on_gpu():

@@ -2,9 +2,11 @@
 
 import asyncio
 import os
+import re
+import warnings
 
 import pytest
-from support import PATIENCE, channel, eventually, on_gpu, pattern
+from support import PATIENCE, built, channel, eventually, on_gpu, pattern
 
 import sennet
 
@@ -153,3 +155,31 @@ def test_thousand_updates_of_weights_leave_memory_flat(spawn):
             before = footprint()
     assert pipe.recv() == "flat"
     eventually(lambda: is_flat(before))
+
+
+def run_from_manual(name, **names):
+    exec(built(name).read_text(), names)
+    return names
+
+
+def follow_the_manual(pipe):
+    run_from_manual(
+        "manual/python.1.python", images=[torch.full((1080, 1920, 3), i, dtype=torch.uint8) for i in (3, 5)]
+    )
+    model = torch.nn.Linear(3, 2, device=DEVICE)
+    torch.nn.init.ones_(model.weight)
+    with warnings.catch_warnings():
+        warnings.simplefilter("error" if on_gpu() else "ignore")
+        run_from_manual("manual/python.4.python", sennet=sennet, pipe=pipe, model=model)
+    pipe.recv()
+
+
+def test_code_in_the_manual_runs(spawn, capsys):
+    pipe = spawn(follow_the_manual)
+    run_from_manual("manual/python.2.python")
+    assert re.findall(r"(\d) tensor\((\d)", capsys.readouterr().out) == [("1", "3"), ("2", "5")]
+    assert run_from_manual("manual/python.5.python", pipe=pipe)["weights"]["weight"].tolist() == [[1] * 3] * 2
+    pipe.send(None)
+    with channel(4, "int32") as (producer, consumer):
+        run_from_manual("manual/python.3.python", torch=torch, producer=producer, a=tensor(1, 4), b=tensor(2, 4))
+        assert torch.equal(consumer.receive(PATIENCE).torch(), tensor(1, 4) + tensor(2, 4))

@@ -119,8 +119,8 @@ TEST(launches_can_be_cooperative_clustered_and_urgent) {
         NULL); /* A cooperative grid has a workspace. */
     SN_SCOPED sn_kernel look = kernel_of(library, "look");
     SN_SCOPED sn_buffer out = new_counter();
-    sn_device_properties properties = {.struct_size = sizeof properties};
-    OK(sn_device_get_properties(device, &properties));
+    sn_device_info properties = {.struct_size = sizeof properties};
+    OK(sn_device_describe(device, &properties));
     OK(sn_launch(look, SHAPE(.grid = {4}, .block = {1}, .priority = -1), stream, SN_ARGS(out)));
     EQUAL(read_counter(out, stream), 10);
     OK(sn_launch(look, SHAPE(.grid = {4}, .block = {1}, .cooperative = true), stream, SN_ARGS(out)));

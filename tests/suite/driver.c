@@ -170,7 +170,7 @@ TEST(device_describes_itself) {
     OK(sn_device_count(&count));
     FAILS(SN_NO_DEVICE, "no device", sn_device_get(count, &found));
     FAILS(SN_NO_DEVICE, "no device -1", sn_device_get(-1, &found));
-    OK(sn_device_attribute(device, SN_DEVICE_WARP_SIZE, &warp));
+    OK(sn_device_attribute(device, CU_DEVICE_ATTRIBUTE_WARP_SIZE, &warp));
     EQUAL(warp, 32);
     FAILS(SN_INVALID_ARGUMENT, "attribute 99999", sn_device_attribute(device, 99999, &warp));
     OK(sn_device_memory(device, &free_bytes, &total));

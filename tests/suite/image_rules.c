@@ -30,9 +30,9 @@ SOFT_TEST(software_device_says_that_it_has_no_images) {
     FAILS(SN_UNSUPPORTED, "use a GPU", sn_array_create(device, FORMAT(.width = 1), &(sn_array){0}));
     FAILS(SN_UNSUPPORTED, "use a GPU",
           sn_texture_create_over(buffer, PACKED, FORMAT(.width = 1), NULL, &(sn_texture){0}));
-    FAILS(SN_UNSUPPORTED, "use a GPU", sn_buffer_import(device, STDERR_FILENO, KiB, NULL, &(sn_buffer){0}));
+    FAILS(SN_UNSUPPORTED, "use a GPU", sn_external_import_buffer(device, STDERR_FILENO, KiB, NULL, &(sn_buffer){0}));
     FAILS(SN_UNSUPPORTED, "use a GPU",
-          sn_semaphore_import(device, STDERR_FILENO, SN_SEMAPHORE_BINARY, &(sn_semaphore){0}));
+          sn_external_import_semaphore(device, STDERR_FILENO, SN_SEMAPHORE_BINARY, &(sn_semaphore){0}));
     FAILS(SN_UNSUPPORTED, "use a GPU", sn_gl_register_buffer(device, 1, NULL, &(sn_gl){0}));
     FAILS(SN_UNSUPPORTED, "use a GPU", sn_device_split(device, 8, &(sn_partition){0}, 1, NULL));
 }
@@ -124,7 +124,7 @@ SOFT_TEST(images_stay_on_their_device) {
     sn_gl gl;
     OK(sn_array_create(second, FORMAT(.width = 1), &array));
     OK(sn_surface_create(array, 0, &surface));
-    OK(sn_semaphore_import(second, STDERR_FILENO, SN_SEMAPHORE_BINARY, &semaphore));
+    OK(sn_external_import_semaphore(second, STDERR_FILENO, SN_SEMAPHORE_BINARY, &semaphore));
     OK(sn_gl_register_buffer(second, 1, NULL, &gl));
     FAILS(SN_INVALID_ARGUMENT, "on device 1", sn_array_upload(array, WHOLE_LEVEL, "", 1, PACKED, stream));
     FAILS(SN_INVALID_ARGUMENT, "on device 1", LAUNCH_WITH(surface, stream));

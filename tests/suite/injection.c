@@ -165,7 +165,7 @@ static sn_status use_details(int unused) {
     SN_SCOPED sn_buffer pitched = {0}, pinned = {0}, registered = {0};
     sn_layout layout;
     sn_extent box = {8, 2, 2};
-    TRY(sn_device_get_properties(device, OPTIONS(sn_device_properties, .ecc = 0)));
+    TRY(sn_device_describe(device, OPTIONS(sn_device_info, .ecc = 0)));
     TRY(sn_buffer_create_pitched(device, SN_MEMORY_DEVICE, box, &layout, &pitched));
     TRY(sn_buffer_create_pinned(device, KiB, SN_PINNED_PORTABLE, &pinned));
     TRY(sn_buffer_fill_box(pitched, layout, box, 1, 2, stream));
@@ -240,9 +240,9 @@ static sn_status use_images(int unused) {
     const sn_format *format = FORMAT(.width = 32, .height = 2);
     char host[64];
     TRY(sn_array_create(device, format, &array));
-    TRY(sn_array_import(device, STDERR_FILENO, KiB, format, NULL, &imported));
-    TRY(sn_buffer_import(device, STDERR_FILENO, KiB, NULL, &buffer));
-    TRY(sn_semaphore_import(device, STDERR_FILENO, SN_SEMAPHORE_TIMELINE, &semaphore));
+    TRY(sn_external_import_array(device, STDERR_FILENO, KiB, format, NULL, &imported));
+    TRY(sn_external_import_buffer(device, STDERR_FILENO, KiB, NULL, &buffer));
+    TRY(sn_external_import_semaphore(device, STDERR_FILENO, SN_SEMAPHORE_TIMELINE, &semaphore));
     TRY(sn_texture_create(array, NULL, &texture));
     TRY(sn_texture_create_over(buffer, PACKED, format, NULL, &over));
     TRY(sn_surface_create(imported, 0, &surface));
@@ -280,7 +280,7 @@ static sn_status use_partitions(int unused) {
     SN_SCOPED sn_stream own = {0};
     SN_SCOPED sn_graph graph = {0};
     TRY(sn_device_split(device, 8, &partition, 1, &rest));
-    TRY(sn_partition_stream(partition, NULL, &own));
+    TRY(sn_partition_create_stream(partition, NULL, &own));
     TRY(sn_capture_begin(own));
     return sn_capture_end(own, &graph);
 }
@@ -336,13 +336,13 @@ static sn_status use_what_only_a_gpu_has(void) {
     SN_SCOPED sn_library library = {0};
     SN_SCOPED sn_kernel kernel = {0};
     SN_SCOPED sn_buffer global = {0}, managed = {0};
-    sn_device_properties properties = {.struct_size = sizeof properties};
+    sn_device_info properties = {.struct_size = sizeof properties};
     size_t size;
     int number;
     TRY(build_by_node());
-    TRY(sn_device_get_properties(device, &properties));
+    TRY(sn_device_describe(device, &properties));
     TRY(sn_device_find_pci(properties.pci_address, &(sn_device){0}));
-    TRY(sn_device_get_limit(device, SN_LIMIT_STACK, &size));
+    TRY(sn_device_limit(device, SN_LIMIT_STACK, &size));
     TRY(sn_device_set_limit(device, SN_LIMIT_STACK, size));
     TRY(sn_device_set_scheduling(device, SN_SCHEDULE_AUTO));
     TRY(sn_profiler_start(device));

@@ -13,16 +13,16 @@ SOFT_TEST(imported_descriptor_stays_the_callers) {
         sn_status wanted = refused ? SN_INVALID_ARGUMENT : SN_OK;
         const char *text = refused ? "not what Vulkan exports" : "";
         stand_in.refuses_imports = refused;
-        FAILS(wanted, text, sn_buffer_import(device, fd, KiB, NULL, &buffer));
-        FAILS(wanted, text, sn_array_import(device, fd, KiB, FORMAT(.width = 8), NULL, &array));
-        FAILS(wanted, text, sn_semaphore_import(device, fd, SN_SEMAPHORE_BINARY, &semaphore));
+        FAILS(wanted, text, sn_external_import_buffer(device, fd, KiB, NULL, &buffer));
+        FAILS(wanted, text, sn_external_import_array(device, fd, KiB, FORMAT(.width = 8), NULL, &array));
+        FAILS(wanted, text, sn_external_import_semaphore(device, fd, SN_SEMAPHORE_BINARY, &semaphore));
         CHECK(fcntl(fd, F_GETFD) == 0);
     }
     CLOSED int other = FD_OPEN(open("/dev/zero", O_RDONLY));
     stand_in.reuses_refused = other;
-    FAILS(SN_INVALID_ARGUMENT, "not what Vulkan", sn_buffer_import(device, fd, KiB, NULL, &(sn_buffer){0}));
+    FAILS(SN_INVALID_ARGUMENT, "not what Vulkan", sn_external_import_buffer(device, fd, KiB, NULL, &(sn_buffer){0}));
     EQUAL(close(stand_in.reused), 0);
-    FAILS(SN_INVALID_ARGUMENT, "not open", sn_buffer_import(device, -1, KiB, NULL, &(sn_buffer){0}));
+    FAILS(SN_INVALID_ARGUMENT, "not open", sn_external_import_buffer(device, -1, KiB, NULL, &(sn_buffer){0}));
 }
 
 SOFT_TEST(imported_memory_has_bounds_and_may_be_read_only) {
@@ -33,10 +33,10 @@ SOFT_TEST(imported_memory_has_bounds_and_may_be_read_only) {
     SN_SCOPED sn_array array = {0};
     SN_SCOPED sn_parcel parcel = {0};
     const sn_format *format = FORMAT(.width = 16, .height = 16, .levels = 2);
-    FAILS(SN_OUT_OF_RANGE, "allocation", sn_buffer_import(device, STDERR_FILENO, 256, options, &buffer));
-    FAILS(SN_OUT_OF_RANGE, "320 bytes", sn_array_import(device, STDERR_FILENO, 575, format, options, &array));
-    OK(sn_buffer_import(device, STDERR_FILENO, KiB, options, &buffer));
-    OK(sn_array_import(device, STDERR_FILENO, 576, format, options, &array));
+    FAILS(SN_OUT_OF_RANGE, "allocation", sn_external_import_buffer(device, STDERR_FILENO, 256, options, &buffer));
+    FAILS(SN_OUT_OF_RANGE, "320 bytes", sn_external_import_array(device, STDERR_FILENO, 575, format, options, &array));
+    OK(sn_external_import_buffer(device, STDERR_FILENO, KiB, options, &buffer));
+    OK(sn_external_import_array(device, STDERR_FILENO, 576, format, options, &array));
     EQUAL(size_of(buffer), 768);
     FAILS(SN_DENIED, "read-only", sn_buffer_fill(buffer, 0, stream));
     FAILS(SN_DENIED, "read-only", sn_array_copy_from_buffer(array, WHOLE_LEVEL, buffer, PACKED, stream));
@@ -50,9 +50,10 @@ SOFT_TEST(semaphore_checks_values_and_outlives_its_work) {
     use_stand_ins();
     sn_semaphore binary, timeline;
     SN_SCOPED sn_graph graph = {0};
-    FAILS(SN_INVALID_ARGUMENT, "kind", sn_semaphore_import(device, STDERR_FILENO, (sn_semaphore_kind)2, &binary));
-    OK(sn_semaphore_import(device, STDERR_FILENO, SN_SEMAPHORE_BINARY, &binary));
-    OK(sn_semaphore_import(device, STDERR_FILENO, SN_SEMAPHORE_TIMELINE, &timeline));
+    FAILS(SN_INVALID_ARGUMENT, "kind",
+          sn_external_import_semaphore(device, STDERR_FILENO, (sn_semaphore_kind)2, &binary));
+    OK(sn_external_import_semaphore(device, STDERR_FILENO, SN_SEMAPHORE_BINARY, &binary));
+    OK(sn_external_import_semaphore(device, STDERR_FILENO, SN_SEMAPHORE_TIMELINE, &timeline));
     FAILS(SN_INVALID_ARGUMENT, "always 0", sn_stream_wait_semaphore(stream, binary, 1));
     FAILS(SN_INVALID_ARGUMENT, "raise", sn_semaphore_signal(timeline, 0, stream));
     OK(sn_capture_begin(stream));

@@ -222,12 +222,12 @@ TEST(streams_write_and_wait_for_words) {
 }
 
 TEST(device_gives_its_properties_and_priorities) {
-    sn_device_properties properties = {.struct_size = sizeof properties};
+    sn_device_info properties = {.struct_size = sizeof properties};
     sn_stream_options options = {.struct_size = sizeof options};
     SN_SCOPED sn_stream urgent = {0};
     int least, most, number;
     void *context, *current;
-    OK(sn_device_get_properties(device, &properties));
+    OK(sn_device_describe(device, &properties));
     CHECK(properties.warp_size == 32 && properties.max_block[2] == 64 && properties.max_grid[1] == 65535);
     CHECK(properties.total_memory > free_memory() && properties.managed_memory == 1);
     OK(sn_device_priorities(device, &least, &most));
@@ -241,19 +241,19 @@ TEST(device_gives_its_properties_and_priorities) {
 
 TEST(gpu_takes_limits_scheduling_and_blocking_streams) {
     need_gpu("only a GPU has these settings");
-    sn_device_properties properties = {.struct_size = sizeof properties};
+    sn_device_info properties = {.struct_size = sizeof properties};
     sn_device found;
     size_t stack;
-    OK(sn_device_get_properties(device, &properties));
+    OK(sn_device_describe(device, &properties));
     OK(sn_device_find_pci(properties.pci_address, &found));
     EQUAL(found.id, device.id);
     FAILS(SN_NO_DEVICE, "\"%s\"", sn_device_find_pci("%s", &found));
     OK(sn_device_set_limit(device, SN_LIMIT_STACK, 2048));
-    OK(sn_device_get_limit(device, SN_LIMIT_STACK, &stack));
+    OK(sn_device_limit(device, SN_LIMIT_STACK, &stack));
     EQUAL(stack, 2048);
     for (sn_scheduling wanted = SN_SCHEDULE_SPIN, got; wanted <= SN_SCHEDULE_SLEEP; wanted *= 2) {
         OK(sn_device_set_scheduling(device, wanted));
-        OK(sn_device_get_scheduling(device, &got));
+        OK(sn_device_scheduling(device, &got));
         EQUAL(got, wanted);
     }
     SN_SCOPED sn_stream blocking = {0}, legacy = {0};
@@ -282,7 +282,7 @@ SOFT_TEST(copies_cross_devices_and_peer_access_lets_work_do_so) {
     OK(sn_buffer_copy(portable, far, stream));
     OK(sn_buffer_copy(back, portable, stream));
     CHECK(has_pattern(back, 1));
-    OK(sn_device_can_reach(second, device, &reaches));
+    OK(sn_device_can_access_peer(second, device, &reaches));
     CHECK(reaches);
     for (int enabled = 1; enabled >= 0; enabled--) {
         OK(sn_device_set_peer_access(second, device, enabled));

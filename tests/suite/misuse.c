@@ -169,7 +169,7 @@ static void misuse_memory(void) {
     ROW(sn_pool_set_threshold, H(pool), 0);
     ROW(sn_pool_trim, H(pool), 0);
     ROW(sn_pool_set_access, H(pool), H(device), SN_ACCESS_READ_WRITE);
-    ROW(sn_pool_get_access, H(pool), H(device), OUT(sn_access));
+    ROW(sn_pool_access, H(pool), H(device), OUT(sn_access));
     ROW(sn_pool_allocate, H(pool), 1, H(stream), OUT(sn_buffer));
     ROW(sn_vmm_granularity, H(device), OUT(size_t), SIZE);
     ROW(sn_physical_create, H(device), 2 * MiB, NULL, OUT(sn_physical));
@@ -185,22 +185,21 @@ static void misuse_memory(void) {
     ROW(sn_range_map, H(range), 0, H(physical));
     ROW(sn_range_unmap, H(range), 0, 2 * MiB, 0);
     ROW(sn_range_set_access, H(range), 0, 2 * MiB, H(device), SN_ACCESS_READ);
-    ROW(sn_range_get_access, H(range), 0, H(device), OUT(sn_access));
+    ROW(sn_range_access, H(range), 0, H(device), OUT(sn_access));
     ROW(sn_range_buffer, H(range), 0, 1, OUT(sn_buffer));
 }
 
 static void misuse_details(void) {
     sn_layout tight = {0};
     sn_extent one = {1};
-    ROW(sn_device_get_properties, H(device), INFO(sn_device_properties));
     ROW(sn_device_find_pci, IN("x"), OUT(sn_device));
     ROW(sn_device_native, H(device), OUT(void *), FD);
     ROW(sn_device_priorities, H(device), OUT(int), FD);
     ROW(sn_device_set_limit, H(device), SN_LIMIT_STACK, 1);
-    ROW(sn_device_get_limit, H(device), SN_LIMIT_STACK, OUT(size_t));
+    ROW(sn_device_limit, H(device), SN_LIMIT_STACK, OUT(size_t));
     ROW(sn_device_set_scheduling, H(device), SN_SCHEDULE_AUTO);
-    ROW(sn_device_get_scheduling, H(device), OUT(sn_scheduling));
-    ROW(sn_device_can_reach, H(device), H(device), OUT(bool));
+    ROW(sn_device_scheduling, H(device), OUT(sn_scheduling));
+    ROW(sn_device_can_access_peer, H(device), H(device), OUT(bool));
     ROW(sn_device_set_peer_access, H(device), H(device), true);
     ROW(sn_stream_describe, H(stream), INFO(sn_stream_options));
     ROW(sn_stream_values, H(stream), IN(&(sn_value_step){.bits = 32, .buffer = H(buffer)}), 1);
@@ -291,7 +290,7 @@ static void misuse_sharing(void) {
     ROW(sn_listener_create, IN("x"), NULL, OUT(sn_listener));
     ROW(sn_listener_release, H(listener));
     ROW(sn_listener_accept, H(listener), 0, FD);
-    ROW(sn_connect, IN("x"), 0, FD);
+    ROW(sn_listener_connect, IN("x"), 0, FD);
     ROW(sn_producer_create, H(device), IN("x"), 1, NULL, OUT(sn_producer));
     ROW(sn_producer_release, H(producer));
     ROW(sn_producer_fail, H(producer), IN("x"));
@@ -334,9 +333,9 @@ static void misuse_images(void) {
     ROW(sn_surface_native, H(surface), H(stream), OUT(uint64_t));
     ROW(sn_launch, live.kernel, config, live.stream, SN_ARGS(H(texture)));
     ROW(sn_launch, live.kernel, config, live.stream, SN_ARGS(H(surface)));
-    ROW(sn_buffer_import, H(device), 0, 1, NULL, OUT(sn_buffer));
-    ROW(sn_array_import, H(device), 0, 1, IN(one), NULL, OUT(sn_array));
-    ROW(sn_semaphore_import, H(device), 0, SN_SEMAPHORE_BINARY, OUT(sn_semaphore));
+    ROW(sn_external_import_buffer, H(device), 0, 1, NULL, OUT(sn_buffer));
+    ROW(sn_external_import_array, H(device), 0, 1, IN(one), NULL, OUT(sn_array));
+    ROW(sn_external_import_semaphore, H(device), 0, SN_SEMAPHORE_BINARY, OUT(sn_semaphore));
     ROW(sn_semaphore_release, H(semaphore));
     ROW(sn_semaphore_signal, H(semaphore), 0, H(stream));
     ROW(sn_stream_wait_semaphore, H(stream), H(semaphore), 0);
@@ -350,7 +349,7 @@ static void misuse_images(void) {
     ROW(sn_device_split, H(device), 8, OUT(sn_partition), 1, NULL);
     ROW(sn_partition_release, H(partition));
     ROW(sn_partition_describe, H(partition), INFO(sn_partition_info));
-    ROW(sn_partition_stream, H(partition), NULL, OUT(sn_stream));
+    ROW(sn_partition_create_stream, H(partition), NULL, OUT(sn_stream));
 }
 
 static struct things make_things(void) {
@@ -370,7 +369,7 @@ static struct things make_things(void) {
     OK(sn_array_create(device, FORMAT(.width = 1), &made.array));
     OK(sn_texture_create(made.array, NULL, &made.texture));
     OK(sn_surface_create(made.array, 0, &made.surface));
-    OK(sn_semaphore_import(device, STDERR_FILENO, SN_SEMAPHORE_BINARY, &made.semaphore));
+    OK(sn_external_import_semaphore(device, STDERR_FILENO, SN_SEMAPHORE_BINARY, &made.semaphore));
     OK(sn_gl_register_buffer(device, 1, NULL, &made.gl));
     OK(sn_device_split(device, 8, &made.partition, 1, NULL));
     return made;

@@ -11,7 +11,7 @@ COLD_PEER(caller) {
     sn_parcel parcel = new_parcel();
     OK(sn_parcel_put_bytes(parcel, "hello", NULL, 0));
     tell(PARENT, 0);
-    OK(sn_connect("meeting", PATIENCE, &socket));
+    OK(sn_listener_connect("meeting", PATIENCE, &socket));
     send_and_release(parcel, socket);
 }
 
@@ -24,7 +24,7 @@ static void *accept_for_ever(void *listener) {
 COLD_TEST(processes_meet_by_name) {
     sn_listener listener;
     int socket;
-    FAILS(SN_TIMEOUT, "/meeting after 0 ms", sn_connect("meeting", 0, &socket));
+    FAILS(SN_TIMEOUT, "/meeting after 0 ms", sn_listener_connect("meeting", 0, &socket));
     struct peer peer = peer_start(caller);
     hear(peer.socket);
     OK(sn_listener_create("meeting", NULL, &listener));
@@ -55,7 +55,7 @@ TEST(bad_names_are_explained) {
                  {"/tmp/", SN_INVALID_ARGUMENT, "not valid"}};
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
         FAILS(cases[i].status, cases[i].text, sn_listener_create(cases[i].name, NULL, &(sn_listener){0}));
-        FAILS(cases[i].status, cases[i].text, sn_connect(cases[i].name, SN_FOREVER, &(int){0}));
+        FAILS(cases[i].status, cases[i].text, sn_listener_connect(cases[i].name, SN_FOREVER, &(int){0}));
         FAILS(cases[i].status, cases[i].text, sn_producer_create(device, cases[i].name, 1, NULL, &(sn_producer){0}));
         FAILS(cases[i].status, cases[i].text, sn_consumer_open(cases[i].name, NULL, SN_FOREVER, &(sn_consumer){0}));
     }

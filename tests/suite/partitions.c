@@ -15,7 +15,7 @@ static sn_stream new_partition_stream(int *multiprocessors) {
     SN_SCOPED sn_partition partition = {0};
     sn_stream made;
     OK(sn_device_split(device, 8, &partition, 1, NULL));
-    OK(sn_partition_stream(partition, NULL, &made));
+    OK(sn_partition_create_stream(partition, NULL, &made));
     *multiprocessors = size_of_partition(partition);
     return made;
 }
@@ -44,13 +44,13 @@ TEST(partition_runs_kernels_on_only_its_multiprocessors) {
     sn_partition parts[3];
     uint8_t tally[MAX_MULTIPROCESSORS] = {0};
     int all, sum = 0;
-    OK(sn_device_attribute(device, SN_DEVICE_MULTIPROCESSOR_COUNT, &all));
+    OK(sn_device_attribute(device, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, &all));
     FAILS(SN_LIMIT, "multiprocessors", sn_device_split(device, all / 2 + 1, parts, 2, NULL));
     OK(sn_device_split(device, 8, parts, 2, &parts[2]));
     for (size_t i = 0; i < COUNT_OF(parts); i++) {
         SN_SCOPED sn_stream on = {0};
         int size = size_of_partition(parts[i]);
-        OK(sn_partition_stream(parts[i], NULL, &on));
+        OK(sn_partition_create_stream(parts[i], NULL, &on));
         note_multiprocessors(seen, on);
         int count = count_multiprocessors(seen, on, tally);
         printf("partition %zu has %d of %d multiprocessors, and ran on %d\n", i, size, all, count);
@@ -119,7 +119,7 @@ SOFT_TEST(split_is_checked_and_gives_the_rest) {
     OK(sn_device_split(device, 8, &parts[2], 1, &rest));
     EQUAL(size_of_partition(rest), 24);
     FAILS(SN_UNSUPPORTED, "blocking",
-          sn_partition_stream(rest, OPTIONS(sn_stream_options, .blocking = true), &(sn_stream){0}));
+          sn_partition_create_stream(rest, OPTIONS(sn_stream_options, .blocking = true), &(sn_stream){0}));
     OK(sn_release(parts[0]) | sn_release(parts[1]) | sn_release(parts[2]) | sn_release(rest));
 }
 

@@ -137,7 +137,7 @@ TEST(pool_is_open_to_its_own_device) {
     sn_access access;
     OK(sn_pool_create(device, NULL, &pool));
     OK(sn_pool_set_access(pool, device, SN_ACCESS_READ_WRITE));
-    OK(sn_pool_get_access(pool, device, &access));
+    OK(sn_pool_access(pool, device, &access));
     EQUAL(access, SN_ACCESS_READ_WRITE);
     FAILS(SN_INVALID_ARGUMENT, "own device", sn_pool_set_access(pool, device, SN_ACCESS_NONE));
     FAILS(SN_UNSUPPORTED, "read-only", sn_pool_set_access(pool, device, SN_ACCESS_READ));
@@ -167,7 +167,7 @@ SOFT_TEST(pool_and_range_can_be_opened_to_another_device) {
     OK(sn_stream_synchronize(stream, PATIENCE));
     FAILS(SN_INVALID_ARGUMENT, "device 1", sn_buffer_fill(pooled, 0, there));
     OK(sn_pool_set_access(pool, second, SN_ACCESS_READ_WRITE));
-    OK(sn_pool_get_access(pool, second, &access));
+    OK(sn_pool_access(pool, second, &access));
     EQUAL(access, SN_ACCESS_READ_WRITE);
     FAILS(SN_DENIED, "may not read", sn_buffer_address(mapped, there, &(void *){NULL}));
     OK(sn_buffer_fill(pooled, 0, there));

@@ -71,7 +71,7 @@ TEST(bad_maps_give_their_numbers) {
     FAILS(SN_INVALID_ARGUMENT, "size is 0", sn_range_unmap(range, page(), 0, 0));
     FAILS(SN_OUT_OF_RANGE, "mapped at offset 0", sn_range_unmap(range, 0, 3 * page(), 0));
     FAILS(SN_OUT_OF_RANGE, "mapped at offset 6291456", sn_range_buffer(range, page(), 2 * page() + 1, &(sn_buffer){0}));
-    FAILS(SN_OUT_OF_RANGE, "mapped", sn_range_get_access(range, 0, device, &(sn_access){0}));
+    FAILS(SN_OUT_OF_RANGE, "mapped", sn_range_access(range, 0, device, &(sn_access){0}));
     FAILS(SN_INVALID_ARGUMENT, "size is 5", sn_range_reserve(device, 5, 0, &(sn_range){0}));
     FAILS(SN_INVALID_ARGUMENT, "power of two", sn_range_reserve(device, page(), 3, &(sn_range){0}));
     FAILS(SN_INVALID_ARGUMENT, "size is 5", sn_physical_create(device, 5, NULL, &(sn_physical){0}));
@@ -87,7 +87,7 @@ TEST(access_is_enforced_as_it_is_set) {
     for (size_t i = 0; i < COUNT_OF(steps); i++) {
         sn_access access;
         OK(sn_range_set_access(range, 0, page(), device, steps[i]));
-        OK(sn_range_get_access(range, 5, device, &access));
+        OK(sn_range_access(range, 5, device, &access));
         EQUAL(access, steps[i]);
         if (i == 1)
             CHECK(is_filled_with(buffer, 3));

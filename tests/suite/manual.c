@@ -1,0 +1,102 @@
+/* The C in the README and the manual, each block with the variables that it takes for granted. */
+#include "frames.h"
+#include "pictures.h"
+
+static const size_t words = FRAME_SIZE / sizeof(uint32_t);
+
+PEER(readme_producer) {
+    sn_producer producer;
+    sn_buffer frame;
+    sn_kernel render = kernel_named("write_pattern");
+    sn_launch_config config = {sizeof config, .grid = {2}, .block = {64}};
+    size_t frame_size = FRAME_SIZE, pixels = words;
+#include "manual/README.1.c"
+}
+
+TEST(readme_passes_its_frames) {
+    struct peer peer = peer_start(readme_producer);
+    sn_consumer consumer;
+    sn_buffer frame;
+    SN_SCOPED sn_buffer results = new_counter();
+    sn_kernel detect = kernel_named("check_pattern");
+    sn_launch_config config = {sizeof config, .grid = {2}, .block = {64}};
+    size_t pixels = words;
+#include "manual/README.2.c"
+    CHECK(strstr(sn_last_error(), "has ended"));
+    EQUAL(read_counter(results, stream), 0);
+    peer_finish(peer);
+}
+
+PEER(manual_sender) {
+    SN_SCOPED sn_parcel parcel = {0};
+    SN_SCOPED sn_buffer weights = new_buffer(SN_MEMORY_SHARED, KiB);
+    int socket = PARENT;
+    write_pattern(weights, 1, stream);
+#include "manual/sharing.1.c"
+}
+
+TEST(manual_passes_its_parcel) {
+    struct peer peer = peer_start(manual_sender);
+    SN_SCOPED sn_parcel parcel = {0};
+    SN_SCOPED sn_buffer weights = {0};
+    int socket = peer.socket;
+#include "manual/sharing.2.c"
+    CHECK(has_pattern(weights, 1));
+    peer_finish(peer);
+}
+
+static unsigned processed;
+
+static void process(sn_buffer frame) {
+    CHECK(has_pattern(frame, ++processed));
+}
+
+TEST(manual_polls_for_every_frame) {
+    sn_producer producer = new_producer(NULL);
+    SN_SCOPED sn_consumer consumer = new_consumer(NULL);
+    sn_buffer frame;
+    int fd;
+    publish(producer, 3);
+    sn_release(producer);
+#include "manual/channels.1.c"
+    EQUAL(processed, 3);
+}
+
+/* The kernel reads the first texel, as four fractions. */
+TEST(manual_samples_an_array_and_a_frame) {
+    need_image_kernels();
+    size_t pitch = 1920 * sizeof(uint32_t), size = 1080 * pitch;
+    FREED uint32_t *pixels = calloc(size, 1);
+    SN_SCOPED sn_buffer out = new_buffer(SN_MEMORY_DEVICE, 4 * sizeof(float));
+    sn_array array;
+    sn_texture texture;
+    sn_kernel resize = corner_kernel;
+    sn_launch_config config = {sizeof config, .grid = {1}, .block = {1}};
+    float seen[4];
+    pixels[0] = 0xff00ff;
+#include "manual/textures.1.c"
+    OK(sn_buffer_download(seen, out, sizeof seen, stream));
+    CHECK(seen[0] == 1 && seen[1] == 0 && seen[2] == 1 && seen[3] == 0);
+
+    SN_SCOPED sn_producer producer = {0};
+    OK(sn_producer_create(device, "frames", size, NULL, &producer));
+    SN_SCOPED sn_consumer consumer = new_consumer(NULL);
+    sn_buffer frame = loan(producer);
+    OK(sn_buffer_fill32(frame, 0xff00ff00, stream));
+    OK(sn_producer_publish(producer, frame, NULL));
+#include "manual/textures.2.c"
+    OK(sn_buffer_download(seen, out, sizeof seen, stream));
+    CHECK(seen[0] == 0 && seen[1] == 1 && seen[2] == 0 && seen[3] == 1);
+}
+
+TEST(manual_splits_the_device) {
+    if (!on_gpu)
+        use_stand_ins();
+    SN_SCOPED sn_stream urgent = {0}, bulk = {0};
+    SN_SCOPED sn_buffer buffer = new_buffer(SN_MEMORY_DEVICE, KiB);
+#include "manual/partitions.1.c"
+    write_pattern(buffer, 1, urgent);
+    OK(sn_stream_wait_buffer(bulk, buffer));
+    OK(sn_stream_synchronize(bulk, PATIENCE));
+    CHECK(has_pattern(buffer, 1));
+}
