@@ -13,7 +13,7 @@ struct side {
     int me, peer;
     char name[32];
     size_t size, slots;
-    unsigned frames;
+    unsigned first, frames; /* A frame is filled with its number. */
     sn_kernel kernel;
     sn_buffer wrong;
     /* The bare ring: memory that both have mapped, and for each side a word that its stream writes. */
@@ -74,7 +74,7 @@ static void produce(const struct side *side, sn_producer producer) {
     for (unsigned i = 0; i < side->frames; i++) {
         sn_buffer frame;
         check(sn_producer_loan(producer, PATIENCE_MS, &frame));
-        check(sn_launch(side->kernel, &shape, stream, SN_ARGS(frame, side->size / 16, i)));
+        check(sn_launch(side->kernel, &shape, stream, SN_ARGS(frame, side->size / 16, side->first + i)));
         check(sn_producer_publish(producer, frame, NULL));
     }
 }
@@ -84,7 +84,7 @@ static void consume(const struct side *side, sn_consumer consumer) {
     for (unsigned i = 0; i < side->frames; i++) {
         SN_SCOPED sn_buffer frame = {0};
         check(sn_consumer_receive(consumer, PATIENCE_MS, &frame, NULL));
-        check(sn_launch(side->kernel, &shape, stream, SN_ARGS(frame, side->size / 16, i, side->wrong)));
+        check(sn_launch(side->kernel, &shape, stream, SN_ARGS(frame, side->size / 16, side->first + i, side->wrong)));
     }
 }
 
@@ -187,23 +187,28 @@ void play_ring_consumer(void) {
     play_ring(1, PARENT);
 }
 
-static const char *python_peer;
+static const char *python_jobs[2];
 
-static double python_channel_round(void) {
-    return python_round("channel");
+static double our_python_round(void) {
+    return python_round(python_jobs[0]);
 }
 
-static double python_peer_round(void) {
-    return python_round(python_peer);
+static double their_python_round(void) {
+    return python_round(python_jobs[1]);
+}
+
+static struct row compare_python(const char *name, const char *ours, const char *peer, const char *theirs,
+                                 size_t rounds) {
+    python_jobs[0] = ours;
+    python_jobs[1] = theirs;
+    return compare(name, our_python_round, peer, their_python_round, rounds);
 }
 
 void bench_python(void) {
-    python_peer = "ring";
-    report(compare("channel_python", python_channel_round, "an expert's PyTorch ring", python_peer_round, 21), 0.80);
-    python_peer = "queue";
-    report(compare("python_to_queue", python_channel_round, "torch.multiprocessing.Queue", python_peer_round, 5), 0);
-    python_peer = "cuda_core";
-    report(compare("python_to_cuda_core", python_channel_round, "cuda.core and a queue", python_peer_round, 3), 0);
+    report(compare_python("channel_python", "tuned_channel", "an expert's PyTorch ring", "tuned_ring", 21), 0.80);
+    report(compare_python("python_plain", "channel", "that ring, plainly written", "ring", 21), 0);
+    report(compare_python("python_to_queue", "channel", "torch.multiprocessing.Queue", "queue", 5), 0);
+    report(compare_python("python_to_cuda_core", "channel", "cuda.core and a queue", "cuda_core", 3), 0);
 }
 
 static void report_alone(const char *name, double value) {
@@ -226,7 +231,7 @@ void bench_latency(void) {
     SN_SCOPED sn_producer producer = new_producer(&side);
     int consumer = spawn("--camera");
     check(sn_producer_await_consumers(producer, 1, PATIENCE_MS));
-    for (int i = 0; i < CAMERA_FRAMES; i++) {
+    for (side.first = 1; side.first <= CAMERA_FRAMES; side.first++) {
         usleep(CAMERA_PERIOD_US);
         produce(&side, producer);
     }
@@ -246,7 +251,8 @@ void play_camera_consumer(void) {
         sn_frame_info info = {.struct_size = sizeof info};
         check(sn_consumer_receive(consumer, PATIENCE_MS, &frame, &info));
         latencies[i] = now_us() - (double)info.time_ns / 1e3;
-        check(sn_launch(side.kernel, &shape, stream, SN_ARGS(frame, side.size / 16, 0u, side.wrong)));
+        check(sn_launch(side.kernel, &shape, stream,
+                        SN_ARGS(frame, side.size / 16, (unsigned)info.sequence, side.wrong)));
     }
     expect_no_wrong_words(&side);
     tell(PARENT, (size_t)spread_of(latencies, CAMERA_FRAMES).median);

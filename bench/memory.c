@@ -58,10 +58,19 @@ static struct row compare_copies(bool upward, size_t size) {
     char name[32];
     size_t unit = size >= GiB ? GiB : size >= MiB ? MiB : KiB;
     snprintf(name, sizeof name, "%s_%zu%c", upward ? "upload" : "download", size / unit,
-             unit == GiB ? 'g' : unit == MiB ? 'm' : 'k');
+             unit == GiB   ? 'g'
+             : unit == MiB ? 'm'
+                           : 'k');
     copy.upward = upward;
     copy.size = size;
-    struct row row = compare(name, our_copy, "cudaMemcpy", their_copy, size > 64 * MiB ? 7 : size > 256 * KiB ? 21 : 101);
+    struct row row = compare(name, our_copy, "cudaMemcpy", their_copy,
+                             size > 64 * MiB    ? 7
+                             : size > 256 * KiB ? 21
+                                                : 101);
+    /* The rounds check a word in each page. This checks every byte, with nothing left from the peer's copies. */
+    check(sn_buffer_fill(copy.buffer, 0, stream));
+    memset(copy.target, 0, size);
+    our_copy();
     expect(memcmp(copy.source, copy.target, size) == 0, "checking a copy");
     return row;
 }
@@ -91,7 +100,7 @@ enum { STEPS = 64 };
 
 /* The first bytes are written after the first step, and must be there after the last. */
 static double our_growth(void) {
-    SN_SCOPED sn_buffer buffer = {0};
+    SN_SCOPED sn_buffer buffer = {0}, end = {0};
     char kept[8] = "";
     usleep(50000); /* The driver clears freed memory in the background. */
     double start = now_us();
@@ -101,7 +110,12 @@ static double our_growth(void) {
         check(sn_buffer_resize(buffer, i * STEP, 0));
     check(sn_buffer_download(kept, buffer, sizeof kept, stream));
     expect(strcmp(kept, "growing") == 0, "keeping bytes while growing");
-    return now_us() - start;
+    double time = now_us() - start;
+    check(sn_buffer_slice(buffer, STEPS * STEP - sizeof kept, sizeof kept, &end));
+    check(sn_buffer_upload(end, "the end", sizeof kept, stream));
+    check(sn_buffer_download(kept, end, sizeof kept, stream));
+    expect(strcmp(kept, "the end") == 0, "reaching the end");
+    return time;
 }
 
 static double their_growth(void) {

@@ -70,9 +70,9 @@ class Frames(Job):
 class Channel(Frames):
     def prepare(self, leads: bool) -> None:
         if leads:
-            self.producer = sennet.Producer(f"bench-python-{os.getpid()}", WORDS, "int32", slots=SLOTS)
+            self.producer = sennet.Producer(f"bench-{type(self).__name__}-{os.getpid()}", WORDS, "int32", slots=SLOTS)
         else:
-            self.consumer = sennet.Consumer(f"bench-python-{os.getppid()}")
+            self.consumer = sennet.Consumer(f"bench-{type(self).__name__}-{os.getppid()}")
 
     def produce(self) -> None:
         for i in range(FRAMES):
@@ -82,6 +82,19 @@ class Channel(Frames):
     def consume(self, wrong: "torch.Tensor") -> None:
         for i in range(FRAMES):
             wrong += from_dlpack(self.consumer.receive())[WORDS - 1] != i
+
+
+class TunedChannel(Channel):
+    """It spares from_dlpack's slow look-up of the current stream."""
+
+    def produce(self) -> None:
+        for i in range(FRAMES):
+            with self.producer.loan() as loan:
+                loan.torch().fill_(i)
+
+    def consume(self, wrong: "torch.Tensor") -> None:
+        for i in range(FRAMES):
+            wrong += self.consumer.receive().torch(guard=False)[WORDS - 1] != i
 
 
 class Ring(Frames):
@@ -114,6 +127,33 @@ class Ring(Frames):
             wrong += self.ring[slot][WORDS - 1] != i
             self.drained[slot].record()
             self.pipe.send_bytes(b"")
+
+
+class TunedRing(Ring):
+    """It spares that look-up too, and sends bare bytes in place of pickles."""
+
+    def produce(self) -> None:
+        stream, fd = torch.cuda.current_stream(), self.pipe.fileno()
+        for i in range(FRAMES):
+            slot = i % SLOTS
+            if i >= SLOTS:
+                os.read(fd, 1)
+            self.drained[slot].wait(stream)
+            self.ring[slot].fill_(i)
+            self.filled[slot].record(stream)
+            os.write(fd, b"x")
+        for _ in range(SLOTS):
+            os.read(fd, 1)
+
+    def consume(self, wrong: "torch.Tensor") -> None:
+        stream, fd = torch.cuda.current_stream(), self.pipe.fileno()
+        for i in range(FRAMES):
+            slot = i % SLOTS
+            os.read(fd, 1)
+            self.filled[slot].wait(stream)
+            wrong += self.ring[slot][WORDS - 1] != i
+            self.drained[slot].record(stream)
+            os.write(fd, b"x")
 
 
 class Queue(Frames):
@@ -201,7 +241,16 @@ class Views(Tensors):
         return list(torch.empty(8 << 30, dtype=torch.uint8, device="cuda").chunk(TENSORS))
 
 
-JOBS = {"channel": Channel, "ring": Ring, "queue": Queue, "cuda_core": CudaCore, "tensors": Tensors, "views": Views}
+JOBS = {
+    "channel": Channel,
+    "tuned_channel": TunedChannel,
+    "ring": Ring,
+    "tuned_ring": TunedRing,
+    "queue": Queue,
+    "cuda_core": CudaCore,
+    "tensors": Tensors,
+    "views": Views,
+}
 
 
 def follow(link: Link) -> None:

@@ -1,10 +1,11 @@
 # The extension modules, which only scikit-build-core builds. The library is linked in, so a wheel needs nothing else.
 find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
 file(GLOB included CONFIGURE_DEPENDS sennet/*.pxi sennet/*.pxd)
+set(directives annotation_typing=False,auto_pickle=False,autotestdict=False,nonecheck=True,embedsignature=True)
 
 foreach(module _core _dlpack)
     add_custom_command(OUTPUT ${module}.c
-        COMMAND Python::Interpreter -m cython -3 -X annotation_typing=False,auto_pickle=False,autotestdict=False
+        COMMAND Python::Interpreter -m cython -3 -X ${directives}
             -I ${CMAKE_CURRENT_SOURCE_DIR} ${CMAKE_CURRENT_SOURCE_DIR}/sennet/${module}.pyx -o ${module}.c
         DEPENDS sennet/${module}.pyx ${included} VERBATIM)
     Python_add_library(${module} MODULE WITH_SOABI ${CMAKE_CURRENT_BINARY_DIR}/${module}.c)

@@ -1,6 +1,6 @@
 #include "pictures.h"
 
-sn_kernel sample_kernel, paint_kernel, scan_kernel, corner_kernel, multiprocessor_kernel;
+sn_kernel sample_kernel, paint_kernel, scan_kernel, corner_kernel, gather_kernel, multiprocessor_kernel;
 static const sn_launch_config each_pixel = {sizeof each_pixel, .grid = {PICTURE_HEIGHT}, .block = {PICTURE_WIDTH}};
 
 void need_image_kernels(void) {
@@ -13,6 +13,7 @@ void need_image_kernels(void) {
     OK(sn_library_kernel(library, "paint", &paint_kernel));
     OK(sn_library_kernel(library, "scan", &scan_kernel));
     OK(sn_library_kernel(library, "corner", &corner_kernel));
+    OK(sn_library_kernel(library, "gather", &gather_kernel));
     OK(sn_library_kernel(library, "note_multiprocessor", &multiprocessor_kernel));
 }
 

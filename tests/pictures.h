@@ -9,7 +9,7 @@ enum { PICTURE_WIDTH = 96, PICTURE_HEIGHT = 40, PICTURE_PIXELS = PICTURE_WIDTH *
 
 /* Loads the kernels, or skips the test where they cannot run. It then has half a minute to finish. */
 void need_image_kernels(void);
-extern sn_kernel sample_kernel, paint_kernel, scan_kernel, corner_kernel, multiprocessor_kernel;
+extern sn_kernel sample_kernel, paint_kernel, scan_kernel, corner_kernel, gather_kernel, multiprocessor_kernel;
 
 void draw_picture(uint32_t *pixels, unsigned seed);
 #define EXPECT_PICTURE(pixels, seed) expect_picture(__FILE__, __LINE__, pixels, seed)

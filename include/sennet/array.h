@@ -20,15 +20,22 @@ typedef struct sn_format {
     uint32_t levels; /**< Of the mipmap (1). Each halves the sides of the one before, rounding down, but not to 0. */
 } sn_format;
 
-/** A box of texels in one level. A side of 0 reaches to the level's edge, so all zeros is the whole first level. */
+/** A box of texels in one level. Give each side that the array has, or none, which reaches to the level's edges. So
+ * all zeros is the whole first level. */
 typedef struct sn_region {
     uint32_t level;
     uint32_t x, y, z;
     uint32_t width, height, depth;
 } sn_region;
 
+typedef struct sn_array_options {
+    uint32_t struct_size;
+    uint32_t gather; /**< Nonzero allows tex2Dgather(). It needs two dimensions. */
+} sn_array_options;
+
 /** Allocates an array of unspecified content. It is usable at once, on any stream of its device. */
-SN_API sn_status sn_array_create(sn_device device, const sn_format *format, sn_array *out);
+SN_API sn_status sn_array_create(sn_device device, const sn_format *format, const sn_array_options *options,
+                                 sn_array *out);
 
 /** Its textures and surfaces live on. Freeing it stalls launches. */
 SN_EXPORT sn_status sn_array_release(sn_array array);

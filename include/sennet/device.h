@@ -56,8 +56,10 @@ SN_API sn_status sn_device_attribute(sn_device device, int attribute, int *out);
 /** Gives the device's free and total memory, in bytes. What a pool keeps for reuse is not free. */
 SN_API sn_status sn_device_memory(sn_device device, size_t *free_bytes, size_t *total_bytes);
 
-/** Gives the device back the released memory that sennet's pools, yours included, keep for reuse. An allocation does
- * this by itself before it reports SN_OUT_OF_MEMORY. Memory that queued work still uses stays. */
+/** Gives the device back the released memory that sennet's own pools and those from sn_pool_create() keep. An
+ * allocation does this by itself before it reports SN_OUT_OF_MEMORY.
+ *
+ * Memory that queued work still uses stays. Frees that were put off are made now, which can stall launches. */
 SN_API sn_status sn_device_trim(sn_device device);
 
 /** Waits for all of this process's work on the device. It is refused during a capture of sennet's, and ruins anyone

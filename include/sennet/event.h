@@ -19,7 +19,8 @@ typedef struct sn_event_options {
 /** Creates an event, which counts as finished until it is recorded. */
 SN_API sn_status sn_event_create(sn_device device, const sn_event_options *options, sn_event *out);
 
-/** Makes a handle for someone else's cudaEvent_t or CUevent, which must live until the handle is released. */
+/** Makes a handle for someone else's cudaEvent_t or CUevent, which must live until the handle is released, and any
+ * graph or executable that has it. */
 SN_API sn_status sn_event_borrow(sn_device device, void *cuda_event, sn_event *out);
 
 /** Gives a second owner a handle of its own. The event lives until both are released. */

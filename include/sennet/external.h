@@ -13,11 +13,13 @@ typedef struct sn_external_options {
     uint32_t struct_size;
     uint32_t dedicated;     /**< Nonzero if it was allocated with a VkMemoryDedicatedAllocateInfo. */
     uint64_t offset;        /**< Where the buffer or image is bound. */
+    uint64_t length;        /**< Of a buffer. By default, the rest of the allocation. */
     uint32_t render_target; /**< Nonzero for an image that can be a colour attachment. */
     uint32_t read_only;     /**< Nonzero makes sennet refuse to write to it. */
 } sn_external_options;
 
-/** Makes a buffer of an allocation of `size` bytes, from the offset to its end. Freeing it stalls launches. */
+/** Makes a buffer in an allocation of `size` bytes, which is all mapped: for several, import it once and slice that.
+ * Freeing it stalls launches. */
 SN_API sn_status sn_external_import_buffer(sn_device device, int fd, size_t size, const sn_external_options *options,
                                            sn_buffer *out);
 
@@ -41,7 +43,8 @@ SN_API sn_status sn_semaphore_signal(sn_semaphore semaphore, uint64_t value, sn_
 
 /** Makes later work on the stream wait for a signal. The host does not wait.
  *
- * Only a signal ends the wait, even if the exporter dies. Until then every stalling call waits too. */
+ * Only a signal ends the wait, even if the exporter dies. Until then every stalling call waits too, so sennet puts
+ * off its own. */
 SN_API sn_status sn_stream_wait_semaphore(sn_stream stream, sn_semaphore semaphore, uint64_t value);
 
 #endif

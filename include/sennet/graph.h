@@ -88,7 +88,8 @@ typedef enum sn_branch {
 /** Adds a conditional node, and gives `body_count` empty graphs to add kernels, copies, fills, children and branches
  * to.
  *
- * They are parts of `graph`, and usable while you hold that. Release them like any other. */
+ * They are parts of `graph`, and usable while you hold that. Release them like any other. Such a graph has one
+ * executable at a time, cannot be a child, and must use each of its conditions. */
 SN_API sn_status sn_graph_branch(sn_graph graph, const sn_node *after, size_t after_count, sn_branch branch,
                                  uint64_t condition, sn_graph *bodies, size_t body_count, sn_node *out);
 
@@ -103,7 +104,8 @@ SN_API sn_status sn_node_kind_of(sn_graph graph, sn_node node, sn_node_kind *out
 /** Writes the graph to a file, for Graphviz. */
 SN_API sn_status sn_graph_write_dot(sn_graph graph, const char *path);
 
-/** Makes an executable of the graph as it is now. */
+/** Makes an executable of the graph as it is now. If any kernel in it has a priority, none takes the priority of the
+ * stream that replays it. */
 SN_API sn_status sn_graph_instantiate(sn_graph graph, sn_executable *out);
 
 /** Queued replays still run. */
@@ -123,7 +125,7 @@ SN_API sn_status sn_executable_update(sn_executable executable, sn_graph graph);
 
 /** Changes one node for later replays, within its kind, and lets go of what it was added or last updated with. What was
  * captured, or came from sn_executable_update(), is held until the next of those. A kernel keeps its cluster,
- * cooperative and priority settings, so leave them 0. */
+ * cooperative and priority settings, so leave them 0. The driver may refuse a copy or fill a new size or device. */
 SN_API sn_status sn_executable_update_node(sn_executable executable, sn_node node, const sn_node_spec *spec);
 
 /** Makes later replays run or skip a kernel, copy or fill. */

@@ -27,7 +27,8 @@ typedef enum sn_arg_kind {
     SN_ARG_VALUE = 0,   /**< The kernel gets these bytes. */
     SN_ARG_BUFFER = 1,  /**< The bytes are an sn_buffer. The kernel gets its address, and the launch counts as a use. */
     SN_ARG_TEXTURE = 2, /**< Likewise an sn_texture, for a cudaTextureObject_t. */
-    SN_ARG_SURFACE = 3  /**< Likewise an sn_surface, for a cudaSurfaceObject_t. */
+    SN_ARG_SURFACE = 3, /**< Likewise an sn_surface, for a cudaSurfaceObject_t. */
+    SN_ARG_MISTAKE = -1 /**< Any other handle, which means nothing to a kernel. It is refused. */
 } sn_arg_kind;
 
 /** One argument. SN_ARGS() makes these; fill them yourself when the list is only known at run time. */
@@ -55,6 +56,15 @@ SN_API sn_status sn_launch(sn_kernel kernel, const sn_launch_config *config, sn_
  * The last block may have threads to spare. Past 2^31 blocks, or with no element, it is SN_OUT_OF_RANGE. */
 SN_API sn_status sn_launch_shape(sn_kernel kernel, size_t count, sn_launch_config *config);
 
+/** @cond */
+// clang-format off
+#define SN_ARG_KINDS_(X) X(buffer, BUFFER) X(texture, TEXTURE) X(surface, SURFACE) X(array, MISTAKE) X(gl, MISTAKE) \
+    X(range, MISTAKE) X(physical, MISTAKE) X(pool, MISTAKE) X(stream, MISTAKE) X(event, MISTAKE) X(device, MISTAKE) \
+    X(library, MISTAKE) X(kernel, MISTAKE) X(graph, MISTAKE) X(executable, MISTAKE) X(parcel, MISTAKE) \
+    X(listener, MISTAKE) X(producer, MISTAKE) X(consumer, MISTAKE) X(semaphore, MISTAKE) X(partition, MISTAKE)
+// clang-format on
+/** @endcond */
+
 /** @def SN_ARGS
  * The arguments of one sn_launch() call: buffers, textures, surfaces, and values of any other type. Each is evaluated
  * once. */
@@ -68,15 +78,11 @@ template <size_t N> struct sn_arg_list_ {
         return sn_args{items, N};
     }
 };
-inline sn_arg sn_arg_of_(const sn_buffer &buffer) {
-    return sn_arg{&buffer, sizeof buffer, SN_ARG_BUFFER};
-}
-inline sn_arg sn_arg_of_(const sn_texture &texture) {
-    return sn_arg{&texture, sizeof texture, SN_ARG_TEXTURE};
-}
-inline sn_arg sn_arg_of_(const sn_surface &surface) {
-    return sn_arg{&surface, sizeof surface, SN_ARG_SURFACE};
-}
+#define SN_ARG_CASE_(type, kind)                              \
+    inline sn_arg sn_arg_of_(const sn_##type &handle) {       \
+        return sn_arg{&handle, sizeof handle, SN_ARG_##kind}; \
+    }
+SN_ARG_KINDS_(SN_ARG_CASE_)
 template <typename T> sn_arg sn_arg_of_(const T &value) {
     return sn_arg{&value, sizeof(T), SN_ARG_VALUE};
 }
@@ -93,8 +99,9 @@ template <typename... T> sn_arg_list_<sizeof...(T)> sn_args_of_(const T &...valu
 /* An array of one element gives any expression an address, and the comma makes an array decay to a pointer. */
 #define SN_ARG_TYPE_(x) __typeof__((void)0, (x))
 // clang-format off
-#define SN_ARG_(position, x) {(SN_ARG_TYPE_(x)[1]){x}, sizeof(SN_ARG_TYPE_(x)), _Generic((x), \
-    sn_buffer: SN_ARG_BUFFER, sn_texture: SN_ARG_TEXTURE, sn_surface: SN_ARG_SURFACE, default: SN_ARG_VALUE)},
+#define SN_ARG_CASE_(type, kind) sn_##type: SN_ARG_##kind,
+#define SN_ARG_(position, x) \
+    {(SN_ARG_TYPE_(x)[1]){x}, sizeof(SN_ARG_TYPE_(x)), _Generic((x), SN_ARG_KINDS_(SN_ARG_CASE_) default: SN_ARG_VALUE)},
 // clang-format on
 /** @endcond */
 #endif

@@ -8,7 +8,7 @@
 typedef struct sn_pool_options {
     uint32_t struct_size;
     uint32_t shareable; /**< Nonzero lets the pool and its buffers be exported. */
-    uint64_t max_size;  /**< The most it may reserve, which the driver rounds up. 0 is no limit. Needs driver 12.2. */
+    uint64_t max_size;  /**< The most it may reserve, rounded up. 0 leaves it to the driver. Needs driver 12.2. */
 } sn_pool_options;
 
 /** Creates a pool that keeps what is freed, until you trim it, lower its threshold, or memory runs out. */
@@ -52,7 +52,7 @@ SN_API sn_status sn_pool_trim(sn_pool pool, size_t keep);
 SN_API sn_status sn_pool_set_access(sn_pool pool, sn_device device, sn_access access);
 SN_API sn_status sn_pool_access(sn_pool pool, sn_device device, sn_access *out);
 
-/** Allocates in the stream's order, without waiting. Another stream that uses the buffer waits for that point.
+/** Allocates in the stream's order, without waiting. Another stream that uses the buffer waits until it is ready.
  *
  * An imported pool cannot allocate, and a stream that is being captured is refused. */
 SN_API sn_status sn_pool_allocate(sn_pool pool, size_t size, sn_stream stream, sn_buffer *out);

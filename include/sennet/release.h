@@ -34,13 +34,18 @@ SN_EXPORT void sn_release_if_live(const void *handle);
     X(library) X(kernel) X(graph) X(executable) X(parcel) X(listener) X(producer) X(consumer) \
     X(array) X(texture) X(surface) X(semaphore) X(gl) X(partition)
 // clang-format on
+/** @endcond */
+
 #ifdef __cplusplus
+/** @cond */
 #define SN_RELEASE_CASE_(kind)                      \
     inline sn_status sn_release(sn_##kind handle) { \
         return sn_##kind##_release(handle);         \
     }
 SN_RELEASABLE_(SN_RELEASE_CASE_)
+/** @endcond */
 #else
+/** @cond */
 #define SN_RELEASE_CASE_(kind) , sn_##kind : sn_##kind##_release
 /** @endcond */
 

@@ -46,13 +46,15 @@ SN_API sn_status sn_stream_synchronize(sn_stream stream, int timeout_ms);
 SN_API sn_status sn_stream_wait_event(sn_stream stream, sn_event event);
 
 /** Makes later work on the stream wait for all that is now queued on the other streams that have used the buffer's
- * memory. The host does not wait. It is SN_IN_USE if one of them, or this one, is being captured. */
+ * memory. It is SN_IN_USE if one of them, or this one, is being captured. The host waits, for the whole device, only if
+ * one was released in a capture or a callback. */
 SN_API sn_status sn_stream_wait_buffer(sn_stream stream, sn_buffer buffer);
 
 /** Queues a call to `function`, on a thread of the driver's. Later work waits for it to return.
  *
- * The function may release handles. Any other sennet call fails there, and CUDA calls are not allowed. It is not called
- * after a device fault. sn_capture_begin()'s captures take it, but others refuse it. */
+ * The function may release handles. Any other sennet call fails there, and CUDA calls are not allowed. It must not wait
+ * for other streams, whose callbacks may have to wait their turn. It is not called after a device fault.
+ * sn_capture_begin()'s captures take it, but others refuse it. */
 SN_API sn_status sn_stream_call(sn_stream stream, void (*function)(void *), void *argument);
 
 #endif

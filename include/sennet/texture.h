@@ -35,9 +35,9 @@ typedef struct sn_texture_options {
     sn_filter filter;       /**< Between texels. */
     sn_filter level_filter; /**< Between levels. */
     sn_edge edges[3];       /**< Along x, y and z. */
-    float border[4];
-    float level_bias;    /**< Added to the level that a gradient gives. */
-    uint32_t anisotropy; /**< The most that filtering follows, from 1 (the default) to 16. */
+    double border[4];       /**< As a kernel is to read it: whole numbers for integers, and otherwise floats. */
+    float level_bias;       /**< Added to the level that a gradient gives. */
+    uint32_t anisotropy;    /**< The most that filtering follows, from 1 (the default) to 16. */
 } sn_texture_options;
 
 /** Makes a texture of an array, with all its levels. */

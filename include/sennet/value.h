@@ -25,7 +25,8 @@ typedef struct sn_value_step {
 
 /** Queues one step or a batch. A write comes after the effects of all earlier work on the stream.
  *
- * Only the word ends a wait. Until then every stalling call waits too, sennet's own among them. */
+ * Only the word ends a wait. Until then every stalling call waits too, so sennet puts off its own, except during a
+ * replay. CUDA does not see this order, and may queue two streams as one: between streams, use an event instead. */
 SN_API sn_status sn_stream_values(sn_stream stream, const sn_value_step *steps, size_t count);
 
 #endif

@@ -212,22 +212,29 @@ cdef class Buffer(Closing):
 
         Call it before using an array on a stream that was not current when the array was made.
         """
-        cdef Stream on = as_stream(self.device, stream)
-        self.memory.address_on(on, True)
-        self.memory.named = {on, *(self.memory.named or ())}
+        cdef Memory memory = self.live()
+        cdef Stream on = as_stream(memory.device, stream)
+        memory.address_on(on, True)
+        memory.named = {on, *(memory.named or ())}
 
     def synchronize(self, timeout: float | None = None) -> None:
         """Waits for the streams that have used the memory."""
         self.live().synchronize(timeout)
 
-    def torch(self) -> object:
-        """As torch.from_dlpack, but a read-only buffer gives a tensor that refuses to be written."""
+    def torch(self, *, bint guard=True) -> object:
+        """As torch.from_dlpack, but quicker, and a read-only buffer gives a tensor that refuses to be written.
+
+        That costs microseconds in each operation on it, which `guard=False` spares.
+        """
         import torch
 
         cdef Memory memory = self.live()
+        for stride in self.array().strides:
+            if stride < 0:
+                raise BufferError("PyTorch has no negative strides; copy the array to a dense buffer first")
         stream = None if memory.on_host() else _frameworks.torch_stream(memory.device.ordinal)
         tensor = torch.from_dlpack(self.__dlpack__(stream=stream))
-        if not memory.read_only:
+        if not (guard and memory.read_only):
             return tensor
         from sennet._torch import ReadOnlyTensor
 
@@ -251,6 +258,8 @@ cdef class Buffer(Closing):
         cdef Export export = export_of(source.live())
         cdef uintptr_t address
         if device is ON_CPU:
+            if stream is not None and stream != -1:
+                raise InvalidArgument(f"the array is on the CPU, which has no streams, but {stream!r} was given")
             address = export.memory.address_on_host()
         elif stream == -1:
             address = lend_to(export, _frameworks.current_streams(device[1]), source is not self)
@@ -292,9 +301,11 @@ cdef class Buffer(Closing):
         import numpy
 
         if not self.live().on_host():
-            raise TypeError('the buffer is on a GPU; copy it with numpy.from_dlpack(buffer, device="cpu")')
-        array = numpy.from_dlpack(self)
-        return array.astype(dtype or array.dtype, copy=bool(copy))
+            raise TypeError('the buffer is on a GPU; copy it with numpy.from_dlpack(buffer, device="cpu", copy=True)')
+        # NumPy's DLPack lacks the types that ml_dtypes adds.
+        name, size = self.dtype, _dlpack.ITEM_SIZES[self.dtype]
+        bits = self if _layout.typestr(name)[1] != "V" else self.view(self.shape, f"uint{8 * size}", 0, self.strides)
+        return numpy.array(numpy.from_dlpack(bits).view(name), dtype=dtype, copy=copy)
 
     def close(self) -> None:
         """Lets go of the memory. Views and arrays that were made from it stay valid."""

@@ -2,6 +2,7 @@
 
 import atexit
 import math
+import multiprocessing
 import os
 import sys
 import threading
@@ -56,12 +57,19 @@ def observe(name: Name, timeout: float | None = 0) -> ChannelStats:
 _producers: "weakref.WeakSet[Producer]" = weakref.WeakSet()
 
 
+def _unseen_failure() -> Exception | None:
+    """multiprocessing catches a worker's exception, so there an unclosed producer may stand for one."""
+    if multiprocessing.parent_process():
+        return RuntimeError("a worker process left its producer open; end a channel by `with` or close()")
+    return None
+
+
 @atexit.register
 def _end_channels() -> None:
     """Python may never drop a global, and consumers would take that for a crash."""
     uncaught = None if hasattr(sys, "ps1") else getattr(sys, "last_value", None)
     for producer in list(_producers):
-        producer.__exit__(None, uncaught, None)
+        producer.__exit__(None, uncaught or _unseen_failure(), None)
 
 
 class Producer(_core.ProducerCore):
@@ -120,6 +128,11 @@ class Producer(_core.ProducerCore):
         """Ends the channel in good order, once the published frames have finished."""
         super().close()
         self._sleepers.wake()
+
+    def __del__(self) -> None:
+        if not sys.is_finalizing() and (failure := _unseen_failure()):
+            with suppress(Error):
+                self.fail(str(failure))
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         orderly = (

@@ -3,12 +3,19 @@
 cimport cython
 from cpython.bytes cimport PyBytes_FromStringAndSize
 from cpython.exc cimport PyErr_CheckSignals
-from libc.errno cimport EINTR, errno
+from cpython.pythread cimport (
+    WAIT_LOCK,
+    PyThread_acquire_lock,
+    PyThread_allocate_lock,
+    PyThread_release_lock,
+    PyThread_type_lock,
+)
+from cpython.ref cimport Py_DECREF, Py_INCREF, PyObject
 from libc.math cimport INFINITY, ceil
 from libc.stdint cimport int64_t, uint8_t, uint32_t, uint64_t, uintptr_t
+from libc.stdlib cimport free, malloc
 from libc.string cimport memcmp, memcpy, memset
 from posix.time cimport CLOCK_MONOTONIC, clock_gettime, timespec
-from posix.unistd cimport write
 
 from sennet._c cimport *
 
@@ -43,6 +50,12 @@ cdef bytes c_string(object text):
     if b"\0" in encoded:
         raise InvalidArgument(f"the name {text!r} has a zero byte in it")
     return encoded
+
+
+cdef int check_new(uint64_t handle) except -1:
+    if handle:
+        raise InvalidArgument("the object has been initialized already")
+    return 0
 
 
 cdef double seconds() noexcept:

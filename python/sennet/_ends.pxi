@@ -42,8 +42,9 @@ cdef class ProducerCore(Closing):
         )
         cdef bytes path = c_string(name)
         cdef const char *c_path = path
+        check_new(self.producer.id)
         self.device = as_device(device)
-        self.frame_size = layout.size
+        self.frame_size = _layout.capacity_for(layout)
         self.usual = self.last = plan_to_send(layout, self.frame_size)
         load_gather(self.device)
         with nogil:
@@ -65,6 +66,7 @@ cdef class ProducerCore(Closing):
         """Takes a free slot to write into, with the producer's layout or with any other that fits."""
         cdef Plan plan = self.usual
         if shape is not None or like is not None or dtype is not None:
+            shape = plan.whole.shape if shape is None and like is None and plan.whole else shape
             layout = _arrays.layout_of(shape, dtype or (plan.whole.dtype if plan.whole else "uint8"), like)
             plan = self.last
             if layout != plan.layout:
@@ -127,6 +129,7 @@ cdef class ConsumerCore(Closing):
             options.device = as_device(device).handle
         cdef bytes path = c_string(name)
         cdef const char *c_path = path
+        check_new(self.consumer.id)
         self.held, self.slots = Tally(), slots
         with nogil:
             status = sn_consumer_open(c_path, &options, timeout_ms, &self.consumer)
@@ -164,7 +167,7 @@ cdef class ConsumerCore(Closing):
         if 0 < self.slots <= self.held.count:
             warnings.warn(
                 f"this consumer holds all {self.slots} slots, so no frame can come until it drops one; "
-                "copy the arrays that you keep",
+                "copy the arrays that you keep, and `del` a frame that went to cupy.asarray",
                 RuntimeWarning,
             )
         return 0

@@ -1,41 +1,25 @@
 """Holds Python objects for as long as the C library uses their memory.
 
-The library says that it is done on threads that must not wait for the GIL. So it writes a token down a pipe, and a
-thread of ours drops the object.
+The library says that it is done on threads that must not wait for the GIL, so a thread of ours drops the objects.
 """
 
 import atexit
-import itertools
-import os
-import sys
 import threading
+from collections.abc import Callable
 
-_kept: dict[int, object] = {}
-_tokens = itertools.count(1)
 _lock = threading.Lock()
-_pipe: list[int] = []
+_unstarted = threading.Lock()
 
 
-def _drop_as_told() -> None:
+def _drop_each(next_finished: Callable[[], object]) -> None:
     while True:
-        token = int.from_bytes(os.read(_pipe[0], 8), sys.byteorder)
+        keeper = next_finished()
         with _lock:
-            drop(token)
+            del keeper
 
 
-def keep(keeper: object) -> tuple[int, int]:
-    """Gives the descriptor, and the token to write to it."""
-    if not _pipe:
-        with _lock:
-            if not _pipe:
-                _pipe.extend(os.pipe())
-                threading.Thread(target=_drop_as_told, name="sennet-keeper", daemon=True).start()
-                # A daemon thread that is inside a framework's destructor when Python exits aborts the process.
-                atexit.register(_lock.acquire, timeout=1)
-    token = next(_tokens)
-    _kept[token] = keeper
-    return _pipe[1], token
-
-
-def drop(token: int) -> None:
-    del _kept[token]
+def start(next_finished: Callable[[], object]) -> None:
+    if _unstarted.acquire(blocking=False):
+        threading.Thread(target=_drop_each, args=(next_finished,), name="sennet-keeper", daemon=True).start()
+        # A daemon thread that is inside a framework's destructor when Python exits aborts the process.
+        atexit.register(_lock.acquire, timeout=1)

@@ -109,3 +109,8 @@ def _pack(arrays: tuple[tuple[str, str, tuple[int, ...]], ...]) -> Layout:
 def pack(arrays: Mapping[str, Part]) -> Layout:
     """Lays arrays of these types and shapes out densely, one after another."""
     return _pack(tuple([(name, part.dtype, part.shape) for name, part in arrays.items()]))
+
+
+def capacity_for(layout: Layout) -> int:
+    """Enough for the same arrays in any order."""
+    return layout.size if len(layout.parts) < 2 else -(-layout.size // ALIGNMENT) * ALIGNMENT

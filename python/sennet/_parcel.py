@@ -52,7 +52,10 @@ def _copied(arrays: dict[str, Array], device: Device | int | None) -> dict[str, 
     return buffers
 
 
-def _as_buffers(items: dict[str, Any], copy: bool | None, device: Device | int | None) -> dict[str, Buffer]:
+def _as_buffers(
+    items: dict[str, Any], copy: bool | None, device: Device | int | None
+) -> tuple[dict[str, Buffer], list[str]]:
+    """Also names those that are shared in place and that their owners call read-only."""
     buffers = {name: item for name, item in items.items() if isinstance(item, Buffer) and not copy}
     arrays = {name: _core.read_array(item, device) for name, item in items.items() if name not in buffers}
     buffers |= {} if copy else _in_place(arrays)
@@ -62,7 +65,8 @@ def _as_buffers(items: dict[str, Any], copy: bool | None, device: Device | int |
         if copy is False:
             raise Unsupported(f"{why}; move it to the GPU, make it from a sennet.Buffer, or allow a copy")
         warnings.warn(f"{why}, so later changes will not show; pass copy=True to accept that", RuntimeWarning, 3)
-    return buffers | (_copied(rest, device) if rest else {})
+    guarded = [name for name in buffers if arrays.get(name, buffers[name]).read_only]
+    return buffers | (_copied(rest, device) if rest else {}), guarded
 
 
 class Parcel(Mapping[str, Any]):
@@ -83,7 +87,7 @@ class Parcel(Mapping[str, Any]):
     ) -> None:
         named = by_name(items)
         arrays = {name: item for name, item in named.items() if not isinstance(item, bytes | Event)}
-        buffers = _as_buffers(arrays, copy, device)
+        buffers, guarded = _as_buffers(arrays, copy, device)
         raw, described = RawParcel.create(), {}
         for name, item in named.items():
             if isinstance(item, bytes):
@@ -98,19 +102,23 @@ class Parcel(Mapping[str, Any]):
                 described[name] = (part.shape, part.dtype, part.offset, part.strides)
         _core.synchronize_all(buffers.values())
         if described:
-            raw.put_bytes(ARRAYS, json.dumps({"version": ARRAYS_VERSION, "arrays": described}).encode())
+            raw.put_bytes(
+                ARRAYS, json.dumps({"version": ARRAYS_VERSION, "arrays": described, "read_only": guarded}).encode()
+            )
         self._adopt(raw)
 
     def _adopt(self, raw: RawParcel) -> "Parcel":
         self._raw: RawParcel | None = raw
         self._indices = {name: index for index, name in enumerate(raw.names())}
         self._arrays: dict[str, Any] = {}
+        self._guarded: set[str] = set()
         if ARRAYS in self._indices:
             try:
                 described = json.loads(raw.get(self._indices.pop(ARRAYS)))
                 if described["version"] != ARRAYS_VERSION:
                     raise Unsupported(f"the parcel's arrays are of version {described['version']}; update sennet")
                 self._arrays = dict(described["arrays"])
+                self._guarded = set(described.get("read_only", ()))
             except (ValueError, TypeError, KeyError, RecursionError) as error:
                 raise BadMessage(f"the parcel's {ARRAYS!r} is malformed: {error!r}") from None
         return self
@@ -121,7 +129,7 @@ class Parcel(Mapping[str, Any]):
         return self._raw
 
     def __getitem__(self, name: str) -> Any:
-        item = self._open().get(self._indices[name])
+        item = self._open().get(self._indices[name], name in self._guarded)
         if not isinstance(item, Buffer) or name not in self._arrays:
             return item
         try:

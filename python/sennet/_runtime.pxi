@@ -39,6 +39,7 @@ cdef class Device:
     def __init__(self, int ordinal=0) -> None:
         cdef sn_device_info info
         info.struct_size = sizeof(info)
+        check_new(self.handle.id)
         self.is_soft = driver() == "soft"
         check(sn_device_get(ordinal, &self.handle))
         check(sn_device_describe(self.handle, &info))
@@ -49,11 +50,11 @@ cdef class Device:
 
     def memory(self) -> tuple[int, int]:
         """Gives the free and the total bytes."""
-        cdef size_t free, total
+        cdef size_t unused, total
         with nogil:
-            status = sn_device_memory(self.handle, &free, &total)
+            status = sn_device_memory(self.handle, &unused, &total)
         check(status)
-        return free, total
+        return unused, total
 
     def __enter__(self) -> Device:
         chosen_devices.set((*chosen_devices.get(), self.ordinal))
@@ -102,6 +103,7 @@ cdef class Stream(Closing):
         cdef sn_stream_options options
         memset(&options, 0, sizeof(options))
         options.struct_size, options.priority = sizeof(options), priority
+        check_new(self.stream.id)
         self.device = as_device(device)
         with nogil:
             status = sn_stream_create(self.device.handle, &options, &self.stream)
@@ -186,6 +188,7 @@ cdef class Event(Closing):
     def __init__(self, device: Device | int | None = None, *, bint timing=True, bint interprocess=False) -> None:
         cdef sn_event_options options = sn_event_options(sizeof(sn_event_options), 0)
         options.flags = (0 if timing else SN_EVENT_NO_TIMING) | (SN_EVENT_INTERPROCESS if interprocess else 0)
+        check_new(self.event.id)
         self.device = as_device(device)
         with nogil:
             status = sn_event_create(self.device.handle, &options, &self.event)

@@ -1,12 +1,43 @@
 # Parcels and names, call for call. _parcel.py builds on them.
 
-cdef int keepers_pipe = -1
-
-
-cdef void tell_keepers(void *token) noexcept nogil:
-    cdef uint64_t number = <uintptr_t>token
-    while write(keepers_pipe, &number, sizeof(number)) < 0 and errno == EINTR:
+cdef extern from "<semaphore.h>" nogil:
+    ctypedef struct sem_t:
         pass
+    int sem_init(sem_t *, int, unsigned)
+    int sem_wait(sem_t *)
+    int sem_post(sem_t *)
+
+cdef struct Kept:
+    PyObject *keeper
+    Kept *next
+
+cdef Kept *finished = NULL
+cdef PyThread_type_lock finished_lock = PyThread_allocate_lock()
+cdef sem_t finished_count
+sem_init(&finished_count, 0, 0)
+
+
+cdef void finish_with(void *kept) noexcept nogil:
+    global finished
+    PyThread_acquire_lock(finished_lock, WAIT_LOCK)
+    (<Kept *>kept).next, finished = finished, <Kept *>kept
+    PyThread_release_lock(finished_lock)
+    sem_post(&finished_count)
+
+
+def _next_finished() -> object:
+    """Waits until the library is done with some wrapped memory, and gives what has kept that alive."""
+    global finished
+    with nogil:
+        while sem_wait(&finished_count) != 0:
+            pass
+        PyThread_acquire_lock(finished_lock, WAIT_LOCK)
+        kept, finished = finished, finished.next
+        PyThread_release_lock(finished_lock)
+    keeper = <object>kept.keeper
+    Py_DECREF(keeper)
+    free(kept)
+    return keeper
 
 
 def allocation_at(uintptr_t address) -> tuple[Device, int] | None:
@@ -23,15 +54,19 @@ def allocation_at(uintptr_t address) -> tuple[Device, int] | None:
 
 def wrap(Device device not None, uintptr_t address, size_t size, keeper: object, streams: object) -> Buffer:
     """Makes a buffer of a framework's memory, which those streams have used, and holds `keeper` as long as needed."""
-    global keepers_pipe
     cdef Memory memory = Memory.__new__(Memory)
     cdef sn_wrap_options options
     memset(&options, 0, sizeof(options))
-    keepers_pipe, token = _keepers.keep(keeper)
-    options.struct_size, options.done, options.argument = sizeof(options), tell_keepers, <void *><uintptr_t>token
+    _keepers.start(_next_finished)
+    cdef Kept *kept = <Kept *>malloc(sizeof(Kept))
+    if not kept:
+        raise MemoryError
+    Py_INCREF(keeper)
+    kept.keeper = <PyObject *>keeper
+    options.struct_size, options.done, options.argument = sizeof(options), finish_with, kept
     status = sn_buffer_wrap(device.handle, <void *>address, size, &options, &memory.buffer)
     if status != SN_OK:
-        _keepers.drop(token)
+        finish_with(kept)
     check(status)
     memory.describe()
     for number in streams:
@@ -100,7 +135,7 @@ cdef class RawParcel:
         check(sn_parcel_item(self.parcel, index, &info))
         return info
 
-    def get(self, size_t index) -> Buffer | Event | bytes:
+    def get(self, size_t index, bint read_only=False) -> Buffer | Event | bytes:
         cdef sn_item_info info = self.item(index)
         cdef bytes text = info.name
         cdef const char *name = text
@@ -124,6 +159,7 @@ cdef class RawParcel:
             status = sn_parcel_get_buffer(self.parcel, name, NULL, &memory.buffer)
         check(status)
         memory.describe()
+        memory.read_only |= read_only
         return view_of(memory, Part("", 0, "uint8", (memory.size,), (1,)))
 
     def __dealloc__(self) -> None:
@@ -140,6 +176,7 @@ cdef class Listener(Closing):
             sizeof(sn_listener_options), group is not None, group or 0
         )
         cdef bytes path = c_string(name)
+        check_new(self.listener.id)
         check(sn_listener_create(path, &options, &self.listener))
 
     def accept(self, timeout: float | None = None) -> socket.socket:

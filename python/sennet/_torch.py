@@ -9,6 +9,7 @@ from ._errors import Denied
 
 _OPERATORS = "add sub mul div truediv floordiv mod pow matmul and or xor lshift rshift".split()
 _WRITERS = {"__setitem__", *(f"__i{name}__" for name in _OPERATORS)}
+_COPIERS = {"__format__", "__deepcopy__", "__reduce_ex__"}  # which would trip over the subclass
 _RESHAPERS = {"squeeze_", "unsqueeze_", "t_", "transpose_", "swapaxes_", "swapdims_", "detach_", "requires_grad_"}
 
 
@@ -44,8 +45,10 @@ class ReadOnlyTensor(torch.Tensor):
         if list(_guarded(targets)):
             raise Denied(f"{name} would write to read-only memory; clone() the tensor, or open a writable consumer")
         with torch._C.DisableTorchFunctionSubclass():
+            if name in _COPIERS:
+                return func(args[0].clone(), *args[1:], **kwargs)
             result = func(*args, **kwargs)
-            if name == "numpy" and not args[0].is_cuda:
+            if name in ("numpy", "__array__") and not result.flags.owndata and not args[0].is_cuda:
                 result.flags.writeable = False
             storages = {tensor.untyped_storage().data_ptr() for tensor in _guarded(inputs)}
             return _guard_views(result, storages)

@@ -2,6 +2,7 @@
 
 #include <limits.h>
 #include <sched.h>
+#include <signal.h>
 #include <stdio.h>
 #include <unistd.h>
 
@@ -60,6 +61,9 @@ size_t crew_size(void) {
 }
 
 static void *help(void *unused) {
+    sigset_t faults; /* We touch the caller's memory, whose faults may have handlers. */
+    sigemptyset(&faults), sigaddset(&faults, SIGSEGV), sigaddset(&faults, SIGBUS);
+    pthread_sigmask(SIG_UNBLOCK, &faults, NULL);
     cpu_set_t had = {0}, cpus;
     LOCK(&crew.lock);
     for (;;) {

@@ -98,6 +98,11 @@ static inline void link_remove(struct link *link) {
     *link = (struct link){0};
 }
 
+static inline void link_move(struct link **list, struct link *link) {
+    link_remove(link);
+    link_add(list, link);
+}
+
 static inline void *link_owner(struct link *link, size_t offset) {
     return link ? (char *)link - offset : NULL;
 }

@@ -26,6 +26,10 @@ sn_status driver_load(void);
 
 /* Whether the result means that a kernel has faulted. The context then gives it for every call. */
 bool is_fault(CUresult result);
+/* The same for the answer to a query of work, which has no other reason to be "unknown" than a GPU that has gone. */
+static inline bool work_is_lost(CUresult result) {
+    return is_fault(result) || result == CUDA_ERROR_UNKNOWN;
+}
 #define fail_faulted() fail(SN_DEVICE_FAULT, "a kernel has faulted, and the device is lost to this process; restart it")
 
 RARE sn_status driver_failed(CUresult result, const char *call);

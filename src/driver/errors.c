@@ -1,10 +1,18 @@
 /* From the driver's codes to statuses and messages. */
 #include "driver/driver.h"
 
+// clang-format off
+static const CUresult faults[] = {
+    CUDA_ERROR_ILLEGAL_ADDRESS, CUDA_ERROR_LAUNCH_TIMEOUT, CUDA_ERROR_ASSERT, CUDA_ERROR_TENSOR_MEMORY_LEAK,
+    CUDA_ERROR_ECC_UNCORRECTABLE, CUDA_ERROR_NVLINK_UNCORRECTABLE, CUDA_ERROR_CONTAINED, CUDA_ERROR_EXTERNAL_DEVICE,
+    CUDA_ERROR_MPS_CLIENT_TERMINATED, CUDA_ERROR_CONTEXT_IS_DESTROYED, CUDA_ERROR_DEINITIALIZED};
+// clang-format on
+
 bool is_fault(CUresult result) {
-    return result == CUDA_ERROR_ECC_UNCORRECTABLE || result == CUDA_ERROR_NVLINK_UNCORRECTABLE ||
-           result == CUDA_ERROR_ILLEGAL_ADDRESS || result == CUDA_ERROR_LAUNCH_TIMEOUT || result == CUDA_ERROR_ASSERT ||
-           (result >= CUDA_ERROR_HARDWARE_STACK_ERROR && result <= CUDA_ERROR_LAUNCH_FAILED);
+    for (size_t i = 0; i < COUNT_OF(faults); i++)
+        if (result == faults[i])
+            return true;
+    return result >= CUDA_ERROR_HARDWARE_STACK_ERROR && result <= CUDA_ERROR_LAUNCH_FAILED;
 }
 
 static sn_status explain_code(CUresult result) {
@@ -25,8 +33,19 @@ static sn_status explain_code(CUresult result) {
     case CUDA_ERROR_OUT_OF_MEMORY:
         return fail(SN_OUT_OF_MEMORY, "the driver is out of memory");
     case CUDA_ERROR_NOT_INITIALIZED: /* We always initialize it, so this is what it says in a forked child. */
-        return fail(SN_FORKED, "CUDA was started before this process was forked, and does not survive a fork; fork "
-                               "before the first use, or start the child with exec or spawn");
+        return fail(SN_FORKED,
+                    "CUDA could not start, most likely since this process was forked after it had, and it does not "
+                    "survive a fork; fork before the first use, or start the child with exec or spawn");
+    case CUDA_ERROR_DEVICE_UNAVAILABLE:
+        return fail(SN_IN_USE, "the GPU admits one process, or none; sharing needs nvidia-smi's default compute mode");
+    case CUDA_ERROR_TOO_MANY_PEERS:
+        return fail(SN_LIMIT, "the device has as many peers as it can; end its access to another first");
+    case CUDA_ERROR_MAP_FAILED:
+        return fail(SN_SYSTEM_ERROR,
+                    "the driver cannot map the memory; legacy handles may not cross between namespaces");
+    case CUDA_ERROR_JIT_COMPILER_NOT_FOUND:
+    case CUDA_ERROR_JIT_COMPILATION_DISABLED:
+        return fail(SN_UNSUPPORTED, "the driver's PTX compiler is missing or turned off; load a cubin for this device");
     case CUDA_ERROR_STUB_LIBRARY:
         return fail(SN_NO_DRIVER, "libcuda.so.1 is the toolkit's stub; take its folder out of LD_LIBRARY_PATH");
     case CUDA_ERROR_NO_DEVICE:

@@ -21,15 +21,19 @@ sn_status array_open(struct array *array, bool read_only, sn_array *out) {
     return handle_open(KIND_array, array, (struct view){0, format_size(array->format), read_only}, &out->id);
 }
 
-sn_status sn_array_create(sn_device device, const sn_format *format, sn_array *out) {
+sn_status sn_array_create(sn_device device, const sn_format *format, const sn_array_options *options, sn_array *out) {
     BEGIN_WITH_OUTPUT(out);
     RESOLVE_DEVICE(d, device);
     sn_format f;
     TRY(format_read(format, &f));
+    READ_STRUCT(sn_array_options, chosen, options);
+    if (chosen.gather && (f.height == 0 || f.depth > 0))
+        return fail(SN_INVALID_ARGUMENT, "only an array of two dimensions can be gathered from");
     ENTER(d);
     NEW_STORAGE(array, array, &array_type, d);
     array->format = f;
-    CUDA_ARRAY3D_DESCRIPTOR description = format_to_driver(f, CUDA_ARRAY3D_SURFACE_LDST);
+    CUDA_ARRAY3D_DESCRIPTOR description =
+        format_to_driver(f, CUDA_ARRAY3D_SURFACE_LDST | (chosen.gather ? CUDA_ARRAY3D_TEXTURE_GATHER : 0));
     sn_status status = DRIVER_ALLOCATE(d, cuMipmappedArrayCreate, &array->native, &description, f.levels);
     TRY(BLAME_ARGUMENT(status, "; a side of %u x %u x %u is longer than the device allows", f.width, f.height,
                        f.depth));

@@ -32,7 +32,7 @@ static sn_status find_devices(void) {
 }
 
 static sn_status learn_virtual_memory(struct device *device) {
-    CUmemAllocationProp properties = {.type = CU_MEM_ALLOCATION_TYPE_PINNED, .location = device_location(device)};
+    CUmemAllocationProp properties = allocation_properties(device, false);
     CUresult result =
         driver.cuMemGetAllocationGranularity(&device->granularity, &properties, CU_MEM_ALLOC_GRANULARITY_MINIMUM);
     if (result == CUDA_ERROR_NOT_SUPPORTED) { /* Then each virtual memory call says so itself. */
@@ -40,9 +40,14 @@ static sn_status learn_virtual_memory(struct device *device) {
         return SN_OK;
     }
     TRY(driver_check(result, "cuMemGetAllocationGranularity"));
-    TRY(DRIVER(cuMemGetAllocationGranularity, &device->page, &properties, CU_MEM_ALLOC_GRANULARITY_RECOMMENDED));
-    return DRIVER(cuDeviceGetAttribute, &device->has_rdma, CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED,
-                  device->native);
+    TRY(DRIVER(cuDeviceGetAttribute, &device->has_rdma, CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED,
+               device->native));
+    properties = allocation_properties(device, true);
+    result = driver.cuMemGetAllocationGranularity(&device->page, &properties, CU_MEM_ALLOC_GRANULARITY_RECOMMENDED);
+    if (result != CUDA_ERROR_NOT_SUPPORTED && result != CUDA_ERROR_INVALID_VALUE)
+        return driver_check(result, "cuMemGetAllocationGranularity");
+    device->page = device->granularity; /* It cannot export, which each try will say. */
+    return SN_OK;
 }
 
 sn_status device_start(struct device *device) {
@@ -107,7 +112,7 @@ sn_status device_choose(sn_device choice, struct device *home, struct device **o
 
 bool device_has_faulted(struct device *device) {
     ENTER(device);
-    return is_fault(driver.cuStreamQuery(device->housekeeping));
+    return work_is_lost(driver.cuStreamQuery(device->housekeeping));
 }
 
 void device_count_frees(struct device *device) {
@@ -123,6 +128,13 @@ bool device_make_room(struct device *device) {
         driver.cuDeviceGraphMemTrim(device->native);
     trim_pools(device);
     return true;
+}
+
+sn_status require_feature(const struct device *device, CUdevice_attribute attribute, const char *what) {
+    int has;
+    TRY(DRIVER(cuDeviceGetAttribute, &has, attribute, device->native));
+    return has ? SN_OK
+               : fail(SN_UNSUPPORTED, "device %d cannot %s; use a GPU and driver that can", device->ordinal, what);
 }
 
 sn_status check_access(sn_access access) {

@@ -15,7 +15,9 @@ struct device {
     pthread_mutex_t lock;
     bool lacks_host_pools;
     atomic_bool has_exported;
-    atomic_bool started; /* The rest is valid from then on. */
+    atomic_size_t outside_waits; /* queued waits that only something other than this process's GPU work can end */
+    atomic_bool is_stalling;     /* the reclaimer is in a stalling call, or about to be */
+    atomic_bool started;         /* The rest is valid from then on. */
     CUcontext context;
     CUstream housekeeping; /* never waits for anyone's work, so synchronizing it is quick */
     size_t granularity;
@@ -43,6 +45,15 @@ bool device_has_faulted(struct device *device);
 static inline CUmemLocation device_location(const struct device *device) {
     return (CUmemLocation){CU_MEM_LOCATION_TYPE_DEVICE, device->native};
 }
+static inline CUmemAllocationProp allocation_properties(const struct device *device, bool exportable) {
+    return (CUmemAllocationProp){.type = CU_MEM_ALLOCATION_TYPE_PINNED,
+                                 .requestedHandleTypes = exportable ? CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR : 0,
+                                 .location = device_location(device),
+                                 .allocFlags.gpuDirectRDMACapable = exportable && device->has_rdma};
+}
+
+/* Fails with SN_UNSUPPORTED, saying that the device cannot do `what`, unless it has the attribute. */
+sn_status require_feature(const struct device *device, CUdevice_attribute attribute, const char *what);
 sn_status check_access(sn_access access);
 
 /* Lets pools trim what finished work has freed. */

@@ -7,6 +7,7 @@ struct executable {
     CUgraphExec native;
     pthread_mutex_t lock;
     struct holds holds;
+    bool has_priorities; /* Without them, every node has that of the stream that replays it. */
 };
 
 /* What was replaced is let go of only after the locks, since that can call the user. */
@@ -32,6 +33,13 @@ static sn_status check_complete(const struct graph *graph) {
     return SN_OK;
 }
 
+static bool has_priorities(const struct graph *graph) {
+    for (size_t i = 0; i < graph->holds.count; i++)
+        if (graph->holds.items[i].has_priority)
+            return true;
+    return false;
+}
+
 sn_status sn_graph_instantiate(sn_graph graph, sn_executable *out) {
     static const struct object_type type = {.destroy = executable_destroy};
     BEGIN_WITH_OUTPUT(out);
@@ -41,10 +49,12 @@ sn_status sn_graph_instantiate(sn_graph graph, sn_executable *out) {
     executable->graph = ref(g);
     pthread_mutex_init(&executable->lock, NULL);
     TRY(holds_add_all(&executable->holds, &g->holds, false, 0));
-    unsigned flags = 0; /* Without it, every node has the priority of the stream that replays it. */
-    for (size_t i = 0; i < g->holds.count; i++)
-        flags |= g->holds.items[i].has_priority ? CUDA_GRAPH_INSTANTIATE_FLAG_USE_NODE_PRIORITY : 0;
-    TRY(DRIVER(cuGraphInstantiateWithFlags, &executable->native, g->native, flags));
+    executable->has_priorities = has_priorities(g);
+    sn_status status = DRIVER(cuGraphInstantiateWithFlags, &executable->native, g->native,
+                              executable->has_priorities ? CUDA_GRAPH_INSTANTIATE_FLAG_USE_NODE_PRIORITY : 0);
+    if (status == SN_INVALID_ARGUMENT || status == SN_UNSUPPORTED)
+        explain_more("; a graph that allocates or branches has one executable at a time, and must use each condition");
+    TRY(status);
     return OPEN_HANDLE(executable, TAKE(executable), out);
 }
 
@@ -115,6 +125,8 @@ sn_status sn_executable_update(sn_executable executable, sn_graph graph) {
     TRY(check_complete(g));
     if (g->device != e->graph->device)
         return fail(SN_INVALID_ARGUMENT, "the graph is on another device than the executable");
+    if (has_priorities(g) && !e->has_priorities)
+        return fail(SN_UNSUPPORTED, "the executable was made without priorities; instantiate the graph instead");
     TRY(holds_add_all(&spare, &g->holds, g != e->graph, 0));
     LOCK(&e->lock);
     CUgraphExecUpdateResultInfo why = {0};

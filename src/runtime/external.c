@@ -21,6 +21,9 @@ struct semaphore {
     sn_semaphore_kind kind;
 };
 
+/* Held from making a copy until its fate is known, since the next import would get the same number. */
+static pthread_mutex_t copy_lock = PTHREAD_MUTEX_INITIALIZER;
+
 /* A high number, where the process may have one, is not what another thread's next open would get. */
 static sn_status copy_descriptor(int fd, int *out) {
     if ((*out = fcntl(fd, F_DUPFD_CLOEXEC, 512)) >= 0 || (*out = fcntl(fd, F_DUPFD_CLOEXEC, 3)) >= 0)
@@ -54,6 +57,7 @@ static sn_status import_memory(struct storage *storage, int fd, size_t size, siz
     NEW_OBJECT(allocation, allocation, &type);
     CUDA_EXTERNAL_MEMORY_HANDLE_DESC description = {CU_EXTERNAL_MEMORY_HANDLE_TYPE_OPAQUE_FD, .size = size,
                                                     .flags = options.dedicated ? CUDA_EXTERNAL_MEMORY_DEDICATED : 0};
+    LOCK(&copy_lock);
     int copy;
     TRY(copy_descriptor(fd, &copy));
     description.handle.fd = copy;
@@ -76,12 +80,13 @@ sn_status sn_external_import_buffer(sn_device device, int fd, size_t size, const
     ENTER(d);
     NEW_STORAGE(plain, plain, &plain_type, d);
     struct storage *storage = &plain->storage;
-    TRY(import_memory(storage, fd, size, 1, chosen));
+    size_t length = chosen.length ? chosen.length : size - smaller(chosen.offset, size);
+    TRY(import_memory(storage, fd, size, length ? length : 1, chosen));
     TRY(DRIVER(cuExternalMemoryGetMappedBuffer, &storage->address, memory_of(storage),
                &(CUDA_EXTERNAL_MEMORY_BUFFER_DESC){.size = size}));
     free_with(plain, driver.cuMemFree);
     storage->size = size;
-    return buffer_open(TAKE(plain), (struct view){chosen.offset, size - chosen.offset, chosen.read_only}, out);
+    return buffer_open(TAKE(plain), (struct view){chosen.offset, length, chosen.read_only}, out);
 }
 
 sn_status sn_external_import_array(sn_device device, int fd, size_t size, const sn_format *format,
@@ -128,6 +133,7 @@ sn_status sn_external_import_semaphore(sn_device device, int fd, sn_semaphore_ki
     CUDA_EXTERNAL_SEMAPHORE_HANDLE_DESC description = {kind == SN_SEMAPHORE_BINARY
                                                            ? CU_EXTERNAL_SEMAPHORE_HANDLE_TYPE_OPAQUE_FD
                                                            : CU_EXTERNAL_SEMAPHORE_HANDLE_TYPE_TIMELINE_SEMAPHORE_FD};
+    LOCK(&copy_lock);
     int copy;
     TRY(copy_descriptor(fd, &copy));
     description.handle.fd = copy;
@@ -151,6 +157,9 @@ static sn_status queue(sn_semaphore semaphore, uint64_t value, sn_stream stream,
         return fail(SN_INVALID_ARGUMENT, "a signal must raise a timeline's value, which 0 cannot");
     TRY(refuse_if_capturing(s, "use a semaphore")); /* Every replay would have the same value. */
     TRY(resource_use(&sem->resource, s->lane));
+    UNREFFED struct callback *wait = NULL;
+    if (!signal)
+        TRY(begin_outside_wait(s, &wait));
     ENTER_TO_QUEUE(s->device);
     CUDA_EXTERNAL_SEMAPHORE_SIGNAL_PARAMS parameters = {.params.fence.value = value};
     return signal ? DRIVER(cuSignalExternalSemaphoresAsync, &sem->native, &parameters, 1, s->native)

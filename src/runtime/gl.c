@@ -11,7 +11,7 @@ struct registration {
     struct resource resource;
     CUgraphicsResource native;
     bool is_mapped;
-    pthread_t thread; /* that last had its OpenGL context */
+    uint64_t thread;  /* that last had its OpenGL context */
     struct link link; /* among the orphans */
 };
 
@@ -35,6 +35,12 @@ struct gl {
 static pthread_mutex_t orphans_lock = PTHREAD_MUTEX_INITIALIZER;
 static struct link *orphans;
 
+/* A pthread_t is used again once its thread has ended. */
+static uint64_t this_threads_serial(void) {
+    static _Thread_local uint64_t serial;
+    return serial ? serial : (serial = next_serial());
+}
+
 static void add_orphan(struct registration *orphan) {
     LOCK(&orphans_lock);
     link_add(&orphans, &orphan->link);
@@ -51,10 +57,8 @@ static void retire_registration(struct resource *resource, enum outcome outcome)
 static void take_own_orphans(struct link **own) {
     LOCK(&orphans_lock);
     EACH(registration, orphan, orphans)
-        if (pthread_equal(orphan->thread, pthread_self())) {
-            link_remove(&orphan->link);
-            link_add(own, &orphan->link);
-        }
+        if (orphan->thread == this_threads_serial())
+            link_move(own, &orphan->link);
 }
 
 /* The driver is called outside the lock, which a release takes. */
@@ -65,13 +69,16 @@ static void unregister_orphans(void) {
         link_remove(&orphan->link);
         struct device *device = orphan->resource.device;
         ENTER(device);
-        if (orphan->is_mapped)
-            orphan->is_mapped =
-                driver.cuGraphicsUnmapResources(1, &orphan->native, device->housekeeping) != CUDA_SUCCESS;
-        if (driver.cuGraphicsUnregisterResource(orphan->native) == CUDA_ERROR_INVALID_GRAPHICS_CONTEXT)
-            add_orphan(orphan);
-        else
+        CUresult result = orphan->is_mapped ? driver.cuGraphicsUnmapResources(1, &orphan->native, device->housekeeping)
+                                            : CUDA_SUCCESS;
+        if (result == CUDA_SUCCESS) {
+            orphan->is_mapped = false;
+            result = driver.cuGraphicsUnregisterResource(orphan->native);
+        }
+        if (result == CUDA_SUCCESS || result == CUDA_ERROR_INVALID_HANDLE || is_fault(result))
             resource_free(&orphan->resource);
+        else /* Another time, its own context may be current. */
+            add_orphan(orphan);
     }
 }
 
@@ -90,6 +97,8 @@ static sn_status register_object(struct device *device, unsigned name, unsigned 
     READ_STRUCT(sn_gl_options, chosen, options);
     if (name == 0)
         return fail(SN_INVALID_ARGUMENT, "0 is not the name of an OpenGL object");
+    if (chosen.levels > 1 && target != TEXTURE_2D && target != TEXTURE_3D)
+        return fail(SN_INVALID_ARGUMENT, "only a GL_TEXTURE_2D or GL_TEXTURE_3D can have several levels");
     unregister_orphans();
     ENTER(device);
     NEW_OBJECT(gl, gl, &type);
@@ -98,7 +107,7 @@ static sn_status register_object(struct device *device, unsigned name, unsigned 
     gl->is_image = target != 0;
     gl->read_only = chosen.read_only;
     gl->levels = or_one(chosen.levels);
-    registration->thread = pthread_self();
+    registration->thread = this_threads_serial();
     unsigned flags = gl->read_only  ? CU_GRAPHICS_REGISTER_FLAGS_READ_ONLY
                      : gl->is_image ? CU_GRAPHICS_REGISTER_FLAGS_SURFACE_LDST
                                     : 0;
@@ -221,7 +230,7 @@ static sn_status map(sn_gl gl, sn_stream stream, bool as_image, uint64_t *id) {
         return status;
     }
     registration->is_mapped = true;
-    registration->thread = pthread_self();
+    registration->thread = this_threads_serial();
     g->mapping = TAKE(mapping);
     return SN_OK;
 }

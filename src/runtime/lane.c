@@ -24,7 +24,7 @@ sn_status lane_open(struct device *device, CUstream stream, bool is_private, str
 }
 
 static enum progress progress_of(CUresult result) {
-    return result == CUDA_SUCCESS ? FINISHED : is_fault(result) ? FAULTED : RUNNING;
+    return result == CUDA_SUCCESS ? FINISHED : work_is_lost(result) ? FAULTED : RUNNING;
 }
 
 /* The driver counts a pool's free as done only once the host has synchronized with it. A query is not enough. */
@@ -82,13 +82,18 @@ void lane_close(struct lane *lane) {
         reclaimer_submit(&lane->job, finish);
 }
 
-bool lane_join(struct lane *lane, CUstream waiter) {
+bool lane_record(struct lane *lane, CUevent event) {
     ENTER_TO_QUEUE(lane->device);
+    return lane->state == LANE_OPEN && record(lane, event) == CUDA_SUCCESS;
+}
+
+bool lane_join(struct lane *lane, struct device *device, CUstream waiter) {
     LOCK(&lane->lock);
     if (lane->state == LANE_FINISHED)
         return true;
-    if (lane->state == LANE_LOST || (lane->state == LANE_OPEN && record(lane, lane->event) != CUDA_SUCCESS))
+    if (lane->state != LANE_CLOSED && !lane_record(lane, lane->event))
         return false;
+    ENTER_TO_QUEUE(device); /* The context decides whose default stream that is. */
     return driver.cuStreamWaitEvent(waiter, lane->event, 0) == CUDA_SUCCESS;
 }
 
@@ -134,11 +139,8 @@ bool lanes_catch_up(struct device *device) {
 
 void lane_take_spares(struct lane *lane, struct link **list) {
     LOCK(&lane->lock);
-    lane->spare_bytes = 0;
-    for (struct link *spare; (spare = lane->spares);) {
-        link_remove(spare);
-        link_add(list, spare);
-    }
+    while (lane->spares)
+        link_move(list, lane->spares);
 }
 
 void lanes_take_spares(struct device *device, struct link **list) {

@@ -19,7 +19,6 @@ struct lane {
     atomic_bool out_of_reach; /* it must not be touched, though it has yet to be closed */
     CUevent event;
     struct link *spares; /* released memory that the stream's next allocations can take; see pooled.c */
-    size_t spare_bytes;
     atomic_bool is_closing;
     struct link link;
     struct job job;
@@ -32,8 +31,11 @@ void lane_close(struct lane *lane);
 /* Whether work that is queued now would really run: the lane is open and not being captured. Hold its lock. */
 bool lane_takes_work(struct lane *lane);
 
-/* Makes `waiter` wait for all that is queued on the lane. Returns false if that cannot be arranged now. */
-bool lane_join(struct lane *lane, CUstream waiter);
+/* Records an event if the lane takes work. Hold its lock. */
+bool lane_record(struct lane *lane, CUevent event);
+
+/* Makes a stream of `device` wait for all that is queued on the lane. Returns false if that cannot be arranged now. */
+bool lane_join(struct lane *lane, struct device *device, CUstream waiter);
 
 enum progress { RUNNING, CAPTURING, FINISHED, FAULTED };
 

@@ -30,7 +30,10 @@ static sn_status check_args(const struct kernel *kernel, sn_args args) {
         const sn_arg *arg = &args.items[i];
         if (!arg->value ||
             (arg->kind != SN_ARG_VALUE && ((unsigned)arg->kind > SN_ARG_SURFACE || arg->size != sizeof(sn_buffer))))
-            return fail(SN_INVALID_ARGUMENT, "argument %zu is not a valid sn_arg", i);
+            return fail(SN_INVALID_ARGUMENT, "argument %zu is %s", i,
+                        arg->kind == SN_ARG_MISTAKE
+                            ? "a handle that no kernel can use; pass a buffer, a texture or a surface"
+                            : "not a valid sn_arg");
         if (kernel->knows_sizes && arg->size != kernel->sizes[i])
             return refuse_size(kernel, i, arg);
     }

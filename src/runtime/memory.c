@@ -113,6 +113,8 @@ sn_status sn_buffer_wrap(sn_device device, void *address, size_t size, const sn_
         return fail(SN_INVALID_ARGUMENT, "%p is on device %d, not %d", address, pointer.ordinal, d->ordinal);
     if (kind == SN_MEMORY_PINNED && pointer.device_address != to_address(address))
         return fail(SN_UNSUPPORTED, "the device does not see %p at that address; use SN_MEMORY_PINNED", address);
+    if (kind == SN_MEMORY_LEGACY && pointer.device_address != to_address(address))
+        return fail(SN_INVALID_ARGUMENT, "%p is not in the primary context of device %d", address, d->ordinal);
     TRY(check_extent(to_address(address), size, kind == SN_MEMORY_SHARED));
     return wrap(d, kind, to_address(address), size, chosen, out);
 }

@@ -55,6 +55,11 @@ static sn_status apply_kernel(struct node_change *change, const sn_node_spec *sp
     return change->apply(change, node, launch.attributes, launch.config.numAttrs);
 }
 
+/* The driver cannot look up memory that does not exist yet, and on some machines refuses managed memory that way. */
+static unsigned memory_type_of(const struct storage *storage) {
+    return storage->graph || storage->kind == SN_MEMORY_MANAGED ? CU_MEMORYTYPE_DEVICE : CU_MEMORYTYPE_UNIFIED;
+}
+
 static sn_status describe_copy(struct node_change *change, const sn_node_spec *spec, CUgraphNodeParams *node) {
     RESOLVE_SPAN(to, spec->to);
     RESOLVE_SPAN(from, spec->from);
@@ -65,8 +70,8 @@ static sn_status describe_copy(struct node_change *change, const sn_node_spec *s
     TRY(keep_span(change, &from, false));
     node->memcpy.copyCtx = change->root->device->context;
     CUDA_MEMCPY3D *copy = &node->memcpy.copyParams;
-    copy->srcMemoryType = from.storage->graph ? CU_MEMORYTYPE_DEVICE : CU_MEMORYTYPE_UNIFIED;
-    copy->dstMemoryType = to.storage->graph ? CU_MEMORYTYPE_DEVICE : CU_MEMORYTYPE_UNIFIED;
+    copy->srcMemoryType = memory_type_of(from.storage);
+    copy->dstMemoryType = memory_type_of(to.storage);
     copy->srcDevice = from.address;
     copy->dstDevice = to.address;
     copy->WidthInBytes = from.size;

@@ -5,7 +5,6 @@
 
 struct partition {
     struct resource resource;
-    pthread_mutex_t lock; /* The driver does not guard a green context against two threads. */
     CUgreenCtx native;
     int multiprocessors;
 };
@@ -20,7 +19,6 @@ static void retire(struct resource *resource, enum outcome outcome) {
 static sn_status partition_create(struct device *device, CUdevResource *group, sn_partition *out) {
     static const struct resource_type type = {RESOURCE_OBJECT, .retire = retire};
     NEW_RESOURCE(partition, partition, &type, device);
-    pthread_mutex_init(&partition->lock, NULL);
     partition->multiprocessors = (int)group->sm.smCount;
     CUdevResourceDesc description;
     TRY(DRIVER(cuDevResourceGenerateDesc, &description, group, 1));
@@ -83,11 +81,13 @@ sn_status sn_partition_create_stream(sn_partition partition, const sn_stream_opt
     if (chosen.blocking)
         return fail(SN_UNSUPPORTED, "a partition's stream cannot be blocking; order it with events");
     ENTER(p->resource.device);
-    LOCK(&p->lock);
     UNREFFED struct stream *stream = NULL;
     TRY(stream_new(p->resource.device, &stream));
     stream->partition = ref(p);
-    TRY(DRIVER(cuGreenCtxStreamCreate, &stream->native, p->native, CU_STREAM_NON_BLOCKING, chosen.priority));
+    {
+        LOCK(&p->resource.lock); /* The driver does not guard a green context against two threads. */
+        TRY(DRIVER(cuGreenCtxStreamCreate, &stream->native, p->native, CU_STREAM_NON_BLOCKING, chosen.priority));
+    }
     stream->owned = true;
     TRY(lane_open(stream->device, stream->native, true, &stream->lane));
     TRY(resource_use(&p->resource, stream->lane));

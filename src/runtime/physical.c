@@ -29,17 +29,10 @@ static sn_status physical_new(struct device *device, size_t size, struct physica
     return SN_OK;
 }
 
-static CUmemAllocationProp properties_for(const struct device *device, bool exportable) {
-    return (CUmemAllocationProp){.type = CU_MEM_ALLOCATION_TYPE_PINNED,
-                                 .requestedHandleTypes = exportable ? CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR : 0,
-                                 .location = device_location(device),
-                                 .allocFlags.gpuDirectRDMACapable = exportable && device->has_rdma};
-}
-
 sn_status physical_create(struct device *device, size_t size, bool exportable, struct physical **out) {
     UNREFFED struct physical *physical = NULL;
     TRY(physical_new(device, size, &physical));
-    CUmemAllocationProp properties = properties_for(device, exportable);
+    CUmemAllocationProp properties = allocation_properties(device, exportable);
     TRY(DRIVER_ALLOCATE(device, cuMemCreate, &physical->native, size, &properties, 0));
     physical->exportable = exportable;
     *out = TAKE(physical);
@@ -49,7 +42,7 @@ sn_status physical_create(struct device *device, size_t size, bool exportable, s
 sn_status physical_create_if_room(struct device *device, size_t size, struct physical **out) {
     UNREFFED struct physical *physical = NULL;
     TRY(physical_new(device, size, &physical));
-    CUmemAllocationProp properties = properties_for(device, physical->exportable = true);
+    CUmemAllocationProp properties = allocation_properties(device, physical->exportable = true);
     *out = driver.cuMemCreate(&physical->native, size, &properties, 0) == CUDA_SUCCESS ? TAKE(physical) : NULL;
     return SN_OK;
 }
@@ -88,7 +81,7 @@ sn_status physical_at(struct device *device, CUdeviceptr address, CUdeviceptr *b
 /* An export takes 0.6 ms or more when the process has no exported descriptor open, and 0.04 ms otherwise. So one is
  * kept for good, to a page that is never used. */
 static void keep_exports_quick(struct device *device) {
-    CUmemAllocationProp properties = properties_for(device, true);
+    CUmemAllocationProp properties = allocation_properties(device, true);
     CUmemGenericAllocationHandle page;
     if (atomic_exchange(&device->has_exported, true) || driver.cuMemCreate(&page, device->granularity, &properties, 0))
         return;

@@ -71,16 +71,27 @@ sn_status pool_of_native(struct device *device, CUmemoryPool native, struct pool
     return find_or_borrow(device, native, out);
 }
 
-static sn_status keep_everything(CUmemoryPool pool) {
-    return DRIVER(cuMemPoolSetAttribute, pool, CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, &(uint64_t){UINT64_MAX});
+static CUresult keep_everything(CUmemoryPool pool) {
+    return driver.cuMemPoolSetAttribute(pool, CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, &(uint64_t){UINT64_MAX});
 }
 
-static sn_status tune_own_pool(struct device *device, CUmemoryPool pool, bool on_host) {
-    TRY(keep_everything(pool));
-    /* Otherwise an allocation could reuse what a busy stream has freed, and make our own stream wait for that one. */
-    TRY(DRIVER(cuMemPoolSetAttribute, pool, CU_MEMPOOL_ATTR_REUSE_ALLOW_INTERNAL_DEPENDENCIES, &(int){0}));
+static CUresult make_own_pool(struct device *device, const CUmemPoolProps *properties, bool on_host,
+                              CUmemoryPool *out) {
+    CUmemoryPool pool;
+    CUresult result = driver.cuMemPoolCreate(&pool, properties);
+    if (result != CUDA_SUCCESS)
+        return result;
     CUmemAccessDesc access = {device_location(device), CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
-    return on_host ? DRIVER(cuMemPoolSetAccess, pool, &access, 1) : SN_OK;
+    result = keep_everything(pool);
+    /* Otherwise an allocation could reuse what a busy stream has freed, and make our own stream wait for that one. */
+    result = result ? result
+                    : driver.cuMemPoolSetAttribute(pool, CU_MEMPOOL_ATTR_REUSE_ALLOW_INTERNAL_DEPENDENCIES, &(int){0});
+    result = result || !on_host ? result : driver.cuMemPoolSetAccess(pool, &access, 1);
+    if (result == CUDA_SUCCESS)
+        *out = pool;
+    else
+        driver.cuMemPoolDestroy(pool);
+    return result;
 }
 
 sn_status own_pool(struct device *device, sn_memory kind, CUmemoryPool *out) {
@@ -96,19 +107,13 @@ sn_status own_pool(struct device *device, sn_memory kind, CUmemoryPool *out) {
         driver.cuDeviceGetAttribute(&node, CU_DEVICE_ATTRIBUTE_HOST_NUMA_ID, device->native);
         properties.location = (CUmemLocation){CU_MEM_LOCATION_TYPE_HOST_NUMA, node > 0 ? node : 0};
     }
-    CUmemoryPool pool;
-    CUresult result = driver.cuMemPoolCreate(&pool, &properties);
+    CUresult result = make_own_pool(device, &properties, on_host, out);
     if (on_host && (result == CUDA_ERROR_INVALID_VALUE || result == CUDA_ERROR_NOT_SUPPORTED)) {
         device->lacks_host_pools = true;
         return SN_OK;
     }
-    TRY(driver_check(result, "cuMemPoolCreate"));
-    sn_status status = tune_own_pool(device, pool, on_host);
-    if (status == SN_OK)
-        device->own_pools[on_host] = *out = pool;
-    else
-        driver.cuMemPoolDestroy(pool);
-    return status;
+    device->own_pools[on_host] = *out;
+    return driver_check(result, "cuMemPoolCreate");
 }
 
 sn_status sn_pool_create(sn_device device, const sn_pool_options *options, sn_pool *out) {
@@ -128,7 +133,7 @@ sn_status sn_pool_create(sn_device device, const sn_pool_options *options, sn_po
                                  .maxSize = chosen.max_size};
     TRY(DRIVER(cuMemPoolCreate, &pool->native, &properties));
     take_ownership(pool);
-    TRY(keep_everything(pool->native));
+    TRY(driver_check(keep_everything(pool->native), "cuMemPoolSetAttribute"));
     return pool_open(TAKE(pool), out);
 }
 

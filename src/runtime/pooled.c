@@ -62,24 +62,40 @@ static sn_status admit(const struct span *span, struct device *device, bool writ
     return access == SN_ACCESS_NONE ? admit_peers(span, device) : SN_OK;
 }
 
+/* One whose work is known to be done is not freed behind what its stream has queued since. */
+static void free_spare(struct pooled *spare) {
+    struct resource *resource = &spare->storage.resource;
+    ENTER(resource->device);
+    if (driver.cuEventQuery(resource->ready) == CUDA_SUCCESS)
+        unref(atomic_exchange(&resource->uses.lane, NULL));
+    resource_dispose(&resource->object);
+}
+
 /* Memory that one stream alone has used is safe for that stream's next allocation as it is. Keeping it there spares
- * both the driver's calls and the heap's. */
-static bool keep_as_spare(struct pooled *pooled) {
-    struct use *uses = &pooled->storage.resource.uses;
-    struct lane *lane = uses->lane;
-    if (!pooled->pool || !pooled->storage.resource.ready || uses->next || lane->device != pooled->pool->resource.device)
+ * both the driver's calls and the heap's. The oldest spares make way for it, and go to `evicted`. */
+static bool keep_as_spare(struct pooled *pooled, struct link **evicted) {
+    struct resource *resource = &pooled->storage.resource;
+    struct lane *lane = resource->uses.lane;
+    if (!pooled->pool || !resource->ready || resource->uses.next || lane->device != resource->device ||
+        spare_size(pooled) > SPARE_BYTES)
         return false;
     LOCK(&lane->lock);
-    if (lane->is_closing || !pool_keeps_spares(pooled->pool) || spare_size(pooled) > SPARE_BYTES - lane->spare_bytes)
+    if (lane->is_closing || !pool_keeps_spares(pooled->pool) || !lane_record(lane, resource->ready))
         return false;
-    lane->spare_bytes += spare_size(pooled);
     link_add(&lane->spares, &pooled->link);
+    size_t bytes = 0;
+    EACH(pooled, spare, lane->spares)
+        if ((bytes += spare_size(spare)) > SPARE_BYTES)
+            link_move(evicted, &spare->link);
     return true;
 }
 
 static void dispose(struct object *object) {
-    if (!keep_as_spare((struct pooled *)object))
+    struct link *evicted = NULL;
+    if (!keep_as_spare((struct pooled *)object, &evicted))
         resource_dispose(object);
+    EACH(pooled, spare, evicted)
+        free_spare(spare);
 }
 
 static struct pooled *take_spare(struct lane *lane, const struct pool *pool, size_t size) {
@@ -87,7 +103,6 @@ static struct pooled *take_spare(struct lane *lane, const struct pool *pool, siz
     EACH(pooled, spare, lane->spares)
         if (spare->pool == pool && spare->storage.size == size) {
             link_remove(&spare->link);
-            lane->spare_bytes -= spare_size(spare);
             return ref(spare);
         }
     return NULL;
@@ -97,7 +112,7 @@ void free_spares(struct device *device, struct lane *lane) {
     struct link *spares = NULL;
     lane ? lane_take_spares(lane, &spares) : lanes_take_spares(device, &spares);
     EACH(pooled, spare, spares)
-        resource_dispose(&spare->storage.resource.object);
+        free_spare(spare);
 }
 
 static const struct storage_type allocated_type = {{{dispose}, queue_free, retire}, .admit = admit};
@@ -117,7 +132,6 @@ sn_status own_pool_allocate(struct device *device, CUmemoryPool pool, sn_memory 
 static sn_status allocate_on(struct pool *pool, size_t size, struct stream *stream, struct pooled **out) {
     struct device *device = stream->device;
     ENTER(device);
-    free_spares(device, stream->lane); /* None fits, so the driver may as well make this of them. */
     NEW_STORAGE(pooled, pooled, &allocated_type, device);
     struct storage *storage = &pooled->storage;
     storage->parent = ref(pooled->pool = pool);
@@ -126,6 +140,7 @@ static sn_status allocate_on(struct pool *pool, size_t size, struct stream *stre
     TRY(resource_use(&storage->resource, stream->lane));
     TRY(DRIVER_ALLOCATE(device, cuMemAllocFromPoolAsync, &storage->address, size, pool->native, stream->native));
     TRY(DRIVER(cuEventCreate, &storage->resource.ready, CU_EVENT_DISABLE_TIMING));
+    TRY(DRIVER(cuEventRecord, storage->resource.ready, stream->native));
     *out = TAKE(pooled);
     return SN_OK;
 }
@@ -137,13 +152,11 @@ sn_status sn_pool_allocate(sn_pool pool, size_t size, sn_stream stream, sn_buffe
     TRY(check_allocation_size(size));
     TRY(refuse_if_imported(p));
     TRY(require_same_device("pool", p->resource.device, s));
-    ENTER_TO_QUEUE(s->device);
     TRY(refuse_if_capturing(s, "allocate"));
-    UNREFFED struct pooled *pooled = take_spare(s->lane, p, size);
+    struct pooled *pooled = take_spare(s->lane, p, size);
     if (!pooled)
         TRY(allocate_on(p, size, s, &pooled));
-    TRY(DRIVER(cuEventRecord, pooled->storage.resource.ready, s->native));
-    return buffer_open(TAKE(pooled), (struct view){.size = size}, out);
+    return buffer_open(pooled, (struct view){.size = size}, out);
 }
 
 static sn_status add_import(struct pooled *pooled, CUmemPoolPtrExportData *data) {

@@ -20,6 +20,9 @@ static sn_status locate(const char *what, const struct array *array, sn_region r
     sn_format level;
     TRY(format_of_level(array->format, region.level, &level));
     sn_region r = region;
+    if ((r.width | r.height | r.depth) && (!r.width || (!r.height && level.height) || (!r.depth && level.depth)))
+        return fail(SN_INVALID_ARGUMENT, "a region of %u x %u x %u texels is empty; give all its sides, or none",
+                    r.width, r.height, r.depth);
     if (!complete_side(r.x, &r.width, level.width) || !complete_side(r.y, &r.height, or_one(level.height)) ||
         !complete_side(r.z, &r.depth, or_one(level.depth)))
         return fail(SN_OUT_OF_RANGE,

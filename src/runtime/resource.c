@@ -91,7 +91,7 @@ static bool queue_behind_work(struct resource *resource, const struct resource_t
     if (count == 0 || !resource->join)
         return false;
     EACH_USE(use, resource)
-        if (use->lane && !lane_join(use->lane, resource->join))
+        if (use->lane && !lane_join(use->lane, resource->device, resource->join))
             return false;
     return type->queue(resource, resource->join) == CUDA_SUCCESS;
 }
@@ -103,9 +103,15 @@ static bool retire_if_done(struct job *job) {
     if (resource->stalls && !reclaimer_is_hurried() && now() - job->submitted < STALL_DELAY &&
         !lanes_catch_up(resource->device))
         return false;
-    ENTER(resource->device);
-    ((const struct resource_type *)resource->object.type)->retire(resource, resource->outcome);
-    return true;
+    struct device *device = resource->device;
+    ENTER(device);
+    /* A stall behind an outside wait could hold up the very thread that is to end that wait. */
+    device->is_stalling = resource->stalls;
+    bool may_go = !resource->stalls || device->outside_waits == 0;
+    if (may_go)
+        ((const struct resource_type *)resource->object.type)->retire(resource, resource->outcome);
+    device->is_stalling = false;
+    return may_go;
 }
 
 void resource_dispose(struct object *object) {
@@ -175,7 +181,7 @@ sn_status resource_join(struct resource *resource, struct lane *waiter) {
     {
         LOCK(&resource->lock);
         EACH_USE(use, resource)
-            joined &= !use->lane || use->lane == waiter || lane_join(use->lane, waiter->stream);
+            joined &= !use->lane || use->lane == waiter || lane_join(use->lane, waiter->device, waiter->stream);
     }
     return joined ? SN_OK : resource_synchronize(resource, NEVER); /* A lost lane has no event to wait for. */
 }

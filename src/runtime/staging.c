@@ -67,15 +67,16 @@ static bool move_piece(struct copy *copy) {
 
 /* Where the link is slow, a few hands keep up with it, and the rest go home. */
 static void help(struct copy *copy, size_t hand) {
-    for (int64_t began = now(), last = began, idle = 0; copy->next < copy->size;) {
-        bool moved = move_piece(copy);
-        if (!moved)
-            pause_polling(last, NEVER);
+    for (int64_t began = now(), idle_since = began, idle = 0; copy->next < copy->size;) {
         int64_t time = now();
-        idle += moved ? 0 : time - last;
-        last = time;
-        if (hand >= CORE_HANDS && idle > MILLISECOND + (time - began) / 4 * 3)
+        if (move_piece(copy)) {
+            idle += time - idle_since;
+            idle_since = now();
+        } else if (hand >= CORE_HANDS && idle + time - idle_since > MILLISECOND + (time - began) / 4 * 3) {
             return;
+        } else {
+            pause_polling(idle_since, NEVER);
+        }
     }
 }
 
@@ -109,13 +110,16 @@ static CUresult note_arrivals(struct copy *copy) {
 }
 
 static void lead(struct copy *copy) {
-    while (copy->arrived * copy->chunk < copy->size || copy->next < copy->size) {
+    for (int64_t idle_since = now(); copy->arrived * copy->chunk < copy->size || copy->next < copy->size;) {
+        size_t arrived = copy->arrived;
         if ((copy->result = queue_chunks(copy)) || (copy->result = note_arrivals(copy))) {
             copy->next = copy->size; /* That sends the crew home. */
             return;
         }
-        if (!move_piece(copy))
-            sched_yield();
+        if (move_piece(copy) || copy->arrived > arrived)
+            idle_since = now();
+        else
+            pause_polling(idle_since, NEVER);
     }
 }
 

@@ -13,8 +13,12 @@ static void stream_destroy(struct object *object) {
         free_spares(stream->device, stream->lane);
         lane_close(stream->lane);
     }
-    if (stream->owned)
+    if (stream->owned && stream->partition) {
+        LOCK(&stream->partition->lock);
         driver.cuStreamDestroy(stream->native);
+    } else if (stream->owned) {
+        driver.cuStreamDestroy(stream->native);
+    }
     unref(stream->partition);
     free(stream);
 }
@@ -177,6 +181,20 @@ sn_status callback_new(struct device *device, void (*function)(void *), void *ar
     callback->argument = argument;
     *out = TAKE(callback);
     return SN_OK;
+}
+
+static void end_outside_wait(void *device) {
+    ((struct device *)device)->outside_waits--;
+}
+
+sn_status begin_outside_wait(struct stream *stream, struct callback **out) {
+    struct device *device = stream->device;
+    TRY(callback_new(device, end_outside_wait, device, out));
+    (*out)->at_retirement = true;
+    device->outside_waits++;
+    for (int64_t began = now(); device->is_stalling && !on_reclaimer();)
+        pause_polling(began, NEVER);
+    return resource_use(&(*out)->resource, stream->lane);
 }
 
 sn_status sn_stream_call(sn_stream stream, void (*function)(void *), void *argument) {

@@ -26,6 +26,10 @@ struct callback {
 sn_status callback_new(struct device *device, void (*function)(void *), void *argument, struct callback **out);
 void callback_run(void *callback);
 
+/* Call it before queueing a wait for a word or a semaphore, and drop what it gives afterwards. Until the stream has got
+ * that far, the reclaimer makes no stalling call. */
+sn_status begin_outside_wait(struct stream *stream, struct callback **out);
+
 /* Gives one that has neither a native stream nor a lane yet. */
 sn_status stream_new(struct device *device, struct stream **out);
 /* Makes a handle, which takes over one reference. */

@@ -45,8 +45,8 @@ sn_status accessor_open(uint64_t id, enum kind kind, struct device *device, stru
     return span_check(memory, device, false);
 }
 
-static bool has_floats(sn_format format) {
-    return format.element == SN_F16 || format.element == SN_F32;
+static bool gives_integers(const sn_texture_options *o, sn_format format) {
+    return o->reading == SN_READ_ELEMENT && format.element != SN_F16 && format.element != SN_F32;
 }
 
 /* The driver takes most of these mistakes quietly, and samples in some other way. */
@@ -60,8 +60,12 @@ static sn_status check_options(const sn_texture_options *o, sn_format format) {
         return fail(SN_INVALID_ARGUMENT, "only integers of 8 or 16 bits can be read as fractions");
     if (o->reading == SN_READ_SRGB && format.element != SN_U8)
         return fail(SN_INVALID_ARGUMENT, "only SN_U8 can be read as sRGB");
-    if ((o->filter || o->level_filter) && o->reading == SN_READ_ELEMENT && !has_floats(format))
+    if ((o->filter || o->level_filter) && gives_integers(o, format))
         return fail(SN_INVALID_ARGUMENT, "integers cannot be filtered; read them with SN_READ_FRACTION");
+    for (size_t i = 0; gives_integers(o, format) && i < COUNT_OF(o->border); i++)
+        if (!(o->border[i] >= INT32_MIN && o->border[i] <= UINT32_MAX) || o->border[i] != (double)(int64_t)o->border[i])
+            return fail(SN_INVALID_ARGUMENT, "the border is %g, but the texture gives integers of 32 bits",
+                        o->border[i]);
     if (!o->normalized && format.levels > 1)
         return fail(SN_INVALID_ARGUMENT, "a texture with several levels needs `normalized` coordinates");
     for (size_t i = 0; i < COUNT_OF(o->edges); i++)
@@ -81,8 +85,12 @@ static CUDA_TEXTURE_DESC sampling_of(const sn_texture_options *o, sn_format form
                                   .mipmapFilterMode = o->level_filter,
                                   .mipmapLevelBias = o->level_bias,
                                   .maxMipmapLevelClamp = (float)(format.levels - 1)};
-    memcpy(sampling.borderColor, o->border, sizeof o->border);
-    sampling.flags = (o->reading == SN_READ_ELEMENT && !has_floats(format) ? CU_TRSF_READ_AS_INTEGER : 0) |
+    for (size_t i = 0; i < COUNT_OF(o->border); i++)
+        if (gives_integers(o, format)) /* The driver takes their bits in place of a float's. */
+            memcpy(&sampling.borderColor[i], &(uint32_t){(uint32_t)(int64_t)o->border[i]}, sizeof(uint32_t));
+        else
+            sampling.borderColor[i] = (float)o->border[i];
+    sampling.flags = (gives_integers(o, format) ? CU_TRSF_READ_AS_INTEGER : 0) |
                      (o->reading == SN_READ_SRGB ? CU_TRSF_SRGB : 0) |
                      (o->normalized ? CU_TRSF_NORMALIZED_COORDINATES : 0) |
                      (o->level_filter ? CU_TRSF_DISABLE_TRILINEAR_OPTIMIZATION : 0);

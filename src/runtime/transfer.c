@@ -41,7 +41,7 @@ sn_status sn_buffer_copy(sn_buffer to, sn_buffer from, sn_stream stream) {
     ENTER_TO_QUEUE(s->device);
     if (source.size == 0)
         return SN_OK;
-    if (is_local)
+    if (is_local || target.storage->kind >= SN_MEMORY_PINNED || source.storage->kind >= SN_MEMORY_PINNED)
         return DRIVER(cuMemcpyAsync, target.address, source.address, source.size, s->native);
     return DRIVER(cuMemcpyPeerAsync, target.address, homes[0]->context, source.address, homes[1]->context, source.size,
                   s->native);

@@ -62,6 +62,10 @@ sn_status sn_stream_values(sn_stream stream, const sn_value_step *steps, size_t 
     }
     for (size_t i = 0; i < count; i++)
         TRY(span_note(&batch.spans[i], s, s->device, steps[i].action == SN_VALUE_WRITE));
+    UNREFFED struct callback *wait = NULL;
+    for (size_t i = 0; i < count && !wait; i++)
+        if (steps[i].action != SN_VALUE_WRITE)
+            TRY(begin_outside_wait(s, &wait));
     ENTER_TO_QUEUE(s->device);
     sn_status status = DRIVER(cuStreamBatchMemOp, s->native, (unsigned)count, batch.steps, 0);
     if (status != SN_INVALID_ARGUMENT)

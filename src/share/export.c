@@ -136,9 +136,8 @@ sn_status export_buffer(struct span *span, const struct shelf *shelf, struct gra
     else if (storage->kind == SN_MEMORY_LEGACY || pool)
         TRY(export_by_handle(storage, pool, shelf, out, &skew));
     else
-        return fail(SN_UNSUPPORTED,
-                    "%s memory cannot be exported; create it as SN_MEMORY_SHARED or from a shareable pool",
-                    memory_name(storage->kind));
+        return fail(SN_UNSUPPORTED, "%s memory cannot be exported; %s SN_MEMORY_SHARED or from a shareable pool",
+                    memory_name(storage->kind), storage->borrowed ? "copy it to a buffer that is" : "create it as");
     *offset += skew;
     return SN_OK;
 }

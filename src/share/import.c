@@ -113,10 +113,12 @@ static sn_status open_unless_overtaken(struct import *import, struct device *hom
 }
 
 static sn_status explain_refusal(const struct grant *grant, sn_status status) {
-    if (status != SN_INVALID_ARGUMENT && status != SN_DRIVER_ERROR)
+    if (status != SN_INVALID_ARGUMENT && status != SN_DRIVER_ERROR && status != SN_SYSTEM_ERROR)
         return status;
     if (grant->kind != GRANT_VIRTUAL && exporter_is_going(grant))
         return fail(SN_PEER_GONE, "the exporter has died; only SN_MEMORY_SHARED is sure to outlive it");
+    if (status == SN_SYSTEM_ERROR)
+        return status;
     explain_more("; the parcel does not describe what it carries");
     if (grant->kind == GRANT_LEGACY || grant->kind == GRANT_EVENT)
         explain_more(", or this legacy handle cannot cross between namespaces");

@@ -118,6 +118,8 @@ CUresult soft_cuDeviceGetAttribute(int *out, CUdevice_attribute attribute, CUdev
                                     [CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_Y] = 65535,
                                     [CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_Z] = 65535,
                                     [CU_DEVICE_ATTRIBUTE_MANAGED_MEMORY] = 1,
+                                    [CU_DEVICE_ATTRIBUTE_CAN_USE_64_BIT_STREAM_MEM_OPS] = 1,
+                                    [CU_DEVICE_ATTRIBUTE_READ_ONLY_HOST_REGISTER_SUPPORTED] = 1,
                                     [CU_DEVICE_ATTRIBUTE_WARP_SIZE] = 32,
                                     [CU_DEVICE_ATTRIBUTE_TEXTURE_ALIGNMENT] = 512,
                                     [CU_DEVICE_ATTRIBUTE_TEXTURE_PITCH_ALIGNMENT] = 32,

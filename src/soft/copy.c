@@ -6,11 +6,12 @@ struct box {
     uint32_t value, value_size;
 };
 
-/* Only mappings may be crossed from one into the next. */
+/* A copy may be done by the device that the memory is on. Only mappings may be crossed from one into the next. */
 static bool allows(CUdeviceptr address, size_t size, CUcontext context, CUmemAccess_flags needed) {
     for (;;) {
         struct region *region = region_at(address, 1);
-        if (!region || (region->kind == MAPPED && (region->access[context->device] & needed) != needed))
+        if (!region || (region->kind == MAPPED &&
+                        ((region->access[context->device] | region->access[region->device]) & needed) != needed))
             return false;
         size_t here = to_address(region->base) + region->size - address;
         if (size <= here || region->kind != MAPPED)
@@ -50,8 +51,10 @@ static void copy_and_free(struct operation *operation) {
     free((void *)operation->source);
 }
 
-/* As on a GPU, a small upload from pageable memory is taken at once, and does not wait for the stream. */
-static CUresult queue_small_upload(struct operation *operation, size_t size, CUstream stream) {
+/* As on a GPU, an upload from pageable memory returns before it arrives. A small one does not wait for the stream. */
+static CUresult queue_upload(struct operation *operation, size_t size, CUstream stream) {
+    if (size > 64 << 10)
+        CHECK(await_ticket(stream, stream->queued));
     FREED void *taken = malloc(size);
     ONLY_IF(taken, OUT_OF_MEMORY);
     operation->source = memcpy(taken, operation->source, size);
@@ -80,8 +83,8 @@ static CUresult queue_box(CUdeviceptr to, CUcontext to_context, CUdeviceptr from
         INVALID_VALUE);
     struct operation operation = {from ? copy : fill, to_pointer(to), to_pointer(from)};
     memcpy(operation.arguments, &box, sizeof box);
-    if (pageable_from && !pageable_to && !stream->capture && extent(&box, 1) <= 64 << 10)
-        return queue_small_upload(&operation, extent(&box, 1), stream);
+    if (pageable_from && !pageable_to && !stream->capture && extent(&box, 1) <= 8 << 20)
+        return queue_upload(&operation, extent(&box, 1), stream);
     CHECK(enqueue(stream, &operation));
     return (pageable_to || pageable_from) && !stream->capture ? await_ticket(stream, stream->queued) : CUDA_SUCCESS;
 }
@@ -92,7 +95,7 @@ CUresult soft_cuMemcpyPeerAsync(CUdeviceptr to, CUcontext to_context, CUdevicept
 }
 
 CUresult soft_cuMemcpyAsync(CUdeviceptr to, CUdeviceptr from, size_t size, CUstream stream) {
-    return soft_cuMemcpyPeerAsync(to, NULL, from, NULL, size, stream);
+    return queue_box(to, NULL, from, NULL, (struct box){size, 1, 1}, stream);
 }
 
 CUresult soft_cuMemcpy3DAsync(const CUDA_MEMCPY3D *c, CUstream stream) {

@@ -1,6 +1,9 @@
 /* The registry of device addresses, plain allocations, and legacy IPC. */
+#include <linux/futex.h>
 #include <search.h>
 #include <sys/mman.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 #include "soft/soft.h"
 
@@ -109,9 +112,18 @@ CUresult soft_cuMemFreeHost(void *pointer) {
     return give_back(to_address(pointer), HOST, HOST);
 }
 
+/* The kernel adds 0 to the word, and refuses if it cannot. */
+static bool is_writable(CUdeviceptr address) {
+    return syscall(SYS_futex, &(int){0}, FUTEX_WAKE_OP_PRIVATE, 0, 0, address / 4 * 4,
+                   FUTEX_OP(FUTEX_OP_ADD, 0, FUTEX_OP_CMP_EQ, 0)) >= 0;
+}
+
 CUresult soft_cuMemHostRegister(void *pointer, size_t size, unsigned flags) {
     SOFT_CALL(NEEDS_CONTEXT | UNSAFE);
     ONLY_IF(pointer && size > 0, INVALID_VALUE);
+    ONLY_IF((flags & CU_MEMHOSTREGISTER_READ_ONLY) ||
+                (is_writable(to_address(pointer)) && is_writable(to_address(pointer) + size - 1)),
+            INVALID_VALUE);
     ONLY_IF(!region_at(to_address(pointer), size), HOST_MEMORY_ALREADY_REGISTERED);
     ONLY_IF(region_add((struct region){pointer, size, REGISTERED, current_context()->device, .fd = -1}), OUT_OF_MEMORY);
     return CUDA_SUCCESS;

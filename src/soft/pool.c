@@ -9,7 +9,7 @@ enum { POOL_MAGIC = 0x6f504e53, POOL_STEP = 32 << 20, PAGE = 64 << 10, ALIGNMENT
 struct cu_pool {
     CUdevice device;
     int references, fd;
-    bool on_host, imported;
+    bool on_host, imported, exported;
     size_t limit, next_offset;
     uint64_t used, reserved, threshold;
     CUmemAccess_flags access[MAX_DEVICES];
@@ -223,6 +223,7 @@ CUresult soft_cuMemPoolExportToShareableHandle(void *out, CUmemoryPool pool, CUm
                                                unsigned long long flags) {
     SOFT_CALL(0);
     ONLY_IF(pool->fd >= 0 && !pool->imported, INVALID_VALUE);
+    pool->exported = true;
     return export_file(out, pool->fd, type);
 }
 
@@ -244,7 +245,7 @@ CUresult soft_cuMemPoolImportFromShareableHandle(CUmemoryPool *out, void *fd, CU
 CUresult soft_cuMemPoolExportPointer(CUmemPoolPtrExportData *out, CUdeviceptr address) {
     SOFT_CALL(0);
     struct region *region = region_at(address, 1);
-    ONLY_IF(region && region->pool && region->pool->fd >= 0 && !region->pool->imported, INVALID_VALUE);
+    ONLY_IF(region && region->pool && region->pool->exported, INVALID_VALUE);
     *out = (CUmemPoolPtrExportData){0};
     memcpy(out, &(struct pointer_data){inode_of(region->pool->fd), region->key, region->size},
            sizeof(struct pointer_data));

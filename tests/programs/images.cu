@@ -37,3 +37,8 @@ KERNEL note_multiprocessor(unsigned char *seen) {
 KERNEL corner(cudaTextureObject_t texture, float4 *out) {
     *out = tex2D<float4>(texture, 0.5f, 0.5f);
 }
+
+KERNEL gather(cudaTextureObject_t texture, int4 *out) {
+    out[0] = tex2Dgather<int4>(texture, 1.0f, 1.0f);
+    out[1].x = tex2D<int>(texture, -5.0f, 0.5f);
+}

@@ -38,9 +38,9 @@ foreach(check c_headers cxx_headers cmake_package fetch_content pkg_config getti
     sennet_test(installed_${check} sh ${programs}/installed.sh ${check} ${PROJECT_BINARY_DIR} ${CMAKE_C_COMPILER})
 endforeach()
 
-find_package(CUDAToolkit 12.5 QUIET)
+find_package(CUDAToolkit 12.8 QUIET)
 if(NOT CUDAToolkit_FOUND)
-    sennet_test(declarations_match_the_toolkit sh -c "echo 'skipped: no CUDA toolkit of 12.5 or later' && exit 77")
+    sennet_test(declarations_match_the_toolkit sh -c "echo 'skipped: no CUDA toolkit of 12.8 or later' && exit 77")
     return()
 endif()
 

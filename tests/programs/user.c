@@ -1,6 +1,13 @@
 /* A user's program, as C or as C++. It has a function of the same name as one inside the library. */
 #include <sennet/sennet.h>
 
+/* abidiff sees no constant that is not part of a function's type. */
+typedef char constants_are_as_released[SN_FOREVER + 1 == 0 && SN_EVENT_BLOCKING == 1 && SN_EVENT_NO_TIMING == 2 &&
+                                               SN_EVENT_INTERPROCESS == 4 && SN_PINNED_PORTABLE == 1 &&
+                                               SN_PINNED_WRITE_COMBINED == 4 && SN_KERNEL_MAX_DYNAMIC_SHARED == 8
+                                           ? 1
+                                           : -1];
+
 int now(void);
 int now(void) {
     return 0;

@@ -167,3 +167,20 @@ def test_streams_and_events_order_work():
         assert buffer.view(3, offset=buffer.nbytes - 3).tobytes() == b"\1\2\2"
     with pytest.raises(sennet.BadHandle):
         first.synchronize()
+
+
+def test_object_is_initialized_once_or_is_of_no_use():
+    with channel(1) as (producer, consumer):
+        made = {producer: ("b", 1), consumer: ("frames",), sennet.Listener("c"): ("d",)}
+        for thing, arguments in (made | dict.fromkeys([producer.device, sennet.Stream(), sennet.Event()], ())).items():
+            with pytest.raises(ValueError, match="already"):
+                thing.__init__(*arguments)
+    for kind, use in [
+        (sennet.Frame, lambda frame: frame.layout),
+        (sennet.Loan, lambda loan: loan.keys()),
+        (sennet.Producer, lambda producer: producer.loan(4)),
+        (sennet.Consumer, lambda consumer: consumer.receive(0)),
+        (sennet.Event, lambda event: event.record(0)),
+    ]:
+        with pytest.raises((AttributeError, sennet.BadHandle)):
+            use(kind.__new__(kind))

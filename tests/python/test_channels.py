@@ -27,6 +27,8 @@ def test_consumer_iterates_to_the_end_with_each_frames_information():
 def test_dict_is_one_frame_and_can_be_sent_on():
     sent = {"é %s": pattern(1, 3, 5).T, "none": np.zeros((0, 2)), "scalar": np.float32(2), "mask": pattern(2, 3) > 2040}
     with channel(like=sent) as (producer, consumer):
+        producer.send(dict(reversed(sent.items())))
+        assert consumer.receive(PATIENCE).keys() == list(reversed(sent))
         producer.send(sent)
         producer.send(consumer.receive(PATIENCE))
         frame = consumer.receive(PATIENCE)

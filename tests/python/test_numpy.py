@@ -1,7 +1,9 @@
 """On the software device, NumPy sees device memory in place."""
 
 import gc
+import sys
 
+import ml_dtypes
 import numpy as np
 import pytest
 from support import PATIENCE, channel, eventually, on_gpu, pattern
@@ -67,3 +69,23 @@ def test_arrays_of_device_memory_are_shared_in_place_and_then_let_go():
     assert sennet.Device().memory()[0] == free
     parcel.close()
     eventually(lambda: sennet.Device().memory()[0] > free)
+
+
+def test_read_only_array_stays_so_and_thousands_can_go_at_once():
+    array = np.from_dlpack(sennet.Buffer(64, memory="legacy"))
+    array.flags.writeable = False
+    held = sys.getrefcount(array)
+    buffers = [sennet.Parcel({"a": array})["a"] for _ in range(9000)]
+    assert buffers[0].read_only and not np.from_dlpack(buffers[0]).flags.writeable
+    del buffers
+    eventually(lambda: sys.getrefcount(array) == held)
+
+
+def test_asarray_follows_numpys_rules_and_knows_bfloat16():
+    buffer = sennet.Buffer(2, "bfloat16")
+    np.asarray(buffer)[:] = 1.5
+    assert np.asarray(buffer).dtype == ml_dtypes.bfloat16 and np.asarray(buffer, "f4").tolist() == [1.5, 1.5]
+    with pytest.raises(ValueError):
+        np.asarray(buffer, "f4", copy=False)
+    with pytest.raises(ValueError, match="no streams"):
+        buffer.__dlpack__(stream=5)

@@ -93,7 +93,10 @@ def test_exit_with_live_objects_is_clean(ending, error, names):
         assert consumer.receive(PATIENCE).tobytes() == b"last"
         with pytest.raises(error, match="ended" if ending == "pass" else "ZeroDivisionError"):
             consumer.receive(PATIENCE)
-    assert (child.returncode, errors.count("\n")) == ((0, 0) if ending == "pass" else (1, 3)), errors
+    if ending == "pass":
+        assert (child.returncode, errors) == (0, "")
+    else:
+        assert (child.returncode, errors.count("Traceback")) == (1, 1) and errors.endswith("by zero\n"), errors
     assert "frames" not in os.listdir(names)
 
 
@@ -124,3 +127,17 @@ def test_tool_from_the_wheel_sits_at_either_end():
             producer.send(frame.view((3, 2), "int32", strides=(4, 12)))
     assert receiver.communicate(timeout=PATIENCE)[0] == pattern(1, 4, 2, 3).transpose(0, 2, 1).tobytes()
     assert (sender.wait(PATIENCE), receiver.returncode) == (0, 0)
+
+
+def leave_open(pipe):
+    producer = sennet.Producer("frames", 1)
+    producer.await_consumers(1, PATIENCE)
+    producer.send(b"x")
+
+
+def test_worker_that_leaves_its_producer_open_has_not_ended_well(spawn):
+    spawn(leave_open)
+    frames = iter(sennet.Consumer("frames", timeout=PATIENCE))
+    assert next(frames).tobytes() == b"x"
+    with pytest.raises(sennet.PeerGone, match="left its producer open"):
+        next(frames)

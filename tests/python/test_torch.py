@@ -1,7 +1,10 @@
 """PyTorch, on the GPU or with the software device on the CPU."""
 
 import asyncio
+import copy
+import io
 import os
+import pickle
 import re
 import warnings
 
@@ -40,14 +43,14 @@ def test_tensor_keeps_its_slot_and_outlives_the_channel():
     with channel(4, torch.int32, slots=1) as (producer, consumer):
         producer.send(tensor(1, 4))
         with consumer.receive(PATIENCE) as frame:
-            tail, copy = torch.from_dlpack(frame)[2:], torch.from_dlpack(frame, copy=True)
-        copy += 1
+            tail, own = torch.from_dlpack(frame)[2:], torch.from_dlpack(frame, copy=True)
+        own += 1
         with pytest.raises(TimeoutError):
             producer.send(tensor(2, 4), timeout=0.05)
         del tail
         producer.send(tensor(2, 4), timeout=PATIENCE)
         kept = torch.from_dlpack(consumer.receive(PATIENCE))
-    assert torch.equal(kept, tensor(2, 4)) and torch.equal(copy, tensor(1, 4) + 1)
+    assert torch.equal(kept, tensor(2, 4)) and torch.equal(own, tensor(1, 4) + 1)
 
 
 def test_loan_is_not_published_under_a_live_tensor():
@@ -85,6 +88,11 @@ def test_tensor_of_a_received_frame_refuses_writes():
     for write in WRITES:
         with pytest.raises(sennet.Denied, match="clone"):
             exec(write, {"x": x, "torch": torch})
+    saved = io.BytesIO()
+    torch.save(x, saved)
+    for same in (copy.deepcopy(x), pickle.loads(pickle.dumps(x)), torch.load(io.BytesIO(saved.getvalue()))):
+        assert torch.equal(same.add_(1), sent + 1)
+    assert f"{x[0, 0]:.1f}" == "1009.0" and (on_gpu() or not x.__array__().flags.writeable)
     layer = torch.nn.Linear(3, 1, device=DEVICE)
     layer(x).relu_().sum().backward()
     assert type(x.clone().add_(1)) is type(x * 2) is torch.Tensor and layer.weight.grad is not None

@@ -1,5 +1,6 @@
 /* Uploads and downloads, small and staged. */
 #include <sched.h>
+#include <sys/mman.h>
 #include <sys/stat.h>
 
 #include "base/crew.h"
@@ -134,4 +135,20 @@ SOFT_TEST(staged_copy_survives_each_failing_call) {
         failures += status != SN_OK;
     }
     CHECK(failures > 30);
+}
+
+static void unprotect(int signal, siginfo_t *info, void *context) {
+    mprotect(to_pointer(to_address(info->si_addr) / (64 * KiB) * (64 * KiB)), 64 * KiB, PROT_READ | PROT_WRITE);
+}
+
+TEST(faults_in_the_callers_memory_reach_its_handler) {
+    need_two_cpus();
+    size_t size = 32 * MiB;
+    FREED char *host = aligned_alloc(64 * KiB, size);
+    SN_SCOPED sn_buffer buffer = new_buffer(SN_MEMORY_DEVICE, size);
+    OK(sn_buffer_fill(buffer, 5, stream));
+    CHECK(sigaction(SIGSEGV, &(struct sigaction){.sa_sigaction = unprotect, .sa_flags = SA_SIGINFO}, NULL) == 0);
+    CHECK(mprotect(host + MiB, size - MiB, PROT_READ) == 0);
+    OK(sn_buffer_download(host, buffer, size, stream));
+    CHECK(*host == 5 && memcmp(host, host + 1, size - 1) == 0);
 }

@@ -243,3 +243,28 @@ TEST(after_a_fault_only_releases_work) {
         OK(sn_release(buffers[i]));
     CHECK(strstr(sn_last_error(), "sn_buffer_create: ") == sn_last_error());
 }
+
+static CUresult lasting_error;
+
+static CUresult give_lasting_error(CUevent event) {
+    return lasting_error;
+}
+
+SOFT_TEST(every_lasting_error_ends_a_wait_as_a_fault) {
+    use_device();
+    SN_SCOPED sn_buffer buffer = new_buffer(SN_MEMORY_DEVICE, 1);
+    const CUresult lasting[] = {
+        CUDA_ERROR_CONTAINED,       CUDA_ERROR_TENSOR_MEMORY_LEAK,   CUDA_ERROR_MPS_CLIENT_TERMINATED,
+        CUDA_ERROR_EXTERNAL_DEVICE, CUDA_ERROR_CONTEXT_IS_DESTROYED, CUDA_ERROR_DEINITIALIZED,
+        CUDA_ERROR_UNKNOWN};
+    OK(sn_stream_native(stream, &(void *){NULL}));
+    OK(sn_buffer_fill(buffer, 0, stream));
+    reclaimer_hurry();
+    struct driver whole = driver;
+    driver.cuEventQuery = give_lasting_error;
+    for (size_t i = 0; i < COUNT_OF(lasting); i++) {
+        lasting_error = lasting[i];
+        FAILS(SN_DEVICE_FAULT, "restart", sn_buffer_synchronize(buffer, SN_FOREVER));
+    }
+    driver = whole;
+}

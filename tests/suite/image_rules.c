@@ -9,7 +9,7 @@ static void start(void) {
 
 static sn_array new_array(const sn_format *format) {
     sn_array array;
-    OK(sn_array_create(device, format, &array));
+    OK(sn_array_create(device, format, NULL, &array));
     return array;
 }
 
@@ -27,7 +27,7 @@ static sn_texture texture_over(sn_buffer buffer) {
 SOFT_TEST(software_device_says_that_it_has_no_images) {
     use_device();
     SN_SCOPED sn_buffer buffer = new_buffer(SN_MEMORY_SHARED, KiB);
-    FAILS(SN_UNSUPPORTED, "use a GPU", sn_array_create(device, FORMAT(.width = 1), &(sn_array){0}));
+    FAILS(SN_UNSUPPORTED, "use a GPU", sn_array_create(device, FORMAT(.width = 1), NULL, &(sn_array){0}));
     FAILS(SN_UNSUPPORTED, "use a GPU",
           sn_texture_create_over(buffer, PACKED, FORMAT(.width = 1), NULL, &(sn_texture){0}));
     FAILS(SN_UNSUPPORTED, "use a GPU", sn_external_import_buffer(device, STDERR_FILENO, KiB, NULL, &(sn_buffer){0}));
@@ -39,16 +39,17 @@ SOFT_TEST(software_device_says_that_it_has_no_images) {
 
 TEST(impossible_formats_are_refused) {
     sn_array array;
-    FAILS(SN_INVALID_ARGUMENT, "cannot hold", sn_array_create(device, FORMAT(.element = SN_U64, .width = 1), &array));
     FAILS(SN_INVALID_ARGUMENT, "cannot hold",
-          sn_array_create(device, FORMAT(.element = (sn_element)-1, .width = 1), &array));
-    FAILS(SN_INVALID_ARGUMENT, "not 3", sn_array_create(device, FORMAT(.components = 3, .width = 1), &array));
-    FAILS(SN_INVALID_ARGUMENT, "needs a width", sn_array_create(device, FORMAT(.height = 1), &array));
-    FAILS(SN_INVALID_ARGUMENT, "a height", sn_array_create(device, FORMAT(.width = 1, .depth = 1), &array));
+          sn_array_create(device, FORMAT(.element = SN_U64, .width = 1), NULL, &array));
+    FAILS(SN_INVALID_ARGUMENT, "cannot hold",
+          sn_array_create(device, FORMAT(.element = (sn_element)-1, .width = 1), NULL, &array));
+    FAILS(SN_INVALID_ARGUMENT, "not 3", sn_array_create(device, FORMAT(.components = 3, .width = 1), NULL, &array));
+    FAILS(SN_INVALID_ARGUMENT, "needs a width", sn_array_create(device, FORMAT(.height = 1), NULL, &array));
+    FAILS(SN_INVALID_ARGUMENT, "a height", sn_array_create(device, FORMAT(.width = 1, .depth = 1), NULL, &array));
     FAILS(SN_INVALID_ARGUMENT, "at most 4 levels",
-          sn_array_create(device, FORMAT(.width = 3, .height = 15, .levels = 5), &array));
+          sn_array_create(device, FORMAT(.width = 3, .height = 15, .levels = 5), NULL, &array));
     FAILS(SN_OUT_OF_MEMORY, "no device",
-          sn_array_create(device, FORMAT(.width = ~0u, .height = ~0u, .depth = ~0u), &array));
+          sn_array_create(device, FORMAT(.width = ~0u, .height = ~0u, .depth = ~0u), NULL, &array));
 }
 
 TEST(impossible_textures_are_refused) {
@@ -86,8 +87,8 @@ SOFT_TEST(regions_and_levels_are_checked_and_described) {
           c.srcPitch == 16);
     FAILS(SN_OUT_OF_RANGE, "240 bytes", sn_array_copy_to_buffer(buffer, PACKED, array, WHOLE_LEVEL, stream));
     FAILS(SN_OUT_OF_RANGE, "host memory", sn_array_upload(array, WHOLE_LEVEL, "", 1, PACKED, stream));
-    const sn_region outside[] = {{4},      {.x = 10},   {.x = 1, .width = ~0u}, {1, .y = 1, .height = 3},
-                                 {.z = 1}, {.depth = 2}};
+    const sn_region outside[] = {{4},      {.x = 10},         {.x = 1, .width = ~0u, 1}, {1, .y = 1, .width = 1, 3},
+                                 {.z = 1}, {.width = 1, 1, 2}};
     for (size_t i = 0; i < COUNT_OF(outside); i++)
         FAILS(SN_OUT_OF_RANGE, "level", sn_array_copy_to_buffer(buffer, PACKED, array, outside[i], stream));
     OK(sn_buffer_wrap(device, address_of(buffer), 239, OPTIONS(sn_wrap_options, .read_only = true), &constant));
@@ -122,7 +123,7 @@ SOFT_TEST(images_stay_on_their_device) {
     SN_SCOPED sn_surface surface = {0};
     SN_SCOPED sn_semaphore semaphore = {0};
     sn_gl gl;
-    OK(sn_array_create(second, FORMAT(.width = 1), &array));
+    OK(sn_array_create(second, FORMAT(.width = 1), NULL, &array));
     OK(sn_surface_create(array, 0, &surface));
     OK(sn_external_import_semaphore(second, STDERR_FILENO, SN_SEMAPHORE_BINARY, &semaphore));
     OK(sn_gl_register_buffer(second, 1, NULL, &gl));
@@ -206,4 +207,21 @@ SOFT_TEST(texture_ends_with_its_loan_and_keeps_a_received_frame) {
     expect_no_slot(producer);
     open_gate(gate);
     OK(sn_release(loan(producer)));
+}
+
+SOFT_TEST(slips_that_the_driver_would_take_are_refused) {
+    start();
+    SN_SCOPED sn_array array = new_array(FORMAT(.width = 8, .height = 8));
+    char host[64];
+    FAILS(SN_INVALID_ARGUMENT, "a texture or a surface", LAUNCH_WITH(array, stream));
+    FAILS(SN_INVALID_ARGUMENT, "empty",
+          sn_array_download(host, sizeof host, PACKED, array, (sn_region){.height = 3}, stream));
+    FAILS(SN_INVALID_ARGUMENT, "empty",
+          sn_array_download(host, sizeof host, PACKED, array, (sn_region){.width = 3}, stream));
+    FAILS(SN_INVALID_ARGUMENT, "gives integers",
+          sn_texture_create(array, OPTIONS(sn_texture_options, .border = {0.5}), &(sn_texture){0}));
+    FAILS(SN_INVALID_ARGUMENT, "two dimensions",
+          sn_array_create(device, FORMAT(.width = 8), OPTIONS(sn_array_options, .gather = true), &(sn_array){0}));
+    FAILS(SN_INVALID_ARGUMENT, "several levels",
+          sn_gl_register_buffer(device, 1, OPTIONS(sn_gl_options, .levels = 2), &(sn_gl){0}));
 }

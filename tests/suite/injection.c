@@ -239,7 +239,7 @@ static sn_status use_images(int unused) {
     SN_SCOPED sn_semaphore semaphore = {0};
     const sn_format *format = FORMAT(.width = 32, .height = 2);
     char host[64];
-    TRY(sn_array_create(device, format, &array));
+    TRY(sn_array_create(device, format, NULL, &array));
     TRY(sn_external_import_array(device, STDERR_FILENO, KiB, format, NULL, &imported));
     TRY(sn_external_import_buffer(device, STDERR_FILENO, KiB, NULL, &buffer));
     TRY(sn_external_import_semaphore(device, STDERR_FILENO, SN_SEMAPHORE_TIMELINE, &semaphore));

@@ -38,6 +38,13 @@ SOFT_TEST(imported_memory_has_bounds_and_may_be_read_only) {
     OK(sn_external_import_buffer(device, STDERR_FILENO, KiB, options, &buffer));
     OK(sn_external_import_array(device, STDERR_FILENO, 576, format, options, &array));
     EQUAL(size_of(buffer), 768);
+    SN_SCOPED sn_buffer part = {0};
+    FAILS(SN_OUT_OF_RANGE, "allocation",
+          sn_external_import_buffer(device, STDERR_FILENO, KiB,
+                                    OPTIONS(sn_external_options, .offset = 1, .length = KiB), &part));
+    OK(sn_external_import_buffer(device, STDERR_FILENO, KiB, OPTIONS(sn_external_options, .offset = 256, .length = 10),
+                                 &part));
+    EQUAL(size_of(part), 10);
     FAILS(SN_DENIED, "read-only", sn_buffer_fill(buffer, 0, stream));
     FAILS(SN_DENIED, "read-only", sn_array_copy_from_buffer(array, WHOLE_LEVEL, buffer, PACKED, stream));
     FAILS(SN_DENIED, "read-only", sn_surface_create(array, 0, &(sn_surface){0}));

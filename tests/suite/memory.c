@@ -73,6 +73,7 @@ TEST(memory_that_the_host_cannot_write_can_be_registered) {
     sn_buffer buffer;
     words[0] = 77;
     CHECK(mprotect(words, 4096, PROT_READ) == 0);
+    CHECK(sn_buffer_register(device, words, 4, NULL, &buffer) != SN_OK);
     OK(sn_buffer_register(device, words, 4, OPTIONS(sn_wrap_options, .read_only = true), &buffer));
     OK(sn_buffer_copy(copy, buffer, stream));
     OK(sn_buffer_unregister(buffer, PATIENCE));
@@ -290,4 +291,21 @@ SOFT_TEST(copies_cross_devices_and_peer_access_lets_work_do_so) {
         OK(sn_stream_synchronize(there, PATIENCE));
     }
     CHECK(is_filled_with(here, 5));
+}
+
+TEST(stalling_frees_are_put_off_while_a_stream_waits_for_a_word) {
+    SN_SCOPED sn_stream other = new_stream();
+    SN_SCOPED sn_buffer word = {0}, filled = new_buffer(SN_MEMORY_DEVICE, KiB);
+    sn_buffer legacy = new_buffer(SN_MEMORY_LEGACY, KiB);
+    OK(sn_buffer_create_pinned(device, 4, 0, &word));
+    _Atomic uint32_t *flag = host_of(word);
+    *flag = 0;
+    OK(sn_buffer_fill(filled, 0, other));
+    OK(sn_stream_values(stream, &(sn_value_step){SN_VALUE_WAIT_EQUAL, 32, word, 0, 1}, 1));
+    OK(sn_release(legacy));
+    reclaimer_hurry();
+    OK(sn_buffer_fill(filled, 1, other));
+    OK(sn_stream_synchronize(other, PATIENCE));
+    *flag = 1;
+    OK(sn_stream_synchronize(stream, PATIENCE));
 }

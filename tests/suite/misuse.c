@@ -313,7 +313,7 @@ static void misuse_sharing(void) {
 static void misuse_images(void) {
     const sn_format *one = FORMAT(.width = 1);
     const sn_launch_config *config = OPTIONS(sn_launch_config, .grid = {1}, .block = {1});
-    ROW(sn_array_create, H(device), IN(one), OUT(sn_array));
+    ROW(sn_array_create, H(device), IN(one), NULL, OUT(sn_array));
     ROW(sn_array_release, H(array));
     ROW(sn_array_describe, H(array), INFO(sn_format));
     ROW(sn_array_native, H(array), 0, H(stream), OUT(void *));
@@ -366,7 +366,7 @@ static struct things make_things(void) {
     OK(sn_listener_create("listener", NULL, &made.listener));
     OK(sn_producer_create(device, "frames", 1, NULL, &made.producer));
     OK(sn_consumer_open("frames", NULL, PATIENCE, &made.consumer));
-    OK(sn_array_create(device, FORMAT(.width = 1), &made.array));
+    OK(sn_array_create(device, FORMAT(.width = 1), NULL, &made.array));
     OK(sn_texture_create(made.array, NULL, &made.texture));
     OK(sn_surface_create(made.array, 0, &made.surface));
     OK(sn_external_import_semaphore(device, STDERR_FILENO, SN_SEMAPHORE_BINARY, &made.semaphore));

@@ -192,13 +192,15 @@ TEST(steady_allocations_reach_neither_the_heap_nor_the_drivers_pool) {
     SN_SCOPED sn_pool pool = {0};
     SN_SCOPED sn_buffer wrong = new_counter();
     OK(sn_pool_create(device, NULL, &pool));
-    uintptr_t first = allocate_and_release(pool, KiB, stream, 0, wrong);
+    uintptr_t first[2];
+    for (size_t i = 0; i < 2; i++)
+        first[i] = allocate_and_release(pool, KiB << i, stream, 0, wrong);
     reclaimer_hurry();
     struct driver whole = driver;
     driver.cuMemAllocFromPoolAsync = NULL, driver.cuMemFreeAsync = NULL, driver.cuEventCreate = NULL;
     size_t allocations = allocation_count;
     for (unsigned i = 1; i < 1000; i++)
-        EQUAL(allocate_and_release(pool, KiB, stream, i, wrong), first);
+        EQUAL(allocate_and_release(pool, KiB << i % 2, stream, i, wrong), first[i % 2]);
     EQUAL(allocation_count, allocations);
     driver = whole;
     EQUAL(read_counter(wrong, stream), 0);
@@ -238,4 +240,26 @@ SOFT_TEST(trimming_or_running_short_gives_back_what_pools_and_streams_keep) {
         OK(by_pressure ? sn_release(new_buffer(SN_MEMORY_SHARED, 220 * MiB)) : sn_device_trim(device));
         EQUAL(free_memory(), before);
     }
+}
+
+SOFT_TEST(stream_keeps_only_its_latest_memory_and_gives_it_up_while_busy) {
+    use_device();
+    sn_pool_info info = {.struct_size = sizeof info};
+    SN_SCOPED sn_pool pool = {0};
+    OK(sn_pool_create(device, NULL, &pool));
+    for (size_t size = MiB; size <= 40 * MiB; size += MiB) {
+        SN_SCOPED sn_buffer buffer = {0};
+        OK(sn_pool_allocate(pool, size, stream, &buffer));
+    }
+    OK(sn_stream_synchronize(stream, PATIENCE));
+    void *native;
+    uint64_t used;
+    OK(sn_pool_native(pool, &native));
+    EQUAL(driver.cuMemPoolGetAttribute(native, CU_MEMPOOL_ATTR_USED_MEM_CURRENT, &used), CUDA_SUCCESS);
+    EQUAL(used, 40 * MiB);
+    struct gate gate = shut_gate(stream);
+    OK(sn_pool_trim(pool, 0));
+    OK(sn_pool_describe(pool, &info));
+    open_gate(gate);
+    EQUAL(info.reserved, 0);
 }

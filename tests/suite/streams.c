@@ -277,3 +277,19 @@ TEST(handle_can_be_released_while_other_threads_use_it) {
     OK(sn_release((sn_buffer){contested}));
     OK(sn_stream_synchronize(stream, PATIENCE));
 }
+
+SOFT_TEST(default_stream_waits_for_a_buffer_on_another_device) {
+    setenv("SENNET_SOFT_DEVICES", "0,1", 1);
+    use_device();
+    sn_device second;
+    SN_SCOPED sn_stream theirs = {0};
+    SN_SCOPED sn_buffer buffer = new_buffer(SN_MEMORY_MANAGED, KiB);
+    OK(sn_device_get(1, &second));
+    OK(sn_stream_borrow(second, NULL, &theirs));
+    struct gate gate = shut_gate(stream);
+    OK(sn_buffer_fill(buffer, 1, stream));
+    OK(sn_stream_wait_buffer(theirs, buffer));
+    FAILS(SN_TIMEOUT, "", sn_stream_synchronize(theirs, 20));
+    open_gate(gate);
+    OK(sn_stream_synchronize(theirs, PATIENCE));
+}

@@ -113,7 +113,7 @@ static void compare(const char *what, sn_texture texture, bool by_index) {
 static void compare_array(const char *what, const sn_format *format, const sn_texture_options *options) {
     sn_array array;
     SN_SCOPED sn_texture texture = {0};
-    OK(sn_array_create(device, format, &array));
+    OK(sn_array_create(device, format, NULL, &array));
     for (unsigned level = 0; level < or_one(format->levels); level++) {
         const void *texels;
         size_t size = make_level(format, level, &texels);
@@ -190,19 +190,19 @@ TEST(surface_write_reads_back) {
     static uint32_t pixels[PICTURE_PIXELS];
     SN_SCOPED sn_array array = {0}, mipmap = {0};
     SN_SCOPED sn_surface surface = {0};
-    OK(sn_array_create(device, PICTURE, &array));
+    OK(sn_array_create(device, PICTURE, NULL, &array));
     paint(array, 1, stream);
     EXPECT_PICTURE(pixels_seen_in(array), 1);
     OK(sn_array_create(device,
                        FORMAT(.components = 4, .width = 2 * PICTURE_WIDTH, .height = 2 * PICTURE_HEIGHT, .levels = 3),
-                       &mipmap));
+                       NULL, &mipmap));
     OK(sn_surface_create(mipmap, 1, &surface));
     OK(sn_launch(paint_kernel, OPTIONS(sn_launch_config, .grid = {PICTURE_HEIGHT}, .block = {PICTURE_WIDTH}), stream,
                  SN_ARGS(surface, 2u)));
     OK(sn_array_download(pixels, sizeof pixels, PACKED, mipmap, (sn_region){1}, stream));
     EXPECT_PICTURE(pixels, 2);
     FAILS(SN_INVALID_ARGUMENT, "longer than",
-          sn_array_create(device, FORMAT(.width = 1 << 20, .height = 1), &(sn_array){0}));
+          sn_array_create(device, FORMAT(.width = 1 << 20, .height = 1), NULL, &(sn_array){0}));
 }
 
 TEST(array_regions_copy_the_right_texels) {
@@ -214,7 +214,7 @@ TEST(array_regions_copy_the_right_texels) {
     const sn_layout spaced = {6, 32, 5};
     SN_SCOPED sn_array first = {0}, second = {0};
     SN_SCOPED sn_buffer buffer = new_buffer(SN_MEMORY_DEVICE, KiB);
-    OK(sn_array_create(device, format, &first) | sn_array_create(device, format, &second));
+    OK(sn_array_create(device, format, NULL, &first) | sn_array_create(device, format, NULL, &second));
     OK(sn_array_upload(first, WHOLE_LEVEL, cube, sizeof cube, PACKED, stream));
     OK(sn_array_copy(second, (sn_region){0, 4, 5, 6}, first, (sn_region){0, 1, 2, 3, 4, 3, 2}, stream));
     OK(sn_array_copy_to_buffer(buffer, spaced, second, (sn_region){0, 4, 5, 6}, stream));
@@ -232,7 +232,7 @@ TEST(texture_is_held_by_captures_and_nodes) {
         sn_array array;
         sn_texture texture;
         sn_graph graph;
-        OK(sn_array_create(device, PICTURE, &array));
+        OK(sn_array_create(device, PICTURE, NULL, &array));
         OK(sn_texture_create(array, NULL, &texture));
         paint(array, 3 + (unsigned)by_node, stream);
         if (by_node) {
@@ -263,7 +263,7 @@ TEST(texture_and_array_releases_wait_for_no_work) {
     sn_array array, idle_array;
     sn_texture texture, idle_texture;
     sn_surface idle_surface;
-    OK(sn_array_create(device, PICTURE, &array) | sn_array_create(device, PICTURE, &idle_array));
+    OK(sn_array_create(device, PICTURE, NULL, &array) | sn_array_create(device, PICTURE, NULL, &idle_array));
     OK(sn_texture_create(array, NULL, &texture) | sn_texture_create(idle_array, NULL, &idle_texture));
     OK(sn_surface_create(idle_array, 0, &idle_surface));
     paint(array, 5, stream);
@@ -273,4 +273,35 @@ TEST(texture_and_array_releases_wait_for_no_work) {
     OK(sn_release(idle_array) | sn_release(idle_texture) | sn_release(idle_surface));
     open_gate(gate);
     EXPECT_PICTURE(pixels_in(seen), 5);
+}
+
+/* Runs a kernel on one thread, over a texture of 2 x 2 texels. */
+static void read_small(sn_kernel kernel, const sn_format *format, const sn_texture_options *options, const void *texels,
+                       void *out, size_t size) {
+    SN_SCOPED sn_array array = {0};
+    SN_SCOPED sn_texture texture = {0};
+    SN_SCOPED sn_buffer seen = new_buffer(SN_MEMORY_DEVICE, 32);
+    OK(sn_array_create(device, format, OPTIONS(sn_array_options, .gather = kernel.id == gather_kernel.id), &array));
+    OK(sn_array_upload(array, WHOLE_LEVEL, texels, 32, PACKED, stream));
+    OK(sn_texture_create(array, options, &texture));
+    OK(sn_launch(kernel, OPTIONS(sn_launch_config, .grid = {1}, .block = {1}), stream, SN_ARGS(texture, seen)));
+    OK(sn_buffer_download(out, seen, size, stream));
+}
+
+TEST(texture_gathers_integers_and_reads_halves_and_srgb) {
+    need_image_kernels();
+    int32_t numbers[5];
+    read_small(gather_kernel, FORMAT(.element = SN_I32, .width = 2, .height = 2),
+               OPTIONS(sn_texture_options, .edges = {SN_EDGE_BORDER, SN_EDGE_BORDER}, .border = {-2000000001}),
+               (int32_t[8]){1, 20, 300, 4000}, numbers, sizeof numbers);
+    EQUAL(numbers[0] + numbers[1] + numbers[2] + numbers[3], 4321);
+    EQUAL(numbers[4], -2000000001);
+    float seen[4];
+    read_small(corner_kernel, FORMAT(.element = SN_F16, .components = 4, .width = 2, .height = 2), NULL,
+               (uint16_t[16]){0x3c00, 0xc000}, seen, sizeof seen);
+    CHECK(seen[0] == 1 && seen[1] == -2);
+    read_small(corner_kernel, FORMAT(.components = 4, .width = 2, .height = 2),
+               OPTIONS(sn_texture_options, .reading = SN_READ_SRGB), (uint8_t[32]){128, 255, 0, 128}, seen,
+               sizeof seen);
+    CHECK(seen[0] > 0.21 && seen[0] < 0.22 && seen[1] == 1 && seen[3] > 0.49);
 }
