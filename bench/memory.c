@@ -84,7 +84,7 @@ void bench_copies(void) {
         copy.source[i] = copy.target[i] = i * 0x9e3779b97f4a7c15, copy.target[i]++;
     struct row worst = {0};
     for (int upward = 1; upward >= 0; upward--)
-        for (size_t size = 4 * KiB; size <= most; size *= size < 16 * MiB ? 2 : 4) {
+        for (size_t size = 4 * KiB; size <= most; size *= size < 64 * MiB ? 2 : 4) {
             struct row row = compare_copies(upward, size);
             report(row, size < GiB ? 0 : upward ? 0.17 : 0.45);
             worst = ratio_of(&row) > ratio_of(&worst) ? row : worst;

@@ -65,10 +65,14 @@ static sn_status admit(const struct span *span, struct device *device, bool writ
 /* One whose work is known to be done is not freed behind what its stream has queued since. */
 static void free_spare(struct pooled *spare) {
     struct resource *resource = &spare->storage.resource;
-    ENTER(resource->device);
-    if (driver.cuEventQuery(resource->ready) == CUDA_SUCCESS)
+    struct device *device = resource->device;
+    ENTER(device);
+    bool is_done = driver.cuEventQuery(resource->ready) == CUDA_SUCCESS;
+    if (is_done)
         unref(atomic_exchange(&resource->uses.lane, NULL));
     resource_dispose(&resource->object);
+    if (is_done) /* Only then does the pool count the free. */
+        driver.cuStreamSynchronize(device->housekeeping);
 }
 
 /* Memory that one stream alone has used is safe for that stream's next allocation as it is. Keeping it there spares

@@ -154,7 +154,7 @@ static sn_status copy_plainly(CUstream stream, CUdeviceptr on_device, char *on_h
  * goes on for as long as one of those has the crew, and does it all where no memory can be pinned. */
 sn_status copy_staged(CUstream stream, CUdeviceptr on_device, char *on_host, size_t size, bool upload) {
     size_t hands = smaller(crew_size(), upload ? UPLOAD_HANDS : DOWNLOAD_HANDS);
-    for (size_t step = 4096; hands > 1 && size >= STAGING_THRESHOLD; step = STAGING_THRESHOLD / 2) {
+    for (size_t step = 4096; hands > 1 && size >= staging_threshold(upload); step = MAX_CHUNK) {
         TRY(copy_plainly(stream, on_device, on_host, step, upload));
         on_device += step, on_host += step, size -= step;
         if (pthread_mutex_trylock(&ring_lock) != 0)

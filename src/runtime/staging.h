@@ -3,8 +3,10 @@
 
 #include "driver/driver.h"
 
-/* Below this, waking the crew takes as long as it saves. */
-#define STAGING_THRESHOLD ((size_t)8 << 20)
+/* Waking the crew can take a millisecond, and a smaller copy is over by then. */
+static inline size_t staging_threshold(bool upload) {
+    return (size_t)(upload ? 32 : 16) << 20;
+}
 
 /* Null until the first such copy, and then kept for good. */
 extern char *staging_ring;

@@ -77,7 +77,7 @@ static sn_status copy_with_host(struct span *span, const void *host, size_t size
     CUdeviceptr to = upload ? span->address : to_address(host), from = upload ? to_address(host) : span->address;
     bool pageable;
     TRY(is_pageable(host, &pageable));
-    if (pageable && size >= STAGING_THRESHOLD)
+    if (pageable && size >= staging_threshold(upload))
         return copy_staged(stream->native, span->address, (char *)host, size, upload);
     TRY(DRIVER(cuMemcpyAsync, to, from, size, stream->native));
     /* The driver has made its own copy of memory that the device cannot read. Any other it may have yet to read. */

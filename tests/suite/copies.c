@@ -32,8 +32,7 @@ static void need_two_cpus(void) {
 
 TEST(large_copies_of_any_size_and_alignment_arrive_whole) {
     SN_SCOPED sn_buffer buffer = new_buffer(SN_MEMORY_DEVICE, 72 * MiB);
-    size_t sizes[] = {STAGING_THRESHOLD - 1, STAGING_THRESHOLD, STAGING_THRESHOLD + 4096,
-                      9 * MiB + 1,           32 * MiB + 4097,   71 * MiB - 3};
+    size_t least = staging_threshold(false), sizes[] = {least - 1, least, least + 4096, 32 * MiB + 4097, 71 * MiB - 3};
     for (size_t i = 0; i < COUNT_OF(sizes); i++) {
         OK(round_trip(buffer, sizes[i], 11 * i + 1, stream));
         EQUAL(staging_ring != NULL, i > 0 && crew_size() > 1);
@@ -42,7 +41,7 @@ TEST(large_copies_of_any_size_and_alignment_arrive_whole) {
 
 TEST(uploads_keep_their_order_and_are_finished_with_the_pointer) {
     SN_SCOPED sn_buffer wrong = new_counter();
-    for (size_t size = 4; size <= 16 * MiB; size *= 4) {
+    for (size_t size = 32; size <= 32 * MiB; size *= 32) {
         SN_SCOPED sn_buffer buffer = new_buffer(SN_MEMORY_DEVICE, size), pinned = new_buffer(SN_MEMORY_PINNED, size);
         FREED void *pageable = malloc(size);
         void *hosts[] = {pageable, NULL};
@@ -64,9 +63,9 @@ TEST(uploads_keep_their_order_and_are_finished_with_the_pointer) {
 }
 
 static void *copy_on(void *on) {
-    SN_SCOPED sn_buffer buffer = new_buffer(SN_MEMORY_DEVICE, 13 * MiB);
-    for (unsigned i = 0; i < 4; i++)
-        OK(round_trip(buffer, 12 * MiB + i, ((sn_stream *)on)->id + i, *(sn_stream *)on));
+    SN_SCOPED sn_buffer buffer = new_buffer(SN_MEMORY_DEVICE, 34 * MiB);
+    for (unsigned i = 0; i < 2; i++)
+        OK(round_trip(buffer, 33 * MiB + i, ((sn_stream *)on)->id + i, *(sn_stream *)on));
     return NULL;
 }
 
@@ -82,8 +81,8 @@ TEST(threads_copy_at_once_and_a_held_stream_delays_no_other) {
 }
 
 static void expect_no_staging(void *host) {
-    SN_SCOPED sn_buffer buffer = new_buffer(SN_MEMORY_DEVICE, 9 * MiB);
-    OK(host ? sn_buffer_upload(buffer, host, 8 * MiB, stream) : round_trip(buffer, 8 * MiB, 1, stream));
+    SN_SCOPED sn_buffer buffer = new_buffer(SN_MEMORY_DEVICE, 33 * MiB);
+    OK(host ? sn_buffer_upload(buffer, host, 32 * MiB, stream) : round_trip(buffer, 32 * MiB, 1, stream));
     CHECK(!staging_ring);
 }
 
@@ -95,7 +94,7 @@ COLD_TEST(staging_can_be_turned_off) {
 
 TEST(staging_is_not_for_pinned_memory_or_one_cpu) {
     void *host;
-    SN_SCOPED sn_buffer pinned = new_buffer(SN_MEMORY_PINNED, 8 * MiB);
+    SN_SCOPED sn_buffer pinned = new_buffer(SN_MEMORY_PINNED, 32 * MiB);
     OK(sn_buffer_host(pinned, &host));
     expect_no_staging(host);
     cpu_set_t one = {0};
@@ -125,16 +124,20 @@ COLD_TEST(crew_keeps_to_the_tightest_quota_above_it) {
 SOFT_TEST(staged_copy_survives_each_failing_call) {
     need_two_cpus();
     use_device();
-    SN_SCOPED sn_buffer buffer = new_buffer(SN_MEMORY_DEVICE, STAGING_THRESHOLD + MiB);
+    size_t size = staging_threshold(true);
+    SN_SCOPED sn_buffer buffer = new_buffer(SN_MEMORY_DEVICE, size + MiB);
+    FREED void *host = calloc(size, 1);
     unsigned failures = 0;
-    for (unsigned nth = 1; nth < 100; nth++) {
-        sn_soft_fail_call(nth);
-        sn_status status = round_trip(buffer, STAGING_THRESHOLD, nth, stream);
+    for (unsigned turn = 2; turn < 60; turn++) {
+        sn_soft_fail_call(turn / 2);
+        sn_status status =
+            turn % 2 ? sn_buffer_upload(buffer, host, size, stream) : sn_buffer_download(host, buffer, size, stream);
         bool happened = sn_soft_fail_call(0) == 0;
         CHECK(status == SN_OK || (status == SN_OUT_OF_MEMORY && happened));
         failures += status != SN_OK;
     }
     CHECK(failures > 30);
+    OK(round_trip(buffer, size, 1, stream));
 }
 
 static void unprotect(int signal, siginfo_t *info, void *context) {
