@@ -7,4 +7,4 @@ abidw --headers-dir include --drop-private-types --exported-interfaces-only --dr
     --no-corpus-path --no-comp-dir-path --no-elf-needed --no-parameter-names --short-locs --type-id-style hash \
     --out-file "$described" "$2/libsennet.so"
 grep -q "<class-decl name='sn_frame_info'" "$described" # Without debugging information, it would see only names.
-abidiff --no-added-syms --suppressions cmake/abi.allowed "$baseline" "$described"
+abidiff --no-added-syms "$baseline" "$described"
