@@ -27,7 +27,7 @@ static void move(bool upward, bool by_cudart) {
         check(sn_buffer_download(copy.target, copy.buffer, copy.size, stream));
 }
 
-/* Small copies are timed in a batch, until the last has arrived. Neither side waits for an upload in between. */
+/* Small copies are timed in a batch, until the last has arrived. */
 static double time_copies(bool by_cudart) {
     size_t count = copy.size <= MiB ? 32 : 1;
     mark_pages();

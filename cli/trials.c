@@ -111,8 +111,7 @@ static bool take(const struct side *side, sn_buffer *buffer) {
 
 static bool take_writable(const struct side *side) {
     SN_SCOPED sn_buffer buffer = {0};
-    return take(side, &buffer) && write_pattern(side, buffer, REPLY) &&
-           ok(sn_stream_synchronize(side->stream, SN_FOREVER)) && tell(side);
+    return take(side, &buffer) && write_pattern(side, buffer, REPLY) && tell(side);
 }
 
 static bool take_read_only(const struct side *side) {

@@ -86,8 +86,7 @@ SN_API sn_status sn_buffer_copy(sn_buffer to, sn_buffer from, sn_stream stream);
 
 /** Copies host memory to the start of `to`, in the stream's order.
  *
- * `from` is finished with on return, for which this may wait for the stream. The bytes may still be on their way then,
- * as after any queued copy. To be sure of not waiting, copy from a pinned buffer.
+ * The bytes are there on return, so this waits for the stream. To avoid that, copy from a pinned buffer.
  *
  * Large copies of pageable memory, in either direction, go through pinned staging on several threads. The environment
  * variable SENNET_COPY_THREADS limits those, and 0 turns them off. */

@@ -60,8 +60,6 @@ sn_status device_start(struct device *device) {
         TRY(DRIVER(cuDevicePrimaryCtxRetain, &device->context, device->native));
     ENTER(device);
     TRY(learn_virtual_memory(device));
-    TRY(DRIVER(cuDeviceGetAttribute, &device->walks_host_pages,
-               CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS_USES_HOST_PAGE_TABLES, device->native));
     TRY(DRIVER(cuStreamCreateWithPriority, &device->housekeeping, CU_STREAM_NON_BLOCKING, 0));
     device->started = true;
     return SN_OK;

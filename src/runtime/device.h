@@ -22,7 +22,6 @@ struct device {
     CUstream housekeeping; /* never waits for anyone's work, so synchronizing it is quick */
     size_t granularity;
     size_t page;                        /* the recommended granularity, which NCCL needs of what it registers */
-    int walks_host_pages;               /* so it reaches even pageable memory */
     int has_rdma;                       /* for virtual memory */
     _Atomic uint64_t peers;             /* a bit for each device whose plain allocations it can reach */
     _Atomic(CUmemoryPool) own_pools[2]; /* for device and for pinned buffers, made on first use */

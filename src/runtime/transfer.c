@@ -65,6 +65,8 @@ static sn_status is_pageable(const void *host, bool *out) {
     return SN_OK;
 }
 
+/* The driver may return before an upload has arrived, or before it has even read a pinned pointer, so this always
+ * waits. */
 static sn_status copy_with_host(struct span *span, const void *host, size_t size, struct stream *stream, bool upload) {
     TRY(check_within("the buffer", 0, size, span->size));
     if (size == 0)
@@ -75,14 +77,12 @@ static sn_status copy_with_host(struct span *span, const void *host, size_t size
     span->size = size;
     TRY(begin_host_copy(span, stream, upload));
     CUdeviceptr to = upload ? span->address : to_address(host), from = upload ? to_address(host) : span->address;
-    bool pageable;
-    TRY(is_pageable(host, &pageable));
-    if (pageable && size >= staging_threshold(upload))
+    bool staged = false;
+    if (size >= staging_threshold(upload))
+        TRY(is_pageable(host, &staged));
+    if (staged)
         return copy_staged(stream->native, span->address, (char *)host, size, upload);
     TRY(DRIVER(cuMemcpyAsync, to, from, size, stream->native));
-    /* The driver has made its own copy of memory that the device cannot read. Any other it may have yet to read. */
-    if (upload && pageable && !stream->device->walks_host_pages)
-        return SN_OK;
     return DRIVER(cuStreamSynchronize, stream->native);
 }
 

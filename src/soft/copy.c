@@ -46,24 +46,6 @@ static void copy(struct operation *operation) {
     DO_WORK(write_rows(operation->target, operation->source, (const void *)operation->arguments));
 }
 
-static void copy_and_free(struct operation *operation) {
-    copy(operation);
-    free((void *)operation->source);
-}
-
-/* As on a GPU, an upload from pageable memory returns before it arrives. A small one does not wait for the stream. */
-static CUresult queue_upload(struct operation *operation, size_t size, CUstream stream) {
-    if (size > 64 << 10)
-        CHECK(await_ticket(stream, stream->queued));
-    FREED void *taken = malloc(size);
-    ONLY_IF(taken, OUT_OF_MEMORY);
-    operation->source = memcpy(taken, operation->source, size);
-    operation->run = copy_and_free;
-    CHECK(enqueue(stream, operation));
-    taken = NULL;
-    return CUDA_SUCCESS;
-}
-
 static void fill(struct operation *operation) {
     DO_WORK(write_rows(operation->target, NULL, (const void *)operation->arguments));
 }
@@ -83,8 +65,6 @@ static CUresult queue_box(CUdeviceptr to, CUcontext to_context, CUdeviceptr from
         INVALID_VALUE);
     struct operation operation = {from ? copy : fill, to_pointer(to), to_pointer(from)};
     memcpy(operation.arguments, &box, sizeof box);
-    if (pageable_from && !pageable_to && !stream->capture && extent(&box, 1) <= 8 << 20)
-        return queue_upload(&operation, extent(&box, 1), stream);
     CHECK(enqueue(stream, &operation));
     return (pageable_to || pageable_from) && !stream->capture ? await_ticket(stream, stream->queued) : CUDA_SUCCESS;
 }
