@@ -38,7 +38,7 @@ ptx: configure
 docs:
 	@mkdir -p $(BUILD)
 	SENNET_REFERENCE=$(BUILD)/reference doxygen docs/Doxyfile
-	@echo "The reference is $(BUILD)/reference/html/files.html"
+	@echo "The reference is $(BUILD)/reference/html/index.html"
 
 # Every line counts, also those that only a GPU reaches.
 coverage:

@@ -2,7 +2,7 @@
  * Statuses, handles, and the rules that hold for every call.
  *
  * - Any thread may make any call. No call but sn_device_make_current() changes the thread's CUDA context.
- * - A call that fails zeroes its outputs, and leaves a message in sn_last_error().
+ * - A call that fails zeroes its outputs, or sets a descriptor to -1, and leaves a message in sn_last_error().
  * - Timeouts are milliseconds: 0 polls and SN_FOREVER waits. Signals do not end a wait.
  * - A struct that begins with `struct_size` may grow. Set that field to `sizeof` the struct. Any other field left at
  *   zero takes its default, and null options mean all the defaults. */

@@ -101,7 +101,8 @@ template <typename... T> sn_arg_list_<sizeof...(T)> sn_args_of_(const T &...valu
 // clang-format off
 #define SN_ARG_CASE_(type, kind) sn_##type: SN_ARG_##kind,
 #define SN_ARG_(position, x) \
-    {(SN_ARG_TYPE_(x)[1]){x}, sizeof(SN_ARG_TYPE_(x)), _Generic((x), SN_ARG_KINDS_(SN_ARG_CASE_) default: SN_ARG_VALUE)},
+    {(SN_ARG_TYPE_(x)[1]){x}, sizeof(SN_ARG_TYPE_(x)), \
+     _Generic((x), SN_ARG_KINDS_(SN_ARG_CASE_) default: SN_ARG_VALUE)},
 // clang-format on
 /** @endcond */
 #endif

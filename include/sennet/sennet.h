@@ -1,5 +1,8 @@
 /** @file
- * All of sennet's host interface. Start with core.h, which gives the rules for every call. */
+ * All of sennet's host interface.
+ *
+ * @mainpage sennet
+ * Start with core.h, which gives the rules for every call. Each other header covers one concept. */
 #ifndef SENNET_SENNET_H
 #define SENNET_SENNET_H
 

@@ -173,8 +173,10 @@ cdef class Buffer(Closing):
     def read_only(self) -> bool:
         return self.live().read_only
 
-    def view(self, shape: object, dtype: object = "uint8", offset: int = 0, strides: object = None) -> Buffer:
-        """Sees the same memory as another array. `offset` counts bytes from this one's first, as do `strides`."""
+    def view(self, shape: object, dtype: object = None, offset: int = 0, strides: object = None) -> Buffer:
+        """The same memory as another array, by default of the same type. `offset` and `strides` count bytes."""
+        if dtype is None:
+            dtype = self.part.dtype if self.part else "uint8"
         part = _layout.new_part("", offset + (self.part.offset if self.part else 0), dtype, shape, strides)
         _layout.check_within(part, self.live().size)
         return view_of(self.memory, part)
@@ -305,7 +307,8 @@ cdef class Buffer(Closing):
         # NumPy's DLPack lacks the types that ml_dtypes adds.
         name, size = self.dtype, _dlpack.ITEM_SIZES[self.dtype]
         bits = self if _layout.typestr(name)[1] != "V" else self.view(self.shape, f"uint{8 * size}", 0, self.strides)
-        return numpy.array(numpy.from_dlpack(bits).view(name), dtype=dtype, copy=copy)
+        array = numpy.from_dlpack(bits).view(name)
+        return numpy.asarray(array, dtype) if copy is None else numpy.array(array, dtype, copy=copy)
 
     def close(self) -> None:
         """Lets go of the memory. Views and arrays that were made from it stay valid."""

@@ -10,7 +10,8 @@ import time
 import weakref
 from collections.abc import AsyncIterator, Iterator
 from contextlib import suppress
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 from . import _core
 from ._arrays import by_name, layout_of
@@ -22,7 +23,8 @@ from ._waiting import Deadline, Sleepers
 Name = str | os.PathLike[str]
 
 
-class ConsumerStats(NamedTuple):
+@dataclass(frozen=True)
+class ConsumerStats:
     process: int
     latest: bool
     writable: bool
@@ -31,7 +33,8 @@ class ConsumerStats(NamedTuple):
     missed: int
 
 
-class ChannelStats(NamedTuple):
+@dataclass(frozen=True)
+class ChannelStats:
     process: int
     frame_size: int
     slots: int

@@ -9,7 +9,7 @@ from ._errors import Denied
 
 _OPERATORS = "add sub mul div truediv floordiv mod pow matmul and or xor lshift rshift".split()
 _WRITERS = {"__setitem__", *(f"__i{name}__" for name in _OPERATORS)}
-_COPIERS = {"__format__", "__deepcopy__", "__reduce_ex__"}  # which would trip over the subclass
+_COPIERS = {"__format__", "__reduce_ex__"}  # which would trip over the subclass
 _RESHAPERS = {"squeeze_", "unsqueeze_", "t_", "transpose_", "swapaxes_", "swapdims_", "detach_", "requires_grad_"}
 
 
@@ -45,6 +45,8 @@ class ReadOnlyTensor(torch.Tensor):
         if list(_guarded(targets)):
             raise Denied(f"{name} would write to read-only memory; clone() the tensor, or open a writable consumer")
         with torch._C.DisableTorchFunctionSubclass():
+            if name == "__deepcopy__":
+                return args[0].detach().clone()
             if name in _COPIERS:
                 return func(args[0].clone(), *args[1:], **kwargs)
             result = func(*args, **kwargs)

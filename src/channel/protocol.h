@@ -39,7 +39,7 @@ struct message {
         struct geometry ring;
         struct terms join;
         uint64_t first_sequence;
-        sn_channel_stats stats;
+        sn_channel_stats stats; /* Later fields fit in the bytes after it, which an earlier producer leaves 0. */
         char reason[REASON_SIZE];
     };
 };

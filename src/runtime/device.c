@@ -120,7 +120,10 @@ void device_count_frees(struct device *device) {
 }
 
 bool device_make_room(struct device *device) {
+    bool had_waits = device->outside_waits > 0;
     reclaimer_hurry();
+    if (had_waits) /* That may only have found that they have ended. */
+        reclaimer_hurry();
     device_count_frees(device);
     if (driver.cuDeviceGraphMemTrim)
         driver.cuDeviceGraphMemTrim(device->native);

@@ -55,6 +55,18 @@ static inline CUmemAllocationProp allocation_properties(const struct device *dev
 sn_status require_feature(const struct device *device, CUdevice_attribute attribute, const char *what);
 sn_status check_access(sn_access access);
 
+/* The reclaimer puts these around a stalling call. Behind an outside wait, that could hold up the very thread that is
+ * to end the wait, so then it may not begin. */
+static inline bool stall_begin(struct device *device) {
+    device->is_stalling = true;
+    bool may_begin = device->outside_waits == 0;
+    device->is_stalling = may_begin;
+    return may_begin;
+}
+static inline void stall_end(struct device *device) {
+    device->is_stalling = false;
+}
+
 /* Lets pools trim what finished work has freed. */
 void device_count_frees(struct device *device);
 /* Memory is short: finishes what releases it can, and empties our pools. Always gives true. */

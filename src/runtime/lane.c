@@ -52,15 +52,23 @@ static CUresult record(struct lane *lane, CUevent event) {
     return result ? result : check_not_capturing(lane);
 }
 
+/* A free waits for the whole device, and unlike cuCtxSynchronize spares captures. */
+static bool drain_device(struct device *device) {
+    if (!stall_begin(device))
+        return false;
+    CUdeviceptr scrap;
+    CUresult result = driver.cuMemAlloc(&scrap, 1);
+    if (result == CUDA_SUCCESS)
+        driver.cuMemFree(scrap);
+    stall_end(device);
+    return result == CUDA_SUCCESS || is_fault(result);
+}
+
 static bool finish(struct job *job) {
     struct lane *lane = CONTAINER_OF(job, struct lane, job);
     ENTER(lane->device);
-    CUdeviceptr scrap = 0;
-    CUresult result = lane->state == LANE_LOST ? driver.cuMemAlloc(&scrap, 1) : query(lane->event);
-    if (progress_of(result) == RUNNING)
+    if (lane->state == LANE_LOST ? !drain_device(lane->device) : progress_of(query(lane->event)) == RUNNING)
         return false;
-    if (scrap)
-        driver.cuMemFree(scrap); /* This waits for the whole device, and unlike cuCtxSynchronize spares captures. */
     {
         LOCK(&lanes_lock);
         LOCK(&lane->lock);

@@ -8,6 +8,8 @@ static void retire_plain(struct resource *resource, enum outcome outcome) {
     struct plain *plain = (struct plain *)resource;
     if (plain->free)
         plain->free(plain->storage.host ? to_address(plain->storage.host) : plain->storage.address);
+    if (on_reclaimer()) /* The owner may wait for a thread that is waiting for the stall. */
+        stall_end(resource->device);
     if (plain->owner.done)
         plain->owner.done(plain->owner.argument);
     storage_free(&plain->storage);
@@ -55,6 +57,8 @@ sn_status buffer_create(sn_device device, sn_memory kind, size_t size, sn_buffer
     sn_status status = storage_create(d, kind, size, &storage);
     if (status == SN_OUT_OF_MEMORY)
         explain_more(", for %zu bytes of %s", size, memory_name(kind));
+    if (status == SN_OUT_OF_MEMORY && d->outside_waits > 0)
+        explain_more("; some frees are put off until no stream waits for a word or a semaphore");
     TRY(status);
     return buffer_open(storage, (struct view){.size = size}, out);
 }

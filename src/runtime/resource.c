@@ -105,13 +105,11 @@ static bool retire_if_done(struct job *job) {
         return false;
     struct device *device = resource->device;
     ENTER(device);
-    /* A stall behind an outside wait could hold up the very thread that is to end that wait. */
-    device->is_stalling = resource->stalls;
-    bool may_go = !resource->stalls || device->outside_waits == 0;
-    if (may_go)
-        ((const struct resource_type *)resource->object.type)->retire(resource, resource->outcome);
-    device->is_stalling = false;
-    return may_go;
+    if (resource->stalls && !stall_begin(device))
+        return false;
+    ((const struct resource_type *)resource->object.type)->retire(resource, resource->outcome);
+    stall_end(device);
+    return true;
 }
 
 void resource_dispose(struct object *object) {

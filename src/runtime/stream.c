@@ -189,6 +189,12 @@ static void end_outside_wait(void *device) {
 
 sn_status begin_outside_wait(struct stream *stream, struct callback **out) {
     struct device *device = stream->device;
+    {
+        ENTER_TO_QUEUE(device);
+        LOCK(&stream->lane->lock);
+        if (!lane_takes_work(stream->lane)) /* A capture only notes the wait. */
+            return SN_OK;
+    }
     TRY(callback_new(device, end_outside_wait, device, out));
     (*out)->at_retirement = true;
     device->outside_waits++;

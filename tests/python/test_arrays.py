@@ -110,7 +110,7 @@ def test_what_cannot_be_sent_is_named_and_costs_no_slot(data, error, text):
 def test_each_memory_holds_an_array_and_outlives_its_buffer(memory):
     with sennet.Buffer((4, 6), np.int32, memory=memory) as buffer:
         buffer.copy_from(pattern(1, 4, 6))
-        row = buffer.view(6, "int32", offset=24)
+        row = buffer.view(6, offset=24)
         assert (buffer.nbytes, buffer.strides, buffer.read_only) == (96, (24, 4), False)
     assert (host(row) == pattern(1, 4, 6)[1]).all()
     with pytest.raises(sennet.BadHandle, match="closed"):

@@ -16,7 +16,7 @@ def test_consumer_iterates_to_the_end_with_each_frames_information():
     with channel((2, 3), "int32") as (producer, consumer):
         for i in range(5):
             producer.send(pattern(i, 2, 3), user=b"%d" % i, time_ns=i + 1)
-        assert sennet.observe("frames").consumers == [(os.getpid(), False, False, 5, 0, 0)]
+        assert sennet.observe("frames").consumers == [sennet.ConsumerStats(os.getpid(), False, False, 5, 0, 0)]
         producer.close()
         got = [(f.sequence, f.user, f.time_ns, host(f).tolist()) for f in consumer]
         assert got == [(i + 1, b"%d" % i, i + 1, pattern(i, 2, 3).tolist()) for i in range(5)]

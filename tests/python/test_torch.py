@@ -92,6 +92,7 @@ def test_tensor_of_a_received_frame_refuses_writes():
     torch.save(x, saved)
     for same in (copy.deepcopy(x), pickle.loads(pickle.dumps(x)), torch.load(io.BytesIO(saved.getvalue()))):
         assert torch.equal(same.add_(1), sent + 1)
+    assert [float(one) for one in copy.deepcopy(list(x.flatten()))] == sent.flatten().tolist()
     assert f"{x[0, 0]:.1f}" == "1009.0" and (on_gpu() or not x.__array__().flags.writeable)
     layer = torch.nn.Linear(3, 1, device=DEVICE)
     layer(x).relu_().sum().backward()

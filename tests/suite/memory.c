@@ -293,19 +293,68 @@ SOFT_TEST(copies_cross_devices_and_peer_access_lets_work_do_so) {
     CHECK(is_filled_with(here, 5));
 }
 
-TEST(stalling_frees_are_put_off_while_a_stream_waits_for_a_word) {
+/* Queues a wait on the test's stream, and gives the word that ends it by becoming 1. */
+static _Atomic uint32_t *wait_for_word(sn_buffer word) {
+    _Atomic uint32_t *flag = host_of(word);
+    *flag = 0;
+    OK(sn_stream_values(stream, &(sn_value_step){SN_VALUE_WAIT_EQUAL, 32, word, 0, 1}, 1));
+    return flag;
+}
+
+static void end_the_wait(_Atomic uint32_t *flag) {
+    *flag = 1;
+    OK(sn_stream_synchronize(stream, PATIENCE));
+}
+
+static void release_stream(void *borrowed) {
+    sn_release(*(sn_stream *)borrowed);
+}
+
+TEST(stalling_calls_are_put_off_while_a_stream_waits_for_a_word) {
     SN_SCOPED sn_stream other = new_stream();
     SN_SCOPED sn_buffer word = {0}, filled = new_buffer(SN_MEMORY_DEVICE, KiB);
     sn_buffer legacy = new_buffer(SN_MEMORY_LEGACY, KiB);
+    sn_stream lost;
+    void *native;
     OK(sn_buffer_create_pinned(device, 4, 0, &word));
-    _Atomic uint32_t *flag = host_of(word);
-    *flag = 0;
+    OK(sn_stream_native(other, &native));
+    OK(sn_stream_borrow(device, native, &lost));
     OK(sn_buffer_fill(filled, 0, other));
-    OK(sn_stream_values(stream, &(sn_value_step){SN_VALUE_WAIT_EQUAL, 32, word, 0, 1}, 1));
+    _Atomic uint32_t *flag = wait_for_word(word);
     OK(sn_release(legacy));
+    OK(sn_stream_call(other, release_stream, &lost));
+    OK(sn_stream_synchronize(other, PATIENCE));
     reclaimer_hurry();
     OK(sn_buffer_fill(filled, 1, other));
     OK(sn_stream_synchronize(other, PATIENCE));
-    *flag = 1;
-    OK(sn_stream_synchronize(stream, PATIENCE));
+    end_the_wait(flag);
+}
+
+SOFT_TEST(frees_that_were_put_off_come_before_running_out) {
+    setenv("SENNET_SOFT_MEMORY", "64", 1);
+    use_device();
+    SN_SCOPED sn_buffer word = {0};
+    OK(sn_buffer_create_pinned(device, 4, 0, &word));
+    for (int round = 0; round < 20; round++) {
+        SN_SCOPED sn_buffer legacy = new_buffer(SN_MEMORY_LEGACY, 40 * MiB);
+        end_the_wait(wait_for_word(word));
+    }
+}
+
+static void wait_in_done(void *stage) {
+    *(atomic_int *)stage = 1;
+    EVENTUALLY(*(atomic_int *)stage == 2);
+}
+
+TEST(owner_that_is_being_told_holds_up_no_wait) {
+    static atomic_int stage;
+    static uint32_t memory;
+    SN_SCOPED sn_buffer word = {0};
+    sn_buffer registered;
+    OK(sn_buffer_create_pinned(device, 4, 0, &word));
+    OK(sn_buffer_register(device, &memory, 4, OPTIONS(sn_wrap_options, .done = wait_in_done, &stage), &registered));
+    OK(sn_release(registered));
+    EVENTUALLY(stage == 1);
+    end_the_wait(wait_for_word(word));
+    stage = 2;
 }
