@@ -167,12 +167,12 @@ void bench_scale(void) {
             check(on_gpu || count == 0 ? sn_buffer_create(device, SN_MEMORY_DEVICE, 256, &live[count])
                                        : sn_buffer_slice(live[0], 0, 1, &live[count]));
         while (count > (many ? MANY : FEW))
-            sn_release(live[--count]);
+            sn_buffer_release(live[--count]);
         for (size_t i = 0; i < SAMPLES * COUNT_OF(jobs); i++)
             times[i / SAMPLES][many][phase / 2 * SAMPLES + i % SAMPLES] = time_batch(desks, jobs[i / SAMPLES].batch);
     }
     while (count > 0)
-        sn_release(live[--count]);
+        sn_buffer_release(live[--count]);
     for (size_t i = 0; i < COUNT_OF(jobs); i++)
         report_as(jobs[i].name,
                   (struct row){"", "itself among 1,000", spread_of(times[i][1], COUNT_OF(times[i][1])),

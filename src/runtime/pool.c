@@ -176,7 +176,7 @@ static sn_status open_device_pool(sn_device device, bool current, sn_pool *out) 
             TRY(find_or_borrow(d, native, &pool));
         }
     }
-    return pool_open(pool, out);
+    return pool ? pool_open(pool, out) : fail(SN_NOT_FOUND, "the device has no pool");
 }
 
 sn_status sn_pool_default(sn_device device, sn_pool *out) {

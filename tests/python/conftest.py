@@ -5,6 +5,7 @@ import tempfile
 import pytest
 
 os.environ.setdefault("SENNET_DRIVER", "auto")
+os.environ["OMP_NUM_THREADS"] = "1"  # Several processes share few cores.
 os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
 
 

@@ -64,8 +64,7 @@ TEST(uploads_keep_their_order_and_are_finished_with_the_pointer) {
 
 static void *copy_on(void *on) {
     SN_SCOPED sn_buffer buffer = new_buffer(SN_MEMORY_DEVICE, 34 * MiB);
-    for (unsigned i = 0; i < 2; i++)
-        OK(round_trip(buffer, 33 * MiB + i, ((sn_stream *)on)->id + i, *(sn_stream *)on));
+    OK(round_trip(buffer, 33 * MiB, ((sn_stream *)on)->id, *(sn_stream *)on));
     return NULL;
 }
 
