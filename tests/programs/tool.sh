@@ -128,6 +128,10 @@ tool_names_the_cause_of_bad_usage() {
     for seconds in -1 nan 1s '' 1.2.3 9999999; do
         refuses '--timeout must' receive a --timeout "$seconds"
     done
+}
+
+tool_writes_no_frames_to_a_terminal() {
+    [ -e /dev/pts/ptmx ] || { echo "skipped: this system has no pseudo-terminals"; exit 77; }
     exits 2 sh -c "\"\$0\" receive a >/dev/ptmx" "$sennet"
     has err terminal
 }
