@@ -25,17 +25,24 @@ static sn_status round_trip(sn_buffer buffer, size_t size, uint64_t seed, sn_str
     return SN_OK;
 }
 
+/* A crew that is too small needs a cause outside the library, or it is a failure. */
 static void need_two_cpus(void) {
-    if (crew_size() < 2)
-        skip_test("staging needs two CPUs");
+    if (crew_size() >= 2)
+        return;
+    cpu_set_t cpus;
+    CHECK(sched_getaffinity(0, sizeof cpus, &cpus) == 0);
+    CHECK(CPU_COUNT(&cpus) < 2 || getenv("SENNET_COPY_THREADS") ||
+          program_succeeds((const char *[]){"grep", "-rqs", "--include=cpu.max", "^[0-9]", "/sys/fs/cgroup", NULL}));
+    skip_test("staging needs two CPUs");
 }
 
 TEST(large_copies_of_any_size_and_alignment_arrive_whole) {
+    need_two_cpus();
     SN_SCOPED sn_buffer buffer = new_buffer(SN_MEMORY_DEVICE, 72 * MiB);
     size_t least = staging_threshold(false), sizes[] = {least - 1, least, least + 4096, 32 * MiB + 4097, 71 * MiB - 3};
     for (size_t i = 0; i < COUNT_OF(sizes); i++) {
         OK(round_trip(buffer, sizes[i], 11 * i + 1, stream));
-        EQUAL(staging_ring != NULL, i > 0 && crew_size() > 1);
+        EQUAL(staging_ring != NULL, i > 0);
     }
 }
 
