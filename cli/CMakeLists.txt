@@ -1,5 +1,6 @@
 # The command-line tool. It is linked statically, so that it runs from wherever it is put, a Python wheel included.
-add_executable(sennet_tool doctor.c info.c ls.c main.c options.c receive.c report.c send.c transfer.c trials.c)
+file(GLOB tool_sources CONFIGURE_DEPENDS *.c)
+add_executable(sennet_tool ${tool_sources})
 set_target_properties(sennet_tool PROPERTIES OUTPUT_NAME sennet)
 target_link_libraries(sennet_tool PRIVATE sennet::static)
 

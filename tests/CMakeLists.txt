@@ -8,7 +8,7 @@ target_link_libraries(harness PUBLIC sennet_objects test_kernels)
 target_link_options(harness INTERFACE
     LINKER:--wrap=malloc,--wrap=calloc,--wrap=realloc,--wrap=eventfd_write,--wrap=own_pidfd)
 
-add_library(fake_driver SHARED programs/fake_driver.c)
+add_library(fake_driver SHARED fakes/driver.c)
 set_target_properties(fake_driver PROPERTIES OUTPUT_NAME cuda SOVERSION 1 LIBRARY_OUTPUT_DIRECTORY fake)
 
 file(GLOB headers CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/include/sennet/*.h)
@@ -29,11 +29,16 @@ target_link_libraries(suite harness)
 add_dependencies(suite sennet fake_driver)
 target_compile_definitions(suite PRIVATE
     SHARED_LIBRARY="$<TARGET_FILE:sennet>" FAKE_DRIVER_FOLDER="$<TARGET_FILE_DIR:fake_driver>"
+    BUILT="${CMAKE_CURRENT_BINARY_DIR}" INTEROP="${CMAKE_CURRENT_SOURCE_DIR}/interop"
     IMAGES="${CMAKE_CURRENT_BINARY_DIR}/kernels" PUBLIC_FUNCTIONS="${public_functions}")
 
 function(sennet_test name)
     add_test(NAME ${name} COMMAND ${ARGN})
     set_tests_properties(${name} PROPERTIES TIMEOUT 120 SKIP_RETURN_CODE 77)
+endfunction()
+
+function(sennet_skipped_test name why)
+    sennet_test(${name} sh -c "echo 'skipped: ${why}' && exit 77")
 endfunction()
 
 # Adds each TEST in the files, which are built into `program`.
@@ -52,9 +57,19 @@ function(sennet_tests_in program)
 endfunction()
 sennet_tests_in(suite ${test_files})
 
-include(manual.cmake)
-include(programs/programs.cmake)
-include(programs/tool.cmake)
+include(manual/manual.cmake)
+include(fuzz/fuzz.cmake)
+include(syscalls/syscalls.cmake)
+include(interop/graphics.cmake)
+include(tool/tool.cmake)
+
+# The rest use other compilers or none, so instrumenting them would add nothing.
 if(NOT is_instrumented)
+    find_package(CUDAToolkit 12.8 QUIET)
+    include(declarations/declarations.cmake)
+    include(install/install.cmake)
     include(python/python.cmake)
+    if(CUDAToolkit_FOUND)
+        include(interop/interop.cmake)
+    endif()
 endif()

@@ -58,7 +58,7 @@ void expect_no_slot(sn_producer producer) {
     FAILS(SN_TIMEOUT, "came free", sn_producer_loan(producer, 10, &(sn_buffer){0}));
 }
 
-void *own_page(const char *side) {
+void *own_control(const char *side) {
     FILE *maps = fopen("/proc/self/maps", "r");
     CHECK(maps);
     char line[1024];

@@ -22,4 +22,4 @@ void expect_no_frame(sn_consumer consumer);
 void expect_no_slot(sn_producer producer);
 
 /* The control words that this process's only consumer or producer writes. */
-void *own_page(const char *side);
+void *own_control(const char *side);

@@ -14,7 +14,7 @@
 #include "base/reclaimer.h"
 #include "driver/driver.h"
 #include "pattern.h"
-#include "runtime/staging.h"
+#include "runtime/copy/staging.h"
 
 #define KiB ((size_t)1 << 10)
 #define MiB ((size_t)1 << 20)
@@ -95,7 +95,7 @@ uint64_t next_random(uint64_t *state);
 /* hooks.c */
 /* Like sn_soft_fail_call, for the heap. */
 unsigned fail_allocation(unsigned nth);
-extern atomic_size_t allocation_count, bells_rung;
+extern atomic_size_t allocation_count, wake_count;
 extern bool without_pidfd;
 
 /* work.c */

@@ -4,7 +4,7 @@
 
 #include "harness.h"
 
-atomic_size_t allocation_count, bells_rung;
+atomic_size_t allocation_count, wake_count;
 bool without_pidfd;
 static _Thread_local unsigned allocations_to_failure;
 
@@ -40,7 +40,7 @@ WRAP(void *, realloc, (void *old, size_t size)) {
 }
 
 WRAP(int, eventfd_write, (int fd, eventfd_t value)) {
-    bells_rung++;
+    wake_count++;
     return __real_eventfd_write(fd, value);
 }
 

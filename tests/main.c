@@ -4,8 +4,8 @@
 #include <sys/prctl.h>
 #include <sys/resource.h>
 
+#include "ipc/watcher.h"
 #include "routes.h"
-#include "share/watcher.h"
 
 sn_device device;
 sn_stream stream;
@@ -81,7 +81,7 @@ static void warm_up(void) {
 }
 
 static size_t objects_alive(void) {
-    return sn_soft_live_objects() - (staging_ring != NULL);
+    return sn_soft_live_objects() - (staging_buffer != NULL);
 }
 
 void use_device(void) {
@@ -104,7 +104,7 @@ void use_device(void) {
 }
 
 static bool all_has_gone(void) {
-    reclaimer_hurry();
+    reclaimer_flush();
     return objects_alive() <= objects_at_start && count_descriptors() <= descriptors_at_start;
 }
 

@@ -4,7 +4,7 @@
 #include <sys/wait.h>
 
 #include "harness.h"
-#include "share/message.h"
+#include "ipc/message.h"
 
 struct peer program_start(const char *const *command, const char *setting) {
     char *environment[1024] = {(char *)setting};

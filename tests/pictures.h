@@ -1,4 +1,4 @@
-/* For tests that run programs/images.cu. A picture has pixels of four bytes, which hold a pattern row by row. */
+/* For tests that run images.cu. A picture has pixels of four bytes, which hold a pattern row by row. */
 #pragma once
 
 #include "stand_ins.h"

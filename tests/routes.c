@@ -137,7 +137,7 @@ sn_parcel export_from(struct peer exporter, enum route route) {
 }
 
 void dismiss(struct peer peer) {
-    reclaimer_hurry();
+    reclaimer_flush();
     CHECK(shutdown(peer.socket, SHUT_WR) == 0);
     peer_finish(peer);
 }

@@ -79,10 +79,10 @@ static atomic_int allocations;
     X(cuMipmappedArrayDestroy, destroy(array, &stand_in.arrays), CUmipmappedArray array) \
     X(cuMipmappedArrayGetLevel, find_level(out, array, level), CUarray *out, CUmipmappedArray array, unsigned level) \
     X(cuArray3DGetDescriptor, (*out = (CUDA_ARRAY3D_DESCRIPTOR){8, 8, 0, CU_AD_FORMAT_HALF, 4}, may_fail()), CUDA_ARRAY3D_DESCRIPTOR *out, CUarray array) \
-    X(cuTexObjectCreate, make(out, &stand_in.accessors), CUtexObject *out, const CUDA_RESOURCE_DESC *m, const CUDA_TEXTURE_DESC *s, const CUDA_RESOURCE_VIEW_DESC *v) \
-    X(cuTexObjectDestroy, destroy(to_pointer(texture), &stand_in.accessors), CUtexObject texture) \
-    X(cuSurfObjectCreate, make(out, &stand_in.accessors), CUsurfObject *out, const CUDA_RESOURCE_DESC *m) \
-    X(cuSurfObjectDestroy, destroy(to_pointer(surface), &stand_in.accessors), CUsurfObject surface) \
+    X(cuTexObjectCreate, make(out, &stand_in.texture_objects), CUtexObject *out, const CUDA_RESOURCE_DESC *m, const CUDA_TEXTURE_DESC *s, const CUDA_RESOURCE_VIEW_DESC *v) \
+    X(cuTexObjectDestroy, destroy(to_pointer(texture), &stand_in.texture_objects), CUtexObject texture) \
+    X(cuSurfObjectCreate, make(out, &stand_in.texture_objects), CUsurfObject *out, const CUDA_RESOURCE_DESC *m) \
+    X(cuSurfObjectDestroy, destroy(to_pointer(surface), &stand_in.texture_objects), CUsurfObject surface) \
     X(cuImportExternalMemory, import(out, d->handle.fd, &allocations), CUexternalMemory *out, const CUDA_EXTERNAL_MEMORY_HANDLE_DESC *d) \
     X(cuDestroyExternalMemory, destroy(memory, &allocations), CUexternalMemory memory) \
     X(cuExternalMemoryGetMappedBuffer, driver.cuMemAlloc(out, d->size), CUdeviceptr *out, CUexternalMemory m, const CUDA_EXTERNAL_MEMORY_BUFFER_DESC *d) \

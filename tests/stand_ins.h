@@ -14,7 +14,7 @@ enum { GL_2D = 0x0de1 };
 
 extern struct stand_in {
     int reuses_refused, reused; /* a refused import closes its descriptor, and a copy of the first takes that number */
-    atomic_int arrays, accessors, semaphores, registrations, mappings, partitions; /* that are alive */
+    atomic_int arrays, texture_objects, semaphores, registrations, mappings, partitions; /* that are alive */
     bool refuses_imports, lacks_gl_context;
     CUDA_MEMCPY3D copy; /* the latest with an array */
 } stand_in;

@@ -1,5 +1,5 @@
 /** @file
- * The types of the numbers in a frame or an array. */
+ * The types of the numbers in a frame or an array, and where an array of them lies in memory. */
 #ifndef SENNET_ELEMENT_H
 #define SENNET_ELEMENT_H
 
@@ -39,5 +39,29 @@ SN_EXPORT const char *sn_element_name(sn_element element);
 
 /** In bytes, or 0 past the last. */
 SN_EXPORT size_t sn_element_size(sn_element element);
+
+/** An element as DLPack describes it. The layout is that of DLDataType. */
+typedef struct sn_dlpack_type {
+    uint8_t
+        code; /**< A DLDataTypeCode: 0 is a signed integer, 1 unsigned, 2 a float, 5 complex, 6 a bool, and so on. */
+    uint8_t bits; /**< In each lane. */
+    uint16_t lanes;
+} sn_dlpack_type;
+
+/** Gives all zeros past the last element. */
+SN_EXPORT sn_dlpack_type sn_element_dlpack(sn_element element);
+
+/** Fills in the `rank` strides, in bytes, of a dense array whose last dimension varies fastest.
+ *
+ * Returns SN_OUT_OF_RANGE if a stride would not fit in 63 bits. */
+SN_API sn_status sn_shape_strides(sn_element element, size_t rank, const uint64_t *shape, int64_t *strides);
+
+/** Tells which bytes a strided array spans: from `*low` up to but not including `*high`, counted from its first
+ * element.
+ *
+ * Strides are in bytes. A negative one makes `*low` negative, and an empty array gives 0 for both. For example, 2 x 3
+ * floats with strides of -16 and 4 span -16 to 12. Returns SN_OUT_OF_RANGE if either would not fit in 63 bits. */
+SN_API sn_status sn_shape_extent(sn_element element, size_t rank, const uint64_t *shape, const int64_t *strides,
+                                 int64_t *low, int64_t *high);
 
 #endif

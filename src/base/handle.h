@@ -5,7 +5,7 @@
 #pragma once
 
 #include "base/object.h"
-#include "base/status.h"
+#include "base/structs.h"
 
 // clang-format off
 #define KINDS(X) X(device) X(stream) X(event) X(buffer) X(pool) X(range) X(physical) \

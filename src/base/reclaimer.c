@@ -8,15 +8,15 @@ static pthread_cond_t changed;
 static struct job *incoming, **incoming_end = &incoming;
 static bool started, running;
 static atomic_bool exiting;
-static uint64_t hurries_asked, hurries_served;
-static _Thread_local bool is_reclaimer, hurried;
+static uint64_t flushes_asked, flushes_served;
+static _Thread_local bool is_reclaimer, flushing;
 
 /* Runs the jobs that are due, and returns when the next one is. */
 static int64_t run_jobs(struct job **list) {
     int64_t began = now(), next = NEVER;
     while (*list && !exiting) {
         struct job *job = *list, *after = job->next;
-        if (hurried || job->due <= began) {
+        if (flushing || job->due <= began) {
             if (job->run(job)) {
                 *list = after;
                 continue;
@@ -37,20 +37,20 @@ static void *reclaim(void *unused) {
     static struct job *jobs; /* What is left at exit stays in sight of a leak checker. */
     LOCK(&lock);
     for (int64_t next = 0; !exiting;) {
-        hurried = hurries_served != hurries_asked;
-        if (!incoming && !hurried && condition_wait(&changed, &lock, next))
+        flushing = flushes_served != flushes_asked;
+        if (!incoming && !flushing && condition_wait(&changed, &lock, next))
             continue;
         *incoming_end = jobs;
         jobs = TAKE(incoming);
         incoming_end = &incoming;
-        uint64_t serving = hurried ? hurries_asked : hurries_served;
+        uint64_t serving = flushing ? flushes_asked : flushes_served;
         running = true;
         pthread_mutex_unlock(&lock);
         next = run_jobs(&jobs);
         pthread_mutex_lock(&lock);
         running = false;
-        if (!hurried || !incoming) /* What one job hands to another belongs to the same hurry. */
-            hurries_served = serving;
+        if (!flushing || !incoming) /* What one job hands to another belongs to the same hurry. */
+            flushes_served = serving;
         pthread_cond_broadcast(&changed);
     }
     return unused;
@@ -91,18 +91,18 @@ void reclaimer_submit(struct job *job, bool (*run)(struct job *)) {
         pthread_cond_broadcast(&changed);
 }
 
-void reclaimer_hurry(void) {
+void reclaimer_flush(void) {
     LOCK(&lock);
     if (!started || is_reclaimer)
         return;
-    uint64_t mine = ++hurries_asked;
+    uint64_t mine = ++flushes_asked;
     pthread_cond_broadcast(&changed);
-    for (int64_t deadline = now() + SECOND; hurries_served < mine && condition_wait(&changed, &lock, deadline);) {
+    for (int64_t deadline = now() + SECOND; flushes_served < mine && condition_wait(&changed, &lock, deadline);) {
     }
 }
 
-bool reclaimer_is_hurried(void) {
-    return hurried;
+bool reclaimer_is_flushing(void) {
+    return flushing;
 }
 
 bool on_reclaimer(void) {

@@ -17,7 +17,7 @@ sn_status reclaimer_start(void);
 void reclaimer_submit(struct job *job, bool (*run)(struct job *));
 
 /* Memory is short: runs every job once, in a hurry, and waits up to a second for that. */
-void reclaimer_hurry(void);
-bool reclaimer_is_hurried(void);
+void reclaimer_flush(void);
+bool reclaimer_is_flushing(void);
 
 bool on_reclaimer(void);

@@ -80,23 +80,3 @@ static inline void clear_descriptor(int *out) {
     clear_descriptor(out);         \
     BEGIN();                       \
     REQUIRE(out)
-
-/* Structs that begin with their size: the caller's may be older or newer than ours. `first_size` is the size that the
- * struct had when it was first published, which is `sizeof` until it grows. */
-sn_status clear_struct(void *theirs, size_t first_size, const char *type);
-sn_status read_struct(void *ours, size_t size, const void *theirs, size_t first_size, const char *type);
-void write_struct(void *theirs, const void *ours, size_t size);
-
-/* Declares `name` as a copy of the caller's struct, or all zero for null. */
-#define READ_STRUCT(type, name, theirs)                    \
-    type name;                                             \
-    if ((theirs) && (theirs)->struct_size == sizeof(type)) \
-        name = *(theirs);                                  \
-    else                                                   \
-        TRY(read_struct(&(name), sizeof(type), theirs, sizeof(type), #type))
-/* Begins a public function that fills the caller's struct, which stays zeroed if it fails. */
-#define BEGIN_WITH_STRUCT(type, theirs) \
-    BEGIN();                            \
-    CLEAR_STRUCT(type, theirs)
-#define CLEAR_STRUCT(type, theirs) TRY(clear_struct(theirs, sizeof(type), #type))
-#define WRITE_STRUCT(theirs, ours) write_struct(theirs, &(ours), sizeof(ours))

@@ -13,7 +13,7 @@ static uint64_t find_frame(const struct session *session, size_t *found) {
     uint64_t best = 0;
     for (size_t tried = 0, slot = session->next_slot; tried < slots; tried++, slot = slot + 1 < slots ? slot + 1 : 0) {
         uint64_t sequence = session->theirs->slots[slot].sequence;
-        if (latest ? sequence < session->wants || sequence <= best : sequence != session->wants)
+        if (latest ? sequence < session->next_wanted || sequence <= best : sequence != session->next_wanted)
             continue;
         if (session->theirs->slots[slot].done == sequence) {
             best = sequence;
@@ -31,7 +31,7 @@ static bool can_take(const struct session *session, size_t slot) {
     size_t held = 0;
     for (size_t i = 0; session->consumer->options.latest && i < session->ring.geometry.slots; i++)
         held += frame_is_busy(&frames[i]);
-    return !frames[slot].out && (held == 0 || held < session->consumer->options.max_held);
+    return !frames[slot].in_use && (held == 0 || held < session->consumer->options.max_held);
 }
 
 /* The other half of the producer's `withdraw`. The producer never withdraws a frame that an every-frame consumer wants.
@@ -40,19 +40,19 @@ static bool claim(struct session *session, size_t slot, uint64_t sequence) {
     session->ours->slots[slot].claim = sequence;
     if (session->theirs->slots[slot].sequence == sequence)
         return true;
-    session->ours->slots[slot].claim = session->ring.frames[slot].word;
-    bell_ring_if_asleep(&session->bell, &session->theirs->asleep);
+    session->ours->slots[slot].claim = session->ring.frames[slot].done_value;
+    wake_if_asleep(&session->waker, &session->theirs->asleep);
     return false;
 }
 
 static sn_status take(struct session *session, size_t slot, uint64_t sequence, struct request *request) {
     const struct geometry *geometry = &session->ring.geometry;
     request->frame = &session->ring.frames[slot];
-    frame_hand_out(request->frame, sequence);
+    frame_acquire(request->frame, sequence);
     session->held++;
     session->next_slot = (slot + 1) % geometry->slots;
-    uint64_t missed = sequence - session->wants;
-    session->ours->wants = session->wants = sequence + 1;
+    uint64_t missed = sequence - session->next_wanted;
+    session->ours->next_wanted = session->next_wanted = sequence + 1;
     if (missed > 0)
         session->ours->missed += missed;
     size_t at = slot * record_size(geometry);
@@ -66,7 +66,7 @@ static sn_status take(struct session *session, size_t slot, uint64_t sequence, s
 }
 
 static sn_status report_end(struct session *session) {
-    const struct producer_page *theirs = session->theirs;
+    const struct producer_control *theirs = session->theirs;
     const char *path = session->consumer->address.sun_path;
     if (session->ended == SN_CLOSED)
         return fail(SN_CLOSED, "the producer of %s has ended, and there are no more frames", path);
@@ -80,11 +80,11 @@ static sn_status report_end(struct session *session) {
 /* The request, if there is one, gets a frame or a failure. */
 #define ANSWER(result) (request ? (request->status = (result), READY) : READY)
 
-static enum outlook look_in_ring(struct session *session, struct request *request) {
+static enum readiness poll_ring(struct session *session, struct request *request) {
     /* Read in this order, each shows all that the producer did before it. */
     bool gone = session->producer_is_gone || session->theirs->faulted;
     enum ending ending = session->theirs->ending;
-    bool any_left = session->theirs->published >= session->wants;
+    bool any_left = session->theirs->published >= session->next_wanted;
     size_t limit = session->consumer->options.max_held, slot = 0;
     if (limit > 0 && session->held == limit && !session->ended && (any_left || (!gone && ending == OPEN)))
         return request
@@ -107,26 +107,26 @@ static bool has_joined(const struct consumer *consumer) {
     return consumer->session && consumer->session->stage == JOINED;
 }
 
-static enum outlook look_for_frame(struct end *end, void *argument) {
-    struct consumer *consumer = (struct consumer *)end;
+static enum readiness poll_frame(struct endpoint *endpoint, void *argument) {
+    struct consumer *consumer = (struct consumer *)endpoint;
     struct request *request = argument;
     if (!has_joined(consumer)) {
-        enum outlook outlook = request             ? session_advance(consumer, &request->status)
-                               : consumer->session ? PENDING
-                                                   : ABSENT;
+        enum readiness readiness = request             ? session_advance(consumer, &request->status)
+                                   : consumer->session ? PENDING
+                                                       : ABSENT;
         if (!has_joined(consumer))
-            return outlook;
+            return readiness;
     }
     if (consumer->session->ring.faulted)
         return ANSWER(fail_faulted());
-    enum outlook outlook = look_in_ring(consumer->session, request);
+    enum readiness readiness = poll_ring(consumer->session, request);
     if (consumer->session->ended && consumer->options.reconnect)
         session_leave(consumer);
-    return outlook;
+    return readiness;
 }
 
-static enum outlook look_for_producer(struct end *end, void *status) {
-    return session_advance((struct consumer *)end, status);
+static enum readiness poll_producer(struct endpoint *endpoint, void *status) {
+    return session_advance((struct consumer *)endpoint, status);
 }
 
 static sn_status refuse_absent(const struct consumer *consumer, int timeout_ms) {
@@ -134,23 +134,23 @@ static sn_status refuse_absent(const struct consumer *consumer, int timeout_ms) 
 }
 
 static void consumer_destroy(struct object *object) {
-    end_clear((struct end *)object);
+    endpoint_clear((struct endpoint *)object);
     free(object);
 }
 
 static void consumer_closed(struct object *object) {
     struct consumer *consumer = (struct consumer *)object;
-    LOCK(&consumer->end.lock);
+    LOCK(&consumer->endpoint.lock);
     session_leave(consumer);
-    end_release(&consumer->end);
+    endpoint_release(&consumer->endpoint);
 }
 
 static sn_status join(struct consumer *consumer, int timeout_ms, int64_t deadline) {
-    LOCK(&consumer->end.lock);
-    sn_status joined = SN_OK, status = end_wait(&consumer->end, look_for_producer, &joined, deadline);
+    LOCK(&consumer->endpoint.lock);
+    sn_status joined = SN_OK, status = endpoint_wait(&consumer->endpoint, poll_producer, &joined, deadline);
     for (unsigned stage = ASKED; stage < JOINED; stage++)
         if (status == SN_TIMEOUT && consumer->session && consumer->session->stage == stage)
-            status = end_wait(&consumer->end, look_for_producer, &joined, now() + ANSWER_GRACE);
+            status = endpoint_wait(&consumer->endpoint, poll_producer, &joined, now() + ANSWER_GRACE);
     return status == SN_TIMEOUT ? refuse_absent(consumer, timeout_ms) : joined;
 }
 
@@ -169,12 +169,12 @@ sn_status sn_consumer_open(const char *name, const sn_consumer_options *options,
     consumer->options = chosen;
     if (chosen.latest && chosen.max_held == 0)
         consumer->options.max_held = 2;
-    TRY(end_init(&consumer->end, look_for_frame));
+    TRY(endpoint_init(&consumer->endpoint, poll_frame));
     TRY(name_resolve(name, &consumer->address));
     sn_status status = chosen.reconnect ? SN_OK : join(consumer, timeout_ms, deadline);
     status = status ? status : OPEN_HANDLE(consumer, ref(consumer), out);
     if (status != SN_OK)
-        consumer_closed(&consumer->end.object);
+        consumer_closed(&consumer->endpoint.object);
     return status;
 }
 
@@ -185,7 +185,7 @@ sn_status sn_consumer_release(sn_consumer consumer) {
 sn_status sn_consumer_device(sn_consumer consumer, sn_device *out) {
     BEGIN_WITH_OUTPUT(out);
     RESOLVE(consumer, c, consumer);
-    LOCK(&c->end.lock);
+    LOCK(&c->endpoint.lock);
     *out = c->device ? c->device->handle : c->options.device;
     return out->id ? SN_OK : fail(SN_NOT_FOUND, "the consumer has yet to meet a producer; receive a frame first");
 }
@@ -197,9 +197,9 @@ sn_status sn_consumer_receive(sn_consumer consumer, int timeout_ms, sn_buffer *f
     RESOLVE(consumer, c, consumer);
     DEADLINE(deadline, timeout_ms);
     UNREFFED struct frame *taken = NULL; /* Dropping it takes the lock, so it must outlive that. */
-    LOCK(&c->end.lock);
+    LOCK(&c->endpoint.lock);
     struct request request = {0};
-    sn_status status = end_wait(&c->end, look_for_frame, &request, deadline);
+    sn_status status = endpoint_wait(&c->endpoint, poll_frame, &request, deadline);
     taken = request.frame;
     if (status == SN_TIMEOUT)
         return has_joined(c) ? fail(SN_TIMEOUT, "no frame has come in %d ms", timeout_ms)
@@ -214,12 +214,12 @@ sn_status sn_consumer_receive(sn_consumer consumer, int timeout_ms, sn_buffer *f
 sn_status sn_consumer_descriptor(sn_consumer consumer, int *fd) {
     BEGIN_WITH_DESCRIPTOR(fd);
     RESOLVE(consumer, c, consumer);
-    return end_descriptor(&c->end, fd);
+    return endpoint_descriptor(&c->endpoint, fd);
 }
 
 sn_status sn_consumer_interrupt(sn_consumer consumer) {
     BEGIN();
     RESOLVE(consumer, c, consumer);
-    end_interrupt(&c->end);
+    endpoint_interrupt(&c->endpoint);
     return SN_OK;
 }

@@ -1,10 +1,10 @@
 /* The consumer's parts: consumer.c has the public calls and takes frames, and session.c joins and leaves producers. */
 #pragma once
 
-#include "channel/end.h"
+#include "channel/endpoint.h"
 #include "channel/ring.h"
-#include "share/name.h"
-#include "share/watcher.h"
+#include "ipc/name.h"
+#include "ipc/watcher.h"
 
 /* What a producer gets for each answer, however short the timeout, or a timeout of 0 could never succeed. */
 #define ANSWER_GRACE (100 * MILLISECOND)
@@ -19,18 +19,18 @@ struct session {
     int socket, pidfd; /* until they are watched */
     struct watch hang_up, death;
     atomic_bool producer_is_gone;
-    const struct producer_page *theirs;
-    struct consumer_page *ours;
-    struct bell bell;
+    const struct producer_control *theirs;
+    struct consumer_control *ours;
+    struct waker waker;
     char *records; /* our copies */
     /* Under the consumer's lock. */
-    uint64_t wants;
+    uint64_t next_wanted;
     size_t held, next_slot;
     sn_status ended; /* once an end has been reported */
 };
 
 struct consumer {
-    struct end end;
+    struct endpoint endpoint;
     struct sockaddr_un address;
     sn_consumer_options options;
     struct session *session;
@@ -41,5 +41,5 @@ struct consumer {
 /* Hold the consumer's lock for both. */
 
 /* Takes the handshake as far as it goes without waiting. It is READY once it has joined or `*status` is a failure. */
-enum outlook session_advance(struct consumer *consumer, sn_status *status);
+enum readiness session_advance(struct consumer *consumer, sn_status *status);
 void session_leave(struct consumer *consumer);

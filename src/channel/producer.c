@@ -15,20 +15,20 @@ static void close_loan(struct producer *producer, struct frame *frame) {
     producer->loans_out -= frame->loan != 0;
     frame->loan = 0;
     frame->slice_count = 0;
-    end_wake(&producer->end);
+    endpoint_wake(&producer->endpoint);
 }
 
 static void on_returned(struct frame *frame) {
     struct producer *producer = producer_of(frame->ring);
-    LOCK(&producer->end.lock);
-    frame->out = false;
+    LOCK(&producer->endpoint.lock);
+    frame->in_use = false;
     close_loan(producer, frame);
 }
 
 /* Publishing kills a loan's slices, so it needs a list of them. */
 static sn_status on_sliced(struct storage *storage, uint64_t id) {
     struct frame *frame = (struct frame *)storage;
-    LOCK(&producer_of(frame->ring)->end.lock);
+    LOCK(&producer_of(frame->ring)->endpoint.lock);
     if (!frame->loan)
         return fail(SN_BAD_HANDLE, "`buffer` has just been published");
     for (size_t i = frame->slice_count == frame->slice_capacity ? frame->slice_count : 0; i-- > 0;)
@@ -41,32 +41,32 @@ static sn_status on_sliced(struct storage *storage, uint64_t id) {
 
 static void on_faulted(struct ring *ring) {
     struct producer *producer = producer_of(ring);
-    LOCK(&producer->end.lock);
-    producer->page->faulted = true;
-    ledger_ring_members(producer);
-    end_wake(&producer->end);
+    LOCK(&producer->endpoint.lock);
+    producer->control->faulted = true;
+    ledger_wake_members(producer);
+    endpoint_wake(&producer->endpoint);
 }
 
-static void on_quiet(struct ring *ring) {
+static void on_idle(struct ring *ring) {
     struct producer *producer = producer_of(ring);
-    door_close(producer, true);
+    producer_disconnect(producer, true);
     fd_close(&producer->ring_fd);
     ring_clear(ring);
-    end_clear(&producer->end);
+    endpoint_clear(&producer->endpoint);
     free(producer);
 }
 
 static void producer_destroy(struct object *object) {
-    ring_when_quiet(&((struct producer *)object)->ring);
+    ring_when_idle(&((struct producer *)object)->ring);
 }
 
 static void announce_end(struct producer *producer, enum ending ending, const char *reason) {
-    if (producer->page->ending == OPEN) {
-        snprintf(producer->page->reason, REASON_SIZE, "%s", reason);
-        producer->page->ending = ending;
+    if (producer->control->ending == OPEN) {
+        snprintf(producer->control->reason, REASON_SIZE, "%s", reason);
+        producer->control->ending = ending;
     }
-    ledger_ring_members(producer);
-    end_wake(&producer->end);
+    ledger_wake_members(producer);
+    endpoint_wake(&producer->endpoint);
 }
 
 /* The process may exit next, and its frames must be whole by then. The reclaimer cannot wait, since it may be the one
@@ -74,21 +74,21 @@ static void announce_end(struct producer *producer, enum ending ending, const ch
 static void producer_closed(struct object *object) {
     struct producer *producer = (struct producer *)object;
     {
-        LOCK(&producer->end.lock);
-        end_release(&producer->end);
+        LOCK(&producer->endpoint.lock);
+        endpoint_release(&producer->endpoint);
         announce_end(producer, ENDED_WELL, "");
     }
-    door_close(producer, false);
+    producer_disconnect(producer, false);
     int64_t began = now();
     for (size_t i = 0; i < producer->ring.geometry.slots && !on_reclaimer(); i++) {
-        const struct producer_slot *slot = &producer->page->slots[i];
+        const struct producer_slot *slot = &producer->control->slots[i];
         while (slot->sequence && slot->sequence != slot->done && !producer->ring.faulted)
             pause_polling(began, NEVER);
     }
 }
 
 static bool has_stopped(const struct producer *producer) {
-    return producer->ring.faulted || producer->page->ending != OPEN;
+    return producer->ring.faulted || producer->control->ending != OPEN;
 }
 
 static sn_status check_running(const struct producer *producer) {
@@ -102,8 +102,8 @@ struct loan_request {
     struct frame *frame;
 };
 
-static enum outlook look_for_slot(struct end *end, void *argument) {
-    struct producer *producer = (struct producer *)end;
+static enum readiness poll_slot(struct endpoint *endpoint, void *argument) {
+    struct producer *producer = (struct producer *)endpoint;
     struct loan_request *request = argument;
     bool at_limit = producer->loans_out == producer->options.loans;
     if (!request)
@@ -115,15 +115,15 @@ static enum outlook look_for_slot(struct end *end, void *argument) {
     if (request->status != SN_OK)
         return READY;
     size_t slot;
-    enum outlook outlook = ledger_find_slot(producer, &slot);
-    if (outlook == READY) {
+    enum readiness readiness = ledger_find_slot(producer, &slot);
+    if (readiness == READY) {
         request->frame = &producer->ring.frames[slot];
-        frame_hand_out(request->frame, ABANDONED | ++producer->loans_made);
+        frame_acquire(request->frame, ABANDONED | ++producer->loans_made);
         request->frame->loan = UINT64_MAX; /* until it has a handle */
         producer->loans_out++;
         producer->next_slot = (slot + 1) % producer->ring.geometry.slots;
     }
-    return outlook;
+    return readiness;
 }
 
 static sn_status plan(struct producer *producer, size_t frame_size) {
@@ -137,7 +137,7 @@ static sn_status plan(struct producer *producer, size_t frame_size) {
                                 .frame_size = frame_size,
                                 .stride = round_up(frame_size, SLOT_ALIGNMENT),
                                 .device = device->uuid};
-    geometry.ring_size = round_up(geometry.stride * geometry.slots, device->page);
+    geometry.ring_size = round_up(geometry.stride * geometry.slots, device->page_size);
     TRY(check_geometry(&geometry));
     if ((size_t)options->loans + (options->keep_last != 0) > geometry.slots)
         return fail(SN_INVALID_ARGUMENT, "%u slots are too few for %u loans%s", geometry.slots, options->loans,
@@ -154,33 +154,33 @@ static sn_status make_ring(struct producer *producer) {
     int drivers;
     TRY(physical_export(memory, &drivers));
     TRY(fd_adopt(drivers, &producer->ring_fd));
-    TRY(page_create(ring->device, "sennet-producer", producer_page_size(&ring->geometry),
-                    records_offset(&ring->geometry), &ring->page));
-    producer->page = ring->page->words;
-    producer->end.asleep = &producer->page->asleep;
-    return ring_start(ring, memory, SN_ACCESS_READ_WRITE, &producer->page->slots[0].done);
+    TRY(control_create(ring->device, "sennet-producer", producer_control_size(&ring->geometry),
+                       records_offset(&ring->geometry), &ring->control));
+    producer->control = ring->control->words;
+    producer->endpoint.asleep = &producer->control->asleep;
+    return ring_start(ring, memory, SN_ACCESS_READ_WRITE, &producer->control->slots[0].done);
 }
 
 sn_status sn_producer_create(sn_device device, const char *name, size_t frame_size, const sn_producer_options *options,
                              sn_producer *out) {
     static const struct object_type type = {producer_destroy, producer_closed};
-    static const struct ring_type ring_type = {FRAME_TYPE(on_sliced), on_returned, on_faulted, on_quiet};
+    static const struct ring_type ring_type = {FRAME_TYPE(on_sliced), on_returned, on_faulted, on_idle};
     BEGIN_WITH_OUTPUT(out);
     RESOLVE_DEVICE(d, device);
     READ_STRUCT(sn_producer_options, chosen, options);
     NEW_OBJECT(producer, producer, &type);
-    producer->ring = (struct ring){&ring_type, &producer->end.object, .device = d};
+    producer->ring = (struct ring){&ring_type, &producer->endpoint.object, .device = d};
     producer->options = chosen;
-    producer->claim = NO_CLAIM;
-    producer->claim.is_channel = true;
-    producer->door = NO_WATCH;
+    producer->name = NO_NAME;
+    producer->name.is_channel = true;
+    producer->listener = NO_WATCH;
     producer->ring_fd = -1;
-    TRY(end_init(&producer->end, look_for_slot));
+    TRY(endpoint_init(&producer->endpoint, poll_slot));
     TRY(plan(producer, frame_size));
     CLOSED int listener = -1;
-    TRY(claim_name(&producer->claim, name, chosen.allow_group, chosen.group, &listener));
+    TRY(name_take(&producer->name, name, chosen.allow_group, chosen.group, &listener));
     TRY(make_ring(producer));
-    TRY(door_open(producer, fd_take(&listener)));
+    TRY(producer_listen(producer, fd_take(&listener)));
     return OPEN_HANDLE(producer, TAKE(producer), out);
 }
 
@@ -192,13 +192,13 @@ sn_status sn_producer_fail(sn_producer producer, const char *reason) {
     BEGIN();
     RESOLVE(producer, p, producer);
     REQUIRE(reason);
-    LOCK(&p->end.lock);
+    LOCK(&p->endpoint.lock);
     announce_end(p, ENDED_BADLY, reason);
     return SN_OK;
 }
 
-static enum outlook look_for_consumers(struct end *end, void *count) {
-    struct producer *producer = (struct producer *)end;
+static enum readiness poll_consumers(struct endpoint *endpoint, void *count) {
+    struct producer *producer = (struct producer *)endpoint;
     return has_stopped(producer) || ledger_count(producer) >= (size_t) * (int *)count ? READY : IDLE;
 }
 
@@ -209,8 +209,8 @@ sn_status sn_producer_await_consumers(sn_producer producer, int count, int timeo
     if (count < 0 || count > SN_MAX_CONSUMERS)
         return fail(SN_INVALID_ARGUMENT, "the count is %d, but a channel has 0 to %d consumers", count,
                     SN_MAX_CONSUMERS);
-    LOCK(&p->end.lock);
-    sn_status status = end_wait(&p->end, look_for_consumers, &count, deadline);
+    LOCK(&p->endpoint.lock);
+    sn_status status = endpoint_wait(&p->endpoint, poll_consumers, &count, deadline);
     if (status == SN_TIMEOUT)
         return fail(SN_TIMEOUT, "%zu of %d consumers have joined after %d ms", ledger_count(p), count, timeout_ms);
     return status ? status : check_running(p);
@@ -239,9 +239,9 @@ sn_status sn_producer_loan(sn_producer producer, int timeout_ms, sn_buffer *fram
     RESOLVE(producer, p, producer);
     DEADLINE(deadline, timeout_ms);
     UNREFFED struct frame *taken = NULL; /* Dropping it takes the lock, so it must outlive that. */
-    LOCK(&p->end.lock);
+    LOCK(&p->endpoint.lock);
     struct loan_request request;
-    sn_status status = end_wait(&p->end, look_for_slot, &request, deadline);
+    sn_status status = endpoint_wait(&p->endpoint, poll_slot, &request, deadline);
     TRY(status == SN_TIMEOUT ? name_the_holders(p, timeout_ms) : status ? status : request.status);
     taken = request.frame;
     TRY(buffer_open(ref(taken), (struct view){.size = p->ring.geometry.frame_size}, frame));
@@ -254,7 +254,7 @@ sn_status sn_producer_publish(sn_producer producer, sn_buffer frame, const sn_fr
     RESOLVE(producer, p, producer);
     RESOLVE_STORAGE(storage, frame); /* When this lets go, after the lock, the frame's word is queued. */
     READ_STRUCT(sn_frame_info, given, info);
-    LOCK(&p->end.lock);
+    LOCK(&p->endpoint.lock);
     struct frame *loan = (struct frame *)storage;
     if (!storage->is_frame || loan->ring != &p->ring || loan->loan != frame.id)
         return fail(SN_INVALID_ARGUMENT,
@@ -266,27 +266,27 @@ sn_status sn_producer_publish(sn_producer producer, sn_buffer frame, const sn_fr
     const struct geometry *geometry = &p->ring.geometry;
     size_t slot = (size_t)(loan - p->ring.frames);
     TRY(record_write(geometry, &given,
-                     (void *)((char *)p->page + records_offset(geometry) + slot * record_size(geometry))));
+                     (void *)((char *)p->control + records_offset(geometry) + slot * record_size(geometry))));
     for (size_t i = 0; i < loan->slice_count; i++)
         handle_close(loan->slices[i]);
     handle_close(frame.id);
     close_loan(p, loan);
-    p->page->slots[slot].sequence = loan->word = ++p->published;
-    p->page->published = p->published;
-    ledger_ring_members(p);
+    p->control->slots[slot].sequence = loan->done_value = ++p->published;
+    p->control->published = p->published;
+    ledger_wake_members(p);
     return SN_OK;
 }
 
 sn_status sn_producer_descriptor(sn_producer producer, int *fd) {
     BEGIN_WITH_DESCRIPTOR(fd);
     RESOLVE(producer, p, producer);
-    return end_descriptor(&p->end, fd);
+    return endpoint_descriptor(&p->endpoint, fd);
 }
 
 sn_status sn_producer_interrupt(sn_producer producer) {
     BEGIN();
     RESOLVE(producer, p, producer);
-    end_interrupt(&p->end);
+    endpoint_interrupt(&p->endpoint);
     return SN_OK;
 }
 
@@ -294,7 +294,7 @@ sn_status sn_producer_stats(sn_producer producer, sn_channel_stats *stats) {
     BEGIN_WITH_STRUCT(sn_channel_stats, stats);
     RESOLVE(producer, p, producer);
     sn_channel_stats ours;
-    LOCK(&p->end.lock);
+    LOCK(&p->endpoint.lock);
     ledger_stats(p, &ours);
     WRITE_STRUCT(stats, ours);
     return SN_OK;

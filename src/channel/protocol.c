@@ -1,8 +1,8 @@
 #include "channel/protocol.h"
 
 _Static_assert(sizeof(struct message) == 2576 && sizeof(struct geometry) == 56 && sizeof(sn_part) == 256 &&
-                   sizeof(struct record) == 32 && sizeof(struct producer_page) == 320 &&
-                   sizeof(struct consumer_page) == 64,
+                   sizeof(struct record) == 32 && sizeof(struct producer_control) == 320 &&
+                   sizeof(struct consumer_control) == 64,
                "these layouts are version 1 of the protocol");
 
 bool channel_send(int socket, struct message *message, const int *fds, size_t count) {

@@ -5,7 +5,7 @@
 #include <sennet/channel.h>
 #include <sennet/device.h>
 
-#include "share/message.h"
+#include "ipc/message.h"
 
 enum { CHANNEL_MAGIC = 0x68434e53, CHANNEL_VERSION = 1, REASON_SIZE = 256 };
 
@@ -54,7 +54,7 @@ sn_status channel_receive(int socket, struct message *message, struct fds *fds);
 
 enum ending { OPEN, ENDED_WELL, ENDED_BADLY };
 
-struct producer_page {
+struct producer_control {
     _Atomic uint64_t asleep;    /* 0, or a new number each time that it wants its bell rung */
     _Atomic uint64_t published; /* the latest sequence number, whose work may still be running */
     _Atomic uint32_t ending, faulted;
@@ -76,9 +76,9 @@ struct record {
 
 #define HAS_LEFT UINT64_MAX
 
-struct consumer_page {
+struct consumer_control {
     _Atomic uint64_t asleep;
-    _Atomic uint64_t wants; /* the next sequence number that it would take, or HAS_LEFT */
+    _Atomic uint64_t next_wanted; /* the next sequence number that it would take, or HAS_LEFT */
     _Atomic uint64_t missed;
     _Atomic uint32_t magic, faulted;
     struct consumer_slot {
@@ -92,13 +92,13 @@ static inline size_t record_size(const struct geometry *geometry) {
     return round_up(sizeof(struct record) + geometry->max_parts * sizeof(sn_part) + geometry->max_user_size, 64);
 }
 static inline size_t records_offset(const struct geometry *geometry) {
-    return sizeof(struct producer_page) + geometry->slots * sizeof(struct producer_slot);
+    return sizeof(struct producer_control) + geometry->slots * sizeof(struct producer_slot);
 }
-static inline size_t producer_page_size(const struct geometry *geometry) {
+static inline size_t producer_control_size(const struct geometry *geometry) {
     return records_offset(geometry) + geometry->slots * record_size(geometry);
 }
-static inline size_t consumer_page_size(const struct geometry *geometry) {
-    return sizeof(struct consumer_page) + geometry->slots * sizeof(struct consumer_slot);
+static inline size_t consumer_control_size(const struct geometry *geometry) {
+    return sizeof(struct consumer_control) + geometry->slots * sizeof(struct consumer_slot);
 }
 
 sn_status check_geometry(const struct geometry *geometry);

@@ -1,43 +1,19 @@
 /* Frame information, checked alike on its way into a ring and out of it. */
 #include "base/clock.h"
+#include "base/element.h"
 #include "channel/protocol.h"
 
-/* In the order of sn_element. */
-// clang-format off
-static const struct {
-    const char *name;
-    size_t size;
-} elements[] = {
-    {"uint8", 1}, {"int8", 1}, {"uint16", 2}, {"int16", 2}, {"uint32", 4}, {"int32", 4}, {"uint64", 8}, {"int64", 8},
-    {"float16", 2}, {"bfloat16", 2}, {"float32", 4}, {"float64", 8}, {"bool", 1},
-    {"complex32", 4}, {"complex64", 8}, {"complex128", 16},
-    {"float8_e3m4", 1}, {"float8_e4m3", 1}, {"float8_e4m3b11fnuz", 1}, {"float8_e4m3fn", 1}, {"float8_e4m3fnuz", 1},
-    {"float8_e5m2", 1}, {"float8_e5m2fnuz", 1}, {"float8_e8m0fnu", 1}, {"float4_e2m1fn_x2", 1}};
-// clang-format on
-
-const char *sn_element_name(sn_element element) {
-    return (size_t)element < COUNT_OF(elements) ? elements[element].name : NULL;
-}
-
-size_t sn_element_size(sn_element element) {
-    return (size_t)element < COUNT_OF(elements) ? elements[element].size : 0;
-}
-
-/* Fills in dense strides. Gives the bytes from the part's first element to the end of its last, or UINT64_MAX. */
+/* Fills in the strides if they are all zero, and gives how many bytes the part spans. A stride of 2^63 or more reads as
+ * negative, and that or an overflow gives UINT64_MAX. */
 static uint64_t measure(sn_part *part) {
-    bool dense = true, empty = false, overflows = false;
-    for (size_t i = 0; i < part->rank; i++) {
-        dense &= part->strides[i] == 0;
-        empty |= part->shape[i] == 0;
-    }
-    uint64_t extent = sn_element_size(part->element), reach;
-    for (size_t i = part->rank; i-- > 0;) {
-        if (dense)
-            part->strides[i] = extent;
-        overflows |= __builtin_mul_overflow(part->shape[i] - (part->shape[i] > 0), part->strides[i], &reach);
-        overflows |= __builtin_add_overflow(extent, reach, &extent);
-    }
-    return empty ? 0 : overflows ? UINT64_MAX : extent;
+    int64_t *strides = (int64_t *)part->strides, low, high;
+    bool all_zero = true;
+    for (size_t i = 0; i < part->rank; i++)
+        all_zero &= strides[i] == 0;
+    bool overflows = all_zero && !dense_strides(part->element, part->rank, part->shape, strides);
+    if (!strided_extent(part->element, part->rank, part->shape, strides, &low, &high))
+        return UINT64_MAX;
+    return high > 0 && (overflows || low < 0) ? UINT64_MAX : (uint64_t)high;
 }
 
 static sn_status check_part(sn_part *part, size_t index, size_t frame_size) {

@@ -8,28 +8,28 @@ static void note_fault(struct fault_watch *fault) {
     ring->type->faulted(ring);
 }
 
-CUresult frame_queue_word(struct resource *resource, CUstream stream) {
+CUresult frame_queue_done(struct resource *resource, CUstream stream) {
     struct frame *frame = (struct frame *)resource;
-    const struct page *page = frame->ring->page;
-    CUdeviceptr done = page->on_device + (to_address((void *)frame->done) - to_address(page->words));
-    return driver.cuStreamWriteValue64(stream, done, frame->word, 0);
+    const struct control_block *control = frame->ring->control;
+    CUdeviceptr done = control->on_device + (to_address((void *)frame->done) - to_address(control->words));
+    return driver.cuStreamWriteValue64(stream, done, frame->done_value, 0);
 }
 
 void frame_retire(struct resource *resource, enum outcome outcome) {
     struct frame *frame = (struct frame *)resource;
     struct ring *ring = frame->ring;
     if (outcome == WORK_FINISHED)
-        *frame->done = frame->word;
+        *frame->done = frame->done_value;
     if (outcome == WORK_FAULTED)
         note_fault(&ring->fault);
     ring->type->returned(frame);
     unref(ring->owner);
 }
 
-void frame_hand_out(struct frame *frame, uint64_t word) {
+void frame_acquire(struct frame *frame, uint64_t done_value) {
     object_init(&frame->storage.resource.object, &frame->ring->type->frames.resource.object);
-    frame->word = word;
-    frame->out = true;
+    frame->done_value = done_value;
+    frame->in_use = true;
     ref(frame->ring->owner);
 }
 
@@ -59,19 +59,19 @@ sn_status ring_start(struct ring *ring, struct physical *memory, sn_access acces
     return fault_watch_start(&ring->fault, ring->device, note_fault);
 }
 
-static bool finish_if_quiet(struct job *job) {
+static bool finish_if_idle(struct job *job) {
     struct ring *ring = CONTAINER_OF(job, struct ring, job);
     for (size_t i = 0; ring->frames && i < ring->geometry.slots; i++)
         if (frame_is_busy(&ring->frames[i]) && !ring->faulted)
             return false;
     fault_watch_stop(&ring->fault);
-    ring->type->quiet(ring);
+    ring->type->idle(ring);
     return true;
 }
 
-void ring_when_quiet(struct ring *ring) {
-    if (!finish_if_quiet(&ring->job))
-        reclaimer_submit(&ring->job, finish_if_quiet);
+void ring_when_idle(struct ring *ring) {
+    if (!finish_if_idle(&ring->job))
+        reclaimer_submit(&ring->job, finish_if_idle);
 }
 
 void ring_clear(struct ring *ring) {
@@ -85,5 +85,5 @@ void ring_clear(struct ring *ring) {
         driver.cuStreamDestroy(ring->join);
     }
     unref(ring->memory);
-    unref(ring->page);
+    unref(ring->control);
 }

@@ -13,26 +13,26 @@ static struct session *session_of(struct ring *ring) {
 
 static void on_returned(struct frame *frame) {
     struct session *session = session_of(frame->ring);
-    LOCK(&session->consumer->end.lock);
-    frame->out = false;
+    LOCK(&session->consumer->endpoint.lock);
+    frame->in_use = false;
     session->held--;
-    session->ours->slots[frame - session->ring.frames].released = frame->word;
-    bell_ring_if_asleep(&session->bell, &session->theirs->asleep);
+    session->ours->slots[frame - session->ring.frames].released = frame->done_value;
+    wake_if_asleep(&session->waker, &session->theirs->asleep);
     if (session->held + 1 == session->consumer->options.max_held)
-        end_wake(&session->consumer->end);
+        endpoint_wake(&session->consumer->endpoint);
 }
 
 /* This and the next run without the consumer's lock, which a handshake holds while it is in the driver. */
 static void on_faulted(struct ring *ring) {
     struct session *session = session_of(ring);
     session->ours->faulted = true;
-    bell_ring(session->bell.fd);
-    bell_ring(session->consumer->end.bell);
+    wake_fd_signal(session->waker.fd);
+    wake_fd_signal(session->consumer->endpoint.wake_fd);
 }
 
 static void note_gone(struct session *session) {
     session->producer_is_gone = true;
-    bell_ring(session->consumer->end.bell);
+    wake_fd_signal(session->consumer->endpoint.wake_fd);
 }
 
 static void on_hang_up(struct watch *watch) {
@@ -43,7 +43,7 @@ static void on_death(struct watch *watch) {
     note_gone(CONTAINER_OF(watch, struct session, death));
 }
 
-static void on_quiet(struct ring *ring) {
+static void on_idle(struct ring *ring) {
     struct session *session = session_of(ring);
     {
         LOCK(&watcher_lock);
@@ -52,8 +52,8 @@ static void on_quiet(struct ring *ring) {
     }
     fd_close(&session->socket);
     fd_close(&session->pidfd);
-    fd_close(&session->bell.fd);
-    peer_page_unmap(session->theirs, producer_page_size(&ring->geometry));
+    fd_close(&session->waker.fd);
+    peer_control_unmap(session->theirs, producer_control_size(&ring->geometry));
     ring_clear(ring);
     free(session->records);
     unref(session->consumer);
@@ -61,16 +61,16 @@ static void on_quiet(struct ring *ring) {
 }
 
 static void session_destroy(struct object *object) {
-    ring_when_quiet(&((struct session *)object)->ring);
+    ring_when_idle(&((struct session *)object)->ring);
 }
 
 void session_leave(struct consumer *consumer) {
     struct session *session = TAKE(consumer->session);
     if (session && session->stage == JOINED) {
-        session->ours->wants = HAS_LEFT;
+        session->ours->next_wanted = HAS_LEFT;
         session->ours->asleep = 0;
-        bell_ring_if_asleep(&session->bell, &session->theirs->asleep);
-        end_use_page(&consumer->end, NULL);
+        wake_if_asleep(&session->waker, &session->theirs->asleep);
+        endpoint_set_sleep_word(&consumer->endpoint, NULL);
     }
     unref(session);
 }
@@ -84,7 +84,7 @@ static sn_status say(int socket, struct message *message, const int *fds, size_t
 /* Here and below, SN_CLOSED means that there is no producer for now, and SN_TIMEOUT that it has yet to answer. */
 static sn_status ask(struct consumer *consumer) {
     static const struct object_type type = {.destroy = session_destroy};
-    static const struct ring_type ring_type = {FRAME_TYPE(NULL), on_returned, on_faulted, on_quiet};
+    static const struct ring_type ring_type = {FRAME_TYPE(NULL), on_returned, on_faulted, on_idle};
     CLOSED int socket = -1;
     if (now() >= consumer->retry_at)
         TRY(name_connect(&consumer->address, &socket));
@@ -98,7 +98,7 @@ static sn_status ask(struct consumer *consumer) {
                                 .pidfd = -1,
                                 .hang_up = NO_WATCH,
                                 .death = NO_WATCH,
-                                .bell.fd = -1};
+                                .waker.fd = -1};
     object_init(&session->object, &type);
     consumer->session = session;
     return say(session->socket, &(struct message){.type = ASK}, NULL, 0);
@@ -111,9 +111,9 @@ static sn_status map_ring(struct session *session, int fd) {
     TRY(device_with_uuid(ring->geometry.device, &home));
     TRY(device_choose(options->device, home, &ring->device));
     ENTER(ring->device);
-    size_t size = consumer_page_size(&ring->geometry);
-    TRY(page_create(ring->device, "sennet-consumer", size, size, &ring->page));
-    session->ours = ring->page->words;
+    size_t size = consumer_control_size(&ring->geometry);
+    TRY(control_create(ring->device, "sennet-consumer", size, size, &ring->control));
+    session->ours = ring->control->words;
     session->ours->magic = CHANNEL_MAGIC;
     UNREFFED struct physical *memory = NULL;
     sn_status status = physical_import(home, fd, ring->geometry.ring_size, &memory);
@@ -125,11 +125,11 @@ static sn_status map_ring(struct session *session, int fd) {
 
 static sn_status apply(struct session *session, const struct geometry *geometry, struct fds *fds) {
     const struct consumer *consumer = session->consumer;
-    if (check_geometry(geometry) != SN_OK || !bell_accept(&session->bell, fds_take(fds, 2)))
+    if (check_geometry(geometry) != SN_OK || !waker_adopt(&session->waker, fds_take(fds, 2)))
         return fail(SN_BAD_MESSAGE, "the producer's description of its ring is malformed");
     session->ring.geometry = *geometry;
     session->pidfd = fds_take(fds, 3);
-    TRY(peer_page_map(fds->items[1], producer_page_size(geometry), (const void **)&session->theirs));
+    TRY(peer_control_map(fds->items[1], producer_control_size(geometry), (const void **)&session->theirs));
     // NOLINTNEXTLINE(clang-analyzer-optin.portability.UnixAPI): a record is never empty
     if (!(session->records = calloc(geometry->slots, record_size(geometry))))
         return fail_no_memory();
@@ -137,8 +137,8 @@ static sn_status apply(struct session *session, const struct geometry *geometry,
     session->stage = APPLIED;
     struct message request = {.type = JOIN};
     request.join = (struct terms){consumer->options.latest, consumer->options.max_held, consumer->options.writable};
-    CLOSED int page = fd_take(&session->ring.page->fd);
-    int ours[] = {page, consumer->end.bell, own_pidfd()};
+    CLOSED int control = fd_take(&session->ring.control->fd);
+    int ours[] = {control, consumer->endpoint.wake_fd, own_pidfd()};
     return say(session->socket, &request, ours, COUNT_OF(ours));
 }
 
@@ -166,14 +166,14 @@ static sn_status step(struct consumer *consumer) {
     if (answer.type == RING)
         return apply(session, &answer.ring, &fds);
     TRY(watch_producer(session));
-    session->wants = answer.first_sequence ? answer.first_sequence : 1;
+    session->next_wanted = answer.first_sequence ? answer.first_sequence : 1;
     session->stage = JOINED;
     consumer->device = session->ring.device;
-    end_use_page(&consumer->end, &session->ours->asleep);
+    endpoint_set_sleep_word(&consumer->endpoint, &session->ours->asleep);
     return SN_OK;
 }
 
-enum outlook session_advance(struct consumer *consumer, sn_status *status) {
+enum readiness session_advance(struct consumer *consumer, sn_status *status) {
     sn_status result = SN_OK;
     while (result == SN_OK && (!consumer->session || consumer->session->stage != JOINED))
         result = step(consumer);

@@ -11,6 +11,9 @@ struct provider {
     CUresult (*look_up)(const char *name, void **out, int version, uint64_t flags, CUdriverProcAddressQueryResult *why);
 };
 
+/* The software device, which src/soft defines. Only the loader uses it. */
+extern const struct provider soft_provider;
+
 struct driver {
 #define CALL(need, name, version, ...) CUresult (*name)(__VA_ARGS__);
 #include "driver/calls.h"

@@ -5,7 +5,6 @@
 
 #include "base/process.h"
 #include "driver/driver.h"
-#include "soft/provider.h"
 
 enum { OLDEST_DRIVER = 12000 };
 enum need { REQUIRED, OPTIONAL, HARDWARE, FOREIGN };

@@ -1,13 +1,13 @@
 /* Picks the route that a piece of memory allows, and makes its grant. */
-#include "runtime/memory.h"
-#include "runtime/range.h"
+#include "runtime/memory/plain.h"
+#include "runtime/memory/range.h"
 #include "share/lease.h"
 #include "share/route.h"
 
 /* Gives what is on the shelf, or else a new grant that has no descriptors yet. */
-static sn_status find_or_begin(const struct shelf *shelf, enum grant_kind kind, struct id id, struct device *device,
-                               size_t piece_count, struct grant **out, bool *found) {
-    *found = (*out = shelf_find(shelf, id)) != NULL;
+static sn_status find_or_begin(const struct grant_table *grants, enum grant_kind kind, struct id id,
+                               struct device *device, size_t piece_count, struct grant **out, bool *found) {
+    *found = (*out = grant_table_find(grants, id)) != NULL;
     if (*found)
         return SN_OK;
     TRY(grant_new(kind, piece_count, out));
@@ -17,13 +17,13 @@ static sn_status find_or_begin(const struct shelf *shelf, enum grant_kind kind, 
 }
 
 /* Declares `grant`, and returns from the function if the shelf has it. */
-#define BEGIN_GRANT(kind, serial, variant, device, piece_count)               \
-    struct id id;                                                             \
-    TRY(make_id(serial, variant, &id));                                       \
-    UNREFFED struct grant *grant = NULL;                                      \
-    bool found;                                                               \
-    TRY(find_or_begin(shelf, kind, id, device, piece_count, &grant, &found)); \
-    if (found)                                                                \
+#define BEGIN_GRANT(kind, serial, variant, device, piece_count)                \
+    struct id id;                                                              \
+    TRY(make_id(serial, variant, &id));                                        \
+    UNREFFED struct grant *grant = NULL;                                       \
+    bool found;                                                                \
+    TRY(find_or_begin(grants, kind, id, device, piece_count, &grant, &found)); \
+    if (found)                                                                 \
     return finish(&grant, out)
 
 static sn_status finish(struct grant **grant, struct grant **out) {
@@ -54,8 +54,8 @@ static sn_status find_mappings(struct range *range, const struct span *span, siz
     return SN_OK;
 }
 
-static sn_status export_range(struct range *range, struct span *span, const struct shelf *shelf, struct grant **out,
-                              uint64_t *offset) {
+static sn_status export_range(struct range *range, struct span *span, const struct grant_table *grants,
+                              struct grant **out, uint64_t *offset) {
     size_t first, count;
     TRY(find_mappings(range, span, &first, &count));
     const struct mapping *mappings = range->mappings;
@@ -70,23 +70,23 @@ static sn_status export_range(struct range *range, struct span *span, const stru
 }
 
 /* The descriptors would keep it alive, but its owner must not reuse it either, so it has a lease too. */
-static sn_status export_foreign_mappings(struct storage *storage, const struct shelf *shelf, struct grant **out,
-                                         uint64_t *skew) {
+static sn_status export_foreign_mappings(struct storage *storage, const struct grant_table *grants, struct grant **out,
+                                         uint64_t *base_offset) {
     size_t count = 0, size;
     for (CUdeviceptr at = storage->address, base; count == 0 || at < storage->address + storage->size;
          at = base + size) {
         TRY(DRIVER(cuMemGetAddressRange, &base, &size, at));
         if (count++ == 0)
-            *skew = at - base;
+            *base_offset = at - base;
     }
     BEGIN_GRANT(GRANT_VIRTUAL, storage->serial, 0, storage->resource.device, count);
     for (size_t i = 0; i < count; i++) {
         UNREFFED struct physical *physical = NULL;
-        TRY(physical_at(storage->resource.device, storage->address - *skew + grant->size, &(CUdeviceptr){0},
+        TRY(physical_at(storage->resource.device, storage->address - *base_offset + grant->size, &(CUdeviceptr){0},
                         &physical));
         TRY(add_piece(grant, i, physical));
     }
-    TRY(lease_open(grant, storage, *skew, NULL));
+    TRY(lease_open(grant, storage, *base_offset, NULL));
     return finish(&grant, out);
 }
 
@@ -103,22 +103,22 @@ sn_status memory_handle(struct storage *storage, char handle[64], CUdeviceptr *b
 }
 
 /* Legacy memory, or with a pool, memory from that. */
-static sn_status export_by_handle(struct storage *storage, struct pool *pool, const struct shelf *shelf,
-                                  struct grant **out, uint64_t *skew) {
+static sn_status export_by_handle(struct storage *storage, struct pool *pool, const struct grant_table *grants,
+                                  struct grant **out, uint64_t *base_offset) {
     CUdeviceptr base;
     size_t size;
     TRY(DRIVER(cuMemGetAddressRange, &base, &size, storage->address));
-    *skew = storage->address - base;
+    *base_offset = storage->address - base;
     BEGIN_GRANT(pool ? GRANT_POOLED : GRANT_LEGACY, storage->serial, 0, storage->resource.device, 0);
     if (pool) /* The driver exports a pointer only after its pool. */
-        TRY(export_pool(pool, shelf, &grant->pool));
+        TRY(export_pool(pool, grants, &grant->pool));
     TRY(memory_handle(storage, grant->handle, &base, &size));
     grant->size = size;
-    TRY(lease_open(grant, storage, *skew, NULL));
+    TRY(lease_open(grant, storage, *base_offset, NULL));
     return finish(&grant, out);
 }
 
-sn_status export_buffer(struct span *span, const struct shelf *shelf, struct grant **out, uint64_t *offset) {
+sn_status export_buffer(struct span *span, const struct grant_table *grants, struct grant **out, uint64_t *offset) {
     struct storage *storage = span->storage;
     *offset = span->offset;
     if (storage->is_frame)
@@ -126,23 +126,23 @@ sn_status export_buffer(struct span *span, const struct shelf *shelf, struct gra
     if ((*out = origin_grant(storage->origin)))
         return SN_OK;
     if (as_range(storage))
-        return export_range(as_range(storage), span, shelf, out, offset);
+        return export_range(as_range(storage), span, grants, out, offset);
     ENTER(storage->resource.device);
     UNREFFED struct pool *pool = NULL;
     TRY(storage_pool(storage, &pool));
-    uint64_t skew = 0;
+    uint64_t base_offset = 0;
     if (storage->kind == SN_MEMORY_SHARED)
-        TRY(export_foreign_mappings(storage, shelf, out, &skew));
+        TRY(export_foreign_mappings(storage, grants, out, &base_offset));
     else if (storage->kind == SN_MEMORY_LEGACY || pool)
-        TRY(export_by_handle(storage, pool, shelf, out, &skew));
+        TRY(export_by_handle(storage, pool, grants, out, &base_offset));
     else
         return fail(SN_UNSUPPORTED, "%s memory cannot be exported; %s SN_MEMORY_SHARED or from a shareable pool",
                     memory_name(storage->kind), storage->borrowed ? "copy it to a buffer that is" : "create it as");
-    *offset += skew;
+    *offset += base_offset;
     return SN_OK;
 }
 
-sn_status export_pool(struct pool *pool, const struct shelf *shelf, struct grant **out) {
+sn_status export_pool(struct pool *pool, const struct grant_table *grants, struct grant **out) {
     if ((*out = origin_grant(pool->origin)))
         return SN_OK;
     BEGIN_GRANT(GRANT_POOL, pool->serial, 0, pool->resource.device, 1);
@@ -153,7 +153,7 @@ sn_status export_pool(struct pool *pool, const struct shelf *shelf, struct grant
     return finish(&grant, out);
 }
 
-sn_status export_event(struct event *event, const struct shelf *shelf, struct grant **out) {
+sn_status export_event(struct event *event, const struct grant_table *grants, struct grant **out) {
     if ((*out = origin_grant(event->origin)))
         return SN_OK;
     BEGIN_GRANT(GRANT_EVENT, event->serial, 0, event->device, 0);

@@ -45,37 +45,37 @@ sn_status grant_new(enum grant_kind kind, size_t piece_count, struct grant **out
     return SN_OK;
 }
 
-static size_t place_of(const struct shelf *shelf, struct id id) {
-    for (size_t i = shelf->count; i-- > 0;)
-        if (same_id(shelf->grants[i]->id, id))
+static size_t place_of(const struct grant_table *grants, struct id id) {
+    for (size_t i = grants->count; i-- > 0;)
+        if (same_id(grants->items[i]->id, id))
             return i;
-    return shelf->count;
+    return grants->count;
 }
 
-struct grant *shelf_find(const struct shelf *shelf, struct id id) {
-    size_t place = place_of(shelf, id);
-    return place < shelf->count ? ref(shelf->grants[place]) : NULL;
+struct grant *grant_table_find(const struct grant_table *grants, struct id id) {
+    size_t place = place_of(grants, id);
+    return place < grants->count ? ref(grants->items[place]) : NULL;
 }
 
 static size_t fd_count(const struct grant *grant) {
     return grant->piece_count + (grant->lease >= 0);
 }
 
-sn_status shelf_add(struct shelf *shelf, struct grant *grant, uint32_t *index) {
-    *index = (uint32_t)place_of(shelf, grant->id);
-    if (*index < shelf->count)
+sn_status grant_table_add(struct grant_table *grants, struct grant *grant, uint32_t *index) {
+    *index = (uint32_t)place_of(grants, grant->id);
+    if (*index < grants->count)
         return SN_OK;
-    TRY(check_fd_count(shelf->fd_count + fd_count(grant)));
-    TRY(MAKE_ROOM(shelf->grants, shelf->count, shelf->capacity));
-    shelf->grants[shelf->count++] = ref(grant);
-    shelf->fd_count += fd_count(grant);
+    TRY(check_fd_count(grants->fd_count + fd_count(grant)));
+    TRY(MAKE_ROOM(grants->items, grants->count, grants->capacity));
+    grants->items[grants->count++] = ref(grant);
+    grants->fd_count += fd_count(grant);
     return SN_OK;
 }
 
-void shelf_truncate(struct shelf *shelf, size_t count) {
-    while (shelf->count > count) {
-        struct grant *last = shelf->grants[--shelf->count];
-        shelf->fd_count -= fd_count(last);
+void grant_table_truncate(struct grant_table *grants, size_t count) {
+    while (grants->count > count) {
+        struct grant *last = grants->items[--grants->count];
+        grants->fd_count -= fd_count(last);
         unref(last);
     }
 }

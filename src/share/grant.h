@@ -40,13 +40,13 @@ struct grant {
 sn_status grant_new(enum grant_kind kind, size_t piece_count, struct grant **out);
 
 /* The grants of one parcel, each once, and each pool ahead of its buffers. */
-struct shelf {
-    struct grant **grants;
+struct grant_table {
+    struct grant **items;
     size_t count, capacity, fd_count;
 };
 
 /* Gives a reference, or null. */
-struct grant *shelf_find(const struct shelf *shelf, struct id id);
+struct grant *grant_table_find(const struct grant_table *grants, struct id id);
 /* Adds a reference, unless the id is there, and gives its place. */
-sn_status shelf_add(struct shelf *shelf, struct grant *grant, uint32_t *index);
-void shelf_truncate(struct shelf *shelf, size_t count);
+sn_status grant_table_add(struct grant_table *grants, struct grant *grant, uint32_t *index);
+void grant_table_truncate(struct grant_table *grants, size_t count);

@@ -1,6 +1,6 @@
 /* Imports each allocation, pool and event once, however many parcels bring it. */
-#include "runtime/memory.h"
-#include "runtime/range.h"
+#include "runtime/memory/plain.h"
+#include "runtime/memory/range.h"
 #include "share/lease.h"
 #include "share/route.h"
 
@@ -12,7 +12,7 @@ struct import {
     struct device *device;
     bool variant; /* a read-only mapping, or an event that streams may wait for */
     uint64_t token;
-    struct object *thing; /* no reference */
+    struct object *imported; /* no reference */
     struct job job;
 };
 
@@ -47,8 +47,8 @@ static void *find_import(const struct grant *grant, const struct device *device,
     LOCK(&imports_lock);
     EACH(import, import, imports)
         if (same_id(import->grant->id, grant->id) && import->grant->kind == grant->kind && import->device == device &&
-            import->variant == variant && ref_if_alive(import->thing))
-            return import->thing;
+            import->variant == variant && ref_if_alive(import->imported))
+            return import->imported;
     return NULL;
 }
 
@@ -69,7 +69,7 @@ static sn_status map_pieces(const struct import *import, struct device *home, st
 }
 
 /* Makes the thing, and gives it the import as its origin. */
-static sn_status open_thing(struct import *import, struct device *home, struct pool *pool) {
+static sn_status open_object(struct import *import, struct device *home, struct pool *pool) {
     const struct grant *grant = import->grant;
     struct storage *storage = NULL;
     struct event *event = NULL;
@@ -77,14 +77,14 @@ static sn_status open_thing(struct import *import, struct device *home, struct p
     case GRANT_POOL:
         TRY(pool_import(home, grant->pieces[0].fd, &pool));
         pool->origin = ref(import);
-        import->thing = &pool->resource.object;
+        import->imported = &pool->resource.object;
         return SN_OK;
     case GRANT_EVENT:
         TRY(event_import(home, *(const CUipcEventHandle *)grant->handle, &event));
         event->origin = ref(import);
-        event->lifeline = grant->lease;
+        event->recorder_fd = grant->lease;
         event->refuses_stream_waits = !import->variant;
-        import->thing = &event->object;
+        import->imported = &event->object;
         return SN_OK;
     case GRANT_VIRTUAL:
         TRY(map_pieces(import, home, &storage));
@@ -97,7 +97,7 @@ static sn_status open_thing(struct import *import, struct device *home, struct p
         pool_settle_ownership(storage, false);
     }
     storage->origin = ref(import);
-    import->thing = &storage->resource.object;
+    import->imported = &storage->resource.object;
     return SN_OK;
 }
 
@@ -105,8 +105,8 @@ static sn_status open_unless_overtaken(struct import *import, struct device *hom
     LOCK(&importing);
     if ((*out = find_import(import->grant, import->device, import->variant)))
         return SN_OK;
-    TRY(open_thing(import, home, pool));
-    *out = import->thing;
+    TRY(open_object(import, home, pool));
+    *out = import->imported;
     LOCK(&imports_lock);
     link_add(&imports, &import->link);
     return SN_OK;
@@ -152,13 +152,13 @@ static sn_status open_own_to(struct device *device, void **storage) {
     return SN_OK;
 }
 
-sn_status import_grant(struct grant *grant, struct wishes wishes, void **out, uint64_t *skew) {
+sn_status import_grant(struct grant *grant, struct import_request request, void **out, uint64_t *base_offset) {
     struct device *home, *device;
     TRY(device_with_uuid(grant->device, &home));
-    TRY(device_choose(wishes.device, home, &device));
-    *skew = 0;
+    TRY(device_choose(request.device, home, &device));
+    *base_offset = 0;
     /* The driver will not open a process's own handles, and there is no need to. */
-    if (grant->lease >= 0 && (*out = lease_find(grant, skew)))
+    if (grant->lease >= 0 && (*out = lease_find(grant, base_offset)))
         return device == home || grant->kind == GRANT_EVENT ? SN_OK : open_own_to(device, out);
     UNREFFED struct pool *pool = NULL;
     if (grant->kind == GRANT_POOLED) {
@@ -167,6 +167,6 @@ sn_status import_grant(struct grant *grant, struct wishes wishes, void **out, ui
             TRY(pool_set_access(pool, device, SN_ACCESS_READ_WRITE));
     }
     bool maps_for_device = grant->kind == GRANT_VIRTUAL || grant->kind == GRANT_LEGACY;
-    bool variant = grant->kind == GRANT_EVENT ? wishes.allow_stream_wait : wishes.read_only;
+    bool variant = grant->kind == GRANT_EVENT ? request.allow_stream_wait : request.read_only;
     return import_once(grant, home, maps_for_device ? device : home, variant, pool, out);
 }

@@ -4,9 +4,9 @@
 #include <poll.h>
 #include <sys/socket.h>
 
-#include "share/fault.h"
-#include "share/message.h"
-#include "share/watcher.h"
+#include "ipc/message.h"
+#include "ipc/watcher.h"
+#include "runtime/core/fault.h"
 
 enum { NOTE_VERSION = 1, HELLO = 1, GOODBYE = 2 };
 
@@ -21,7 +21,7 @@ struct lease {
     struct id id;
     enum grant_kind kind;
     struct object *held;
-    uint64_t skew;
+    uint64_t base_offset;
     struct watch socket;
     struct link *holders;
     size_t unwatched; /* importers with no pidfd that have not said goodbye */
@@ -110,7 +110,7 @@ static void hang_up(struct fault_watch *fault) {
     shutdown(CONTAINER_OF(fault, struct lease, fault)->socket.fd, SHUT_WR);
 }
 
-sn_status lease_open(struct grant *grant, void *held, uint64_t skew, struct device *recorder) {
+sn_status lease_open(struct grant *grant, void *held, uint64_t base_offset, struct device *recorder) {
     TRY(reclaimer_start());
     FREED NEW(lease, made);
     int ends[2] = {-1, -1};
@@ -123,7 +123,7 @@ sn_status lease_open(struct grant *grant, void *held, uint64_t skew, struct devi
     struct lease *lease = made;
     {
         LOCK(&watcher_lock);
-        *lease = (struct lease){.id = grant->id, .kind = grant->kind, .skew = skew};
+        *lease = (struct lease){.id = grant->id, .kind = grant->kind, .base_offset = base_offset};
         TRY(watch_open(&lease->socket, fd_take(&ours), read_notes));
         lease->held = ref(held);
         link_add(&leases, &TAKE(made)->link);
@@ -132,11 +132,11 @@ sn_status lease_open(struct grant *grant, void *held, uint64_t skew, struct devi
     return recorder ? fault_watch_start(&lease->fault, recorder, hang_up) : SN_OK;
 }
 
-void *lease_find(const struct grant *grant, uint64_t *skew) {
+void *lease_find(const struct grant *grant, uint64_t *base_offset) {
     LOCK(&watcher_lock);
     EACH(lease, lease, leases)
         if (same_id(lease->id, grant->id) && lease->kind == grant->kind) {
-            *skew = lease->skew;
+            *base_offset = lease->base_offset;
             return ref(lease->held);
         }
     return NULL;

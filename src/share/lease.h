@@ -6,15 +6,15 @@
 #pragma once
 
 #include "base/reclaimer.h"
-#include "runtime/device.h"
+#include "runtime/core/device.h"
 #include "share/grant.h"
 
 /* Gives the grant a lease on `held`. `skew` is how far into the allocation that storage begins. With a `recorder`
  * device, importers see the lease hang up if it faults. */
-sn_status lease_open(struct grant *grant, void *held, uint64_t skew, struct device *recorder);
+sn_status lease_open(struct grant *grant, void *held, uint64_t base_offset, struct device *recorder);
 
 /* Gives a reference to what a grant stands for if this process exported it, or null. */
-void *lease_find(const struct grant *grant, uint64_t *skew);
+void *lease_find(const struct grant *grant, uint64_t *base_offset);
 
 /* The importer's side. `token` tells this import from all others. */
 sn_status lease_hello(const struct grant *grant, uint64_t token);

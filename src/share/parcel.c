@@ -44,8 +44,8 @@ static void parcel_destroy(struct object *object) {
     while (parcel->count > 0)
         free(parcel->items[--parcel->count]);
     free(parcel->by_name);
-    shelf_truncate(&parcel->shelf, 0);
-    free(parcel->shelf.grants);
+    grant_table_truncate(&parcel->grants, 0);
+    free(parcel->grants.items);
     free(parcel->items);
     free(parcel);
 }
@@ -92,12 +92,12 @@ sn_status parcel_add(struct parcel *parcel, struct item item) {
 
 /* Leaves the parcel as it was on failure. Hold its lock. */
 static sn_status add_with_grant(struct parcel *parcel, struct item item, struct grant *grant) {
-    size_t before = parcel->shelf.count;
-    sn_status status = grant->pool ? shelf_add(&parcel->shelf, grant->pool, &item.grant) : SN_OK;
-    status = status ? status : shelf_add(&parcel->shelf, grant, &item.grant);
+    size_t before = parcel->grants.count;
+    sn_status status = grant->pool ? grant_table_add(&parcel->grants, grant->pool, &item.grant) : SN_OK;
+    status = status ? status : grant_table_add(&parcel->grants, grant, &item.grant);
     status = status ? status : parcel_add(parcel, item);
     if (status != SN_OK)
-        shelf_truncate(&parcel->shelf, before);
+        grant_table_truncate(&parcel->grants, before);
     return status;
 }
 
@@ -116,7 +116,7 @@ static sn_status grant_buffer(struct parcel *parcel, sn_buffer buffer, struct it
     LOCK(&parcel->lock);
     RESOLVE_SPAN(span, buffer);
     item->size = span.size;
-    TRY(export_buffer(&span, &parcel->shelf, grant, &item->offset));
+    TRY(export_buffer(&span, &parcel->grants, grant, &item->offset));
     item->read_only |= span.read_only;
     if (item->read_only && (*grant)->kind != GRANT_VIRTUAL)
         return fail(SN_UNSUPPORTED, "%s memory cannot be mapped read-only; SN_MEMORY_SHARED can",
@@ -142,20 +142,20 @@ sn_status sn_parcel_put_buffer(sn_parcel parcel, const char *name, sn_buffer buf
 sn_status sn_parcel_put_pool(sn_parcel parcel, const char *name, sn_pool pool) {
     BEGIN();
     RESOLVE(parcel, p, parcel);
-    RESOLVE(pool, thing, pool);
+    RESOLVE(pool, imported, pool);
     LOCK(&p->lock);
     UNREFFED struct grant *grant = NULL;
-    TRY(export_pool(thing, &p->shelf, &grant));
+    TRY(export_pool(imported, &p->grants, &grant));
     return add_with_grant(p, (struct item){SN_ITEM_POOL, .name = name}, grant);
 }
 
 sn_status sn_parcel_put_event(sn_parcel parcel, const char *name, sn_event event) {
     BEGIN();
     RESOLVE(parcel, p, parcel);
-    RESOLVE(event, thing, event);
+    RESOLVE(event, imported, event);
     LOCK(&p->lock);
     UNREFFED struct grant *grant = NULL;
-    TRY(export_event(thing, &p->shelf, &grant));
+    TRY(export_event(imported, &p->grants, &grant));
     return add_with_grant(p, (struct item){SN_ITEM_EVENT, .name = name}, grant);
 }
 
@@ -169,7 +169,7 @@ sn_status sn_parcel_put_bytes(sn_parcel parcel, const char *name, const void *by
 }
 
 static struct grant *grant_of(const struct parcel *parcel, const struct item *item) {
-    return item->kind == SN_ITEM_BYTES ? NULL : parcel->shelf.grants[item->grant];
+    return item->kind == SN_ITEM_BYTES ? NULL : parcel->grants.items[item->grant];
 }
 
 static sn_status find(struct parcel *parcel, const char *name, sn_item_kind kind, struct item *item,
@@ -194,9 +194,10 @@ static sn_status get(sn_parcel parcel, const char *name, sn_item_kind kind, cons
     struct item item;
     struct grant *grant;
     TRY(find(p, name, kind, &item, &grant));
-    uint64_t skew;
-    TRY(import_grant(grant, (struct wishes){chosen.device, item.read_only, chosen.allow_stream_wait}, out, &skew));
-    *view = (struct view){item.offset - skew, item.size, item.read_only};
+    uint64_t base_offset;
+    TRY(import_grant(grant, (struct import_request){chosen.device, item.read_only, chosen.allow_stream_wait}, out,
+                     &base_offset));
+    *view = (struct view){item.offset - base_offset, item.size, item.read_only};
     return SN_OK;
 }
 

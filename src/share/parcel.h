@@ -17,7 +17,7 @@ struct item {
 struct parcel {
     struct object object;
     pthread_mutex_t lock;
-    struct shelf shelf;
+    struct grant_table grants;
     struct item **items;
     size_t count, capacity;
     struct item **by_name; /* a hash table of the items */

@@ -7,8 +7,8 @@
 enum { VERSION = 1, HAS_LEASE = 1, READ_ONLY = 1 };
 
 size_t wire_size(const struct parcel *parcel) {
-    size_t size = HEADER_SIZE + parcel->items_size + parcel->shelf.count * GRANT_SIZE;
-    return size + parcel->shelf.fd_count * PIECE_SIZE;
+    size_t size = HEADER_SIZE + parcel->items_size + parcel->grants.count * GRANT_SIZE;
+    return size + parcel->grants.fd_count * PIECE_SIZE;
 }
 
 static void put_bytes(unsigned char **at, const void *bytes, size_t size) {
@@ -20,28 +20,28 @@ static void put_number(unsigned char **at, size_t width, uint64_t value) {
         *(*at)++ = (unsigned char)value;
 }
 
-static size_t pool_place(const struct shelf *shelf, const struct grant *grant) {
+static size_t pool_place(const struct grant_table *grants, const struct grant *grant) {
     size_t place = 0;
-    while (grant->pool && !same_id(shelf->grants[place]->id, grant->pool->id))
+    while (grant->pool && !same_id(grants->items[place]->id, grant->pool->id))
         place++;
     return place;
 }
 
 void wire_encode(const struct parcel *parcel, unsigned char *bytes, int *fds) {
-    const struct shelf *shelf = &parcel->shelf;
+    const struct grant_table *grants = &parcel->grants;
     unsigned char **at = &bytes;
     put_bytes(at, MAGIC, 8);
     put_number(at, 4, VERSION);
-    put_number(at, 4, shelf->fd_count);
+    put_number(at, 4, grants->fd_count);
     put_number(at, 8, wire_size(parcel));
-    put_number(at, 4, shelf->count);
+    put_number(at, 4, grants->count);
     put_number(at, 4, parcel->count);
-    for (size_t i = 0; i < shelf->count; i++) {
-        const struct grant *grant = shelf->grants[i];
+    for (size_t i = 0; i < grants->count; i++) {
+        const struct grant *grant = grants->items[i];
         put_number(at, 4, grant->kind);
         put_number(at, 4, grant->lease >= 0 ? HAS_LEASE : 0);
         put_number(at, 4, grant->piece_count);
-        put_number(at, 4, pool_place(shelf, grant));
+        put_number(at, 4, pool_place(grants, grant));
         put_bytes(at, &grant->id, 16);
         put_bytes(at, &grant->device, 16);
         put_number(at, 8, grant->size);
@@ -132,7 +132,7 @@ static sn_status take_piece(struct reader *reader, bool (*is_right)(int), struct
     return SN_OK;
 }
 
-static sn_status take_grant(struct reader *reader, struct shelf *shelf) {
+static sn_status take_grant(struct reader *reader, struct grant_table *grants) {
     EXPECT(reader->left >= GRANT_SIZE, "it ends inside a grant");
     size_t kind = take_number(reader, 4), flags = take_number(reader, 4);
     size_t pieces = take_number(reader, 4), pool = take_number(reader, 4);
@@ -146,9 +146,9 @@ static sn_status take_grant(struct reader *reader, struct shelf *shelf) {
     memcpy(&grant->device, take_bytes(reader, 16), 16);
     grant->size = take_number(reader, 8);
     memcpy(grant->handle, take_bytes(reader, 64), 64);
-    EXPECT(kind == GRANT_POOLED ? pool < shelf->count && shelf->grants[pool]->kind == GRANT_POOL : pool == 0,
+    EXPECT(kind == GRANT_POOLED ? pool < grants->count && grants->items[pool]->kind == GRANT_POOL : pool == 0,
            "grant %zu is not a pool", pool);
-    grant->pool = kind == GRANT_POOLED ? ref(shelf->grants[pool]) : NULL;
+    grant->pool = kind == GRANT_POOLED ? ref(grants->items[pool]) : NULL;
     if (flags & HAS_LEASE) {
         struct piece lease;
         TRY(take_piece(reader, is_lease, &lease));
@@ -161,9 +161,9 @@ static sn_status take_grant(struct reader *reader, struct shelf *shelf) {
         EXPECT(fits(total, piece->size, grant->size), "a grant's pieces are larger than it is");
     }
     EXPECT(pieces == 0 || total == grant->size, "a grant's pieces are smaller than it is");
-    size_t before = shelf->count;
-    TRY(shelf_add(shelf, grant, &(uint32_t){0}));
-    EXPECT(shelf->count > before, "two grants have one id");
+    size_t before = grants->count;
+    TRY(grant_table_add(grants, grant, &(uint32_t){0}));
+    EXPECT(grants->count > before, "two grants have one id");
     return SN_OK;
 }
 
@@ -187,7 +187,7 @@ static sn_status take_item(struct reader *reader, struct parcel *parcel) {
                "\"%s\" is not the bytes that it claims", name);
         item.bytes = take_bytes(reader, size);
     } else {
-        const struct grant *grant = place < parcel->shelf.count ? parcel->shelf.grants[place] : NULL;
+        const struct grant *grant = place < parcel->grants.count ? parcel->grants.items[place] : NULL;
         EXPECT(grant && item_kind_of(grant) == kind, "\"%s\" has no grant of its kind", name);
         EXPECT(flags == 0 || (flags == READ_ONLY && grant->kind == GRANT_VIRTUAL), "\"%s\" has flags 0x%zx", name,
                flags);
@@ -210,7 +210,7 @@ sn_status wire_decode(const unsigned char *bytes, size_t size, int *fds, size_t 
     UNREFFED struct parcel *parcel = NULL;
     TRY(parcel_new(&parcel));
     while (grants-- > 0)
-        TRY(take_grant(&reader, &parcel->shelf));
+        TRY(take_grant(&reader, &parcel->grants));
     while (items-- > 0)
         TRY(take_item(&reader, parcel));
     EXPECT(reader.left == 0 && reader.fds_left == 0, "%zu bytes and %zu descriptors are left over", reader.left,

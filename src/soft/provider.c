@@ -1,6 +1,5 @@
 /* Answers the loader's look-ups, and names errors. */
-#include "soft/provider.h"
-
+#include "driver/driver.h"
 #include "soft/soft.h"
 
 static CUresult get_version(int *out) {

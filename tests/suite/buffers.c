@@ -72,7 +72,7 @@ TEST(released_buffer_outlives_work_on_two_streams) {
             OK(sn_stream_synchronize((round + opened) % 2 ? second : first, PATIENCE));
         }
         EQUAL(read_counter(wrong, stream), 0);
-        reclaimer_hurry(); /* Freeing legacy memory stalls, so it must not fall behind the next gate. */
+        reclaimer_flush(); /* Freeing legacy memory stalls, so it must not fall behind the next gate. */
     }
 }
 
@@ -102,11 +102,11 @@ TEST(wrapped_memory_goes_back_to_its_owner_after_its_work) {
         OK(sn_buffer_wrap(device, address_of(part), KiB, &options, &wrapped));
         EQUAL(describe(wrapped).kind, kind);
         CHECK(describe(wrapped).borrowed);
-        reclaimer_hurry();
+        reclaimer_flush();
         struct gate gate = shut_gate(stream);
         write_pattern(wrapped, 5, stream);
         OK(sn_release(wrapped));
-        reclaimer_hurry();
+        reclaimer_flush();
         EQUAL(done, 0);
         open_gate(gate);
         EVENTUALLY(done == 1);
@@ -161,7 +161,7 @@ TEST(releases_and_refusals_leave_a_capture_alone) {
         OK(sn_release(unrelated[kind]));
         OK(sn_release(new_buffer(kind, KiB)));
     }
-    reclaimer_hurry();
+    reclaimer_flush();
     OK(sn_stream_synchronize(stream, SN_FOREVER));
     FAILS(SN_IN_USE, "captured", sn_stream_synchronize(captured, 0));
     FAILS(SN_IN_USE, "captured", sn_stream_query(captured, &(bool){false}));
@@ -239,7 +239,7 @@ TEST(everyday_calls_stall_no_other_thread) {
         OK(sn_buffer_fill(buffer, 1, stream));
     }
     OK(sn_stream_synchronize(stream, PATIENCE));
-    reclaimer_hurry(); /* Any stalling call that was put off is made now. */
+    reclaimer_flush(); /* Any stalling call that was put off is made now. */
     stop = true;
     join_thread(launcher);
     open_gate(gate);

@@ -6,7 +6,7 @@
 
 #include "channel/protocol.h"
 #include "frames.h"
-#include "share/name.h"
+#include "ipc/name.h"
 
 enum order { PUBLISH, PUBLISH_SLOWLY, PUBLISH_FAULTY, HOLD_ONE, FAULT, FORK, SCRIBBLE, EXEC, TELL_PID };
 
@@ -21,13 +21,13 @@ static pid_t fork_behind_the_librarys_back(void) {
 }
 
 static void scribble(uint64_t way) {
-    struct consumer_page *page = own_page("consumer");
+    struct consumer_control *control = own_control("consumer");
     if (way == 0)
-        page->magic = 0;
+        control->magic = 0;
     if (way == 1)
-        page->wants = UINT64_MAX / 2;
+        control->next_wanted = UINT64_MAX / 2;
     for (size_t i = 0; way > 1 && i < 8; i++)
-        page->slots[i].claim = way == 2 ? UINT64_MAX - i : 1;
+        control->slots[i].claim = way == 2 ? UINT64_MAX - i : 1;
 }
 
 /* These run until they are killed. */
@@ -291,8 +291,8 @@ TEST(silence_and_rubbish_are_dropped) {
     CHECK(channel_send(forger, &(struct message){.type = ASK}, NULL, 0));
     OK(next_answer(forger));
     CLOSED int unsealed = FD_OPEN(memfd_create("page", MFD_CLOEXEC)),
-               bell = FD_OPEN(open("/dev/null", O_WRONLY | O_NONBLOCK));
-    CHECK(channel_send(forger, &(struct message){.type = JOIN}, (int[]){unsealed, bell}, 2));
+               wake_fd = FD_OPEN(open("/dev/null", O_WRONLY | O_NONBLOCK));
+    CHECK(channel_send(forger, &(struct message){.type = JOIN}, (int[]){unsealed, wake_fd}, 2));
     FAILS(SN_BAD_MESSAGE, "sealed", next_answer(forger));
     publish(producer, 1);
     expect_frames(consumer, 1, 1);
@@ -331,7 +331,7 @@ TEST(consumer_with_nonsense_in_its_words_is_dropped) {
 TEST(producers_nonsense_is_not_trusted_as_a_size) {
     SN_SCOPED sn_producer producer = PRODUCER(.slots = 1);
     SN_SCOPED sn_consumer consumer = new_consumer(NULL);
-    struct record *record = (void *)((char *)own_page("producer") + records_offset(&(struct geometry){.slots = 1}));
+    struct record *record = (void *)((char *)own_control("producer") + records_offset(&(struct geometry){.slots = 1}));
     const struct record lies[] = {{.size = FRAME_SIZE + 1}, {1, 1, .part_count = UINT32_MAX}, {1, 1, .user_size = 257}};
     for (size_t i = 0; i < COUNT_OF(lies); i++) {
         publish(producer, 1);
@@ -352,7 +352,7 @@ static void stand_still(int signal) {
 
 PEER(slow_to_claim) {
     SN_SCOPED sn_consumer consumer = CONSUMER(.latest = true, .max_held = 1);
-    claim_page = own_page("consumer");
+    claim_page = own_control("consumer");
     CHECK(sigaction(SIGSEGV, &(struct sigaction){.sa_handler = stand_still}, NULL) == 0);
     for (uint64_t newest; (newest = hear(PARENT));) {
         CHECK(mprotect(claim_page, 4096, PROT_READ) == 0);

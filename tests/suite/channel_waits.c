@@ -99,7 +99,7 @@ static void *wait_for_two_consumers(void *wanted) {
 }
 
 static bool is_asleep(const char *side) {
-    return *(_Atomic uint64_t *)own_page(side) != 0;
+    return *(_Atomic uint64_t *)own_control(side) != 0;
 }
 
 TEST(blocked_calls_can_be_interrupted) {

@@ -349,11 +349,11 @@ TEST(steady_frames_cost_no_allocation_and_no_bell) {
     SN_SCOPED sn_consumer every = new_consumer(NULL), latest = CONSUMER(.latest = true);
     SN_SCOPED sn_stream second = new_stream();
     SN_SCOPED sn_buffer wrong = new_counter();
-    size_t allocations = 0, bells = 0;
+    size_t allocations = 0, wakes = 0;
     for (unsigned sequence = 1; sequence <= 300; sequence++) {
         if (sequence == 100) {
             allocations = allocation_count;
-            bells = bells_rung;
+            wakes = wake_count;
         }
         sn_buffer frame = loan(producer), part = slice_of(frame, 0, 4);
         OK(sn_buffer_address(part, second, &(void *){NULL}));
@@ -367,6 +367,6 @@ TEST(steady_frames_cost_no_allocation_and_no_bell) {
         }
     }
     EQUAL(allocation_count, allocations);
-    EQUAL(bells_rung, bells);
+    EQUAL(wake_count, wakes);
     EQUAL(read_counter(wrong, stream) + read_counter(wrong, second), 0);
 }

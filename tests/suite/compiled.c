@@ -41,7 +41,7 @@ TEST(compiled_library_has_its_flags_headers_globals_and_image) {
     OK(sn_buffer_fill32(step, 100, stream));
     OK(sn_launch(add, SHAPE(.grid = {1}, .block = {1}), stream, SN_ARGS()));
     OK(sn_release(add) | sn_release(again));
-    reclaimer_hurry();
+    reclaimer_flush();
     CHECK(size_of(total) == 4 && read_counter(total, stream) == 116);
 }
 

@@ -3,7 +3,7 @@
 #include <sys/mman.h>
 #include <sys/stat.h>
 
-#include "base/crew.h"
+#include "base/worker_pool.h"
 #include "harness.h"
 
 static unsigned char *random_bytes(size_t size, uint64_t seed) {
@@ -17,17 +17,18 @@ static unsigned char *random_bytes(size_t size, uint64_t seed) {
 /* Checks the bytes either side too. `size` is at most that of the buffer, less 128. */
 static sn_status round_trip(sn_buffer buffer, size_t size, uint64_t seed, sn_stream on) {
     FREED unsigned char *sent = random_bytes(size + 128, seed), *got = calloc(size + 128, 1);
-    size_t skew = seed % 64, other_skew = 1 + seed * 7 % 61;
+    size_t misalignment = seed % 64, other_misalignment = 1 + seed * 7 % 61;
     SN_SCOPED sn_buffer part = slice_of(buffer, seed % 5, size);
-    TRY(sn_buffer_upload(part, sent + skew, size, on));
-    TRY(sn_buffer_download(got + other_skew, part, size, on));
-    CHECK(memcmp(got + other_skew, sent + skew, size) == 0 && !got[other_skew - 1] && !got[other_skew + size]);
+    TRY(sn_buffer_upload(part, sent + misalignment, size, on));
+    TRY(sn_buffer_download(got + other_misalignment, part, size, on));
+    CHECK(memcmp(got + other_misalignment, sent + misalignment, size) == 0 && !got[other_misalignment - 1] &&
+          !got[other_misalignment + size]);
     return SN_OK;
 }
 
 /* A crew that is too small needs a cause outside the library, or it is a failure. */
 static void need_two_cpus(void) {
-    if (crew_size() >= 2)
+    if (worker_pool_size() >= 2)
         return;
     cpu_set_t cpus;
     CHECK(sched_getaffinity(0, sizeof cpus, &cpus) == 0);
@@ -42,7 +43,7 @@ TEST(large_copies_of_any_size_and_alignment_arrive_whole) {
     size_t least = staging_threshold(false), sizes[] = {least - 1, least, least + 4096, 32 * MiB + 4097, 71 * MiB - 3};
     for (size_t i = 0; i < COUNT_OF(sizes); i++) {
         OK(round_trip(buffer, sizes[i], 11 * i + 1, stream));
-        EQUAL(staging_ring != NULL, i > 0);
+        EQUAL(staging_buffer != NULL, i > 0);
     }
 }
 
@@ -89,7 +90,7 @@ TEST(threads_copy_at_once_and_a_held_stream_delays_no_other) {
 static void expect_no_staging(void *host) {
     SN_SCOPED sn_buffer buffer = new_buffer(SN_MEMORY_DEVICE, 33 * MiB);
     OK(host ? sn_buffer_upload(buffer, host, 32 * MiB, stream) : round_trip(buffer, 32 * MiB, 1, stream));
-    CHECK(!staging_ring);
+    CHECK(!staging_buffer);
 }
 
 COLD_TEST(staging_can_be_turned_off) {
@@ -119,7 +120,7 @@ static void set_quota(const char *group, const char *quota) {
 }
 
 COLD_TEST(crew_keeps_to_the_tightest_quota_above_it) {
-    EQUAL(cpus_in_quota(folder, (char[]){"/a/b\n"}), MAX_HANDS);
+    EQUAL(cpus_in_quota(folder, (char[]){"/a/b\n"}), MAX_WORKERS);
     set_quota("", "800000 100000\n");
     set_quota("/a", "250000 100000\n");
     set_quota("/a/b", "max 100000\n");

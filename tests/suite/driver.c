@@ -259,7 +259,7 @@ SOFT_TEST(every_lasting_error_ends_a_wait_as_a_fault) {
         CUDA_ERROR_UNKNOWN};
     OK(sn_stream_native(stream, &(void *){NULL}));
     OK(sn_buffer_fill(buffer, 0, stream));
-    reclaimer_hurry();
+    reclaimer_flush();
     struct driver whole = driver;
     driver.cuEventQuery = give_lasting_error;
     for (size_t i = 0; i < COUNT_OF(lasting); i++) {

@@ -10,23 +10,23 @@ static struct peer start_foreign(const char *path) {
 }
 
 TEST(works_inside_a_runtime_api_program) {
-    peer_finish(start_foreign(BUILT "/runtime_guest"));
+    peer_finish(start_foreign(BUILT "/with_runtime"));
 }
 
 TEST(works_inside_a_driver_api_program) {
-    peer_finish(start_foreign(BUILT "/driver_guest"));
+    peer_finish(start_foreign(BUILT "/with_driver"));
 }
 
 TEST(cublas_multiplies_in_our_buffers_on_our_stream) {
-    peer_finish(start_foreign(BUILT "/cublas_guest"));
+    peer_finish(start_foreign(BUILT "/with_cublas"));
 }
 
 TEST(nvtx_tool_is_told_and_nothing_loads_without_one) {
-    if (access(BUILT "/libfake_tool.so", R_OK) != 0)
+    if (access(BUILT "/libfake_profiler.so", R_OK) != 0)
         skip_test("this needs a build with the CUDA toolkit and no sanitizer");
     for (int attached = 0; attached < 2; attached++) {
         struct peer peer =
-            peer_start_with("traced", attached ? "NVTX_INJECTION64_PATH=" BUILT "/libfake_tool.so" : NULL);
+            peer_start_with("traced", attached ? "NVTX_INJECTION64_PATH=" BUILT "/libfake_profiler.so" : NULL);
         char told[256];
         receive_bytes(peer.socket, told, sizeof told);
         CHECK(strcmp(told, attached ? "push(%s) mark() pop start(b) end(7) thread(t) stream(s) event(e) " : "") == 0);
@@ -46,7 +46,7 @@ PEER(traced) {
     OK(sn_trace_name_stream(stream, "s"));
     OK(sn_trace_name_event(event, "e"));
     OK(sn_profiler_stop(device));
-    void *tool = dlopen(BUILT "/libfake_tool.so", RTLD_NOW | RTLD_NOLOAD);
+    void *tool = dlopen(BUILT "/libfake_profiler.so", RTLD_NOW | RTLD_NOLOAD);
     send_bytes(PARENT, tool ? dlsym(tool, "told") : (char[256]){0}, 256, -1);
 }
 
@@ -133,7 +133,7 @@ TEST(cupy_peer_trades_legacy_memory) {
     const char *finds_cupy = "import importlib.util, sys; sys.exit(not importlib.util.find_spec('cupy'))";
     if (!on_gpu || !program_succeeds((const char *[]){"python3", "-c", finds_cupy, NULL}))
         skip_test("this needs a GPU and CuPy");
-    struct peer peer = program_start((const char *[]){"python3", PROGRAMS "/cupy_peer.py", NULL}, NULL);
+    struct peer peer = program_start((const char *[]){"python3", INTEROP "/cupy_peer.py", NULL}, NULL);
     SN_SCOPED sn_buffer whole = new_buffer(SN_MEMORY_LEGACY, MiB), written = slice_of(whole, KiB, 4 * KiB);
     write_pattern(written, 1, stream);
     OK(sn_stream_synchronize(stream, PATIENCE));

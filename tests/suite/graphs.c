@@ -49,7 +49,7 @@ TEST(graph_keeps_what_is_in_it_until_its_last_replay) {
         OK(sn_executable_upload(executable, stream));
         OK(sn_executable_launch(executable, stream));
         OK(sn_stream_synchronize(stream, PATIENCE));
-        reclaimer_hurry();
+        reclaimer_flush();
         struct gate gate = shut_gate(other);
         OK(sn_executable_launch(executable, other));
         OK(sn_release(executable));
@@ -109,7 +109,7 @@ TEST(forked_stream_can_be_released_in_the_capture_without_a_stall) {
     OK(sn_release(side));
     OK(sn_stream_wait_event(stream, event));
     sn_graph graph = end_capture(stream);
-    reclaimer_hurry();
+    reclaimer_flush();
     EQUAL(read_counter(counter, stream), 0);
     open_gate(gate);
     SN_SCOPED sn_executable executable = instantiate_and_release(graph);
@@ -135,7 +135,7 @@ TEST(capture_holds_only_what_it_uses_and_an_address_outlasts_it) {
     OK(sn_stream_synchronize(other, PATIENCE));
     struct gate gate = shut_gate(stream);
     OK(sn_release(executable) | sn_release(addressed));
-    reclaimer_hurry();
+    reclaimer_flush();
     EQUAL(gone, 0);
     open_gate(gate);
     EVENTUALLY(gone == 1);

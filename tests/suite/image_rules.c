@@ -20,9 +20,9 @@ static sn_texture texture_over(sn_buffer buffer) {
 }
 
 /* The kernel takes it for a pointer to no words. */
-#define LAUNCH_WITH(accessor, on)                                                                      \
+#define LAUNCH_WITH(texture_object, on)                                                                \
     sn_launch(kernel_named("write_pattern"), OPTIONS(sn_launch_config, .grid = {1}, .block = {1}), on, \
-              SN_ARGS(accessor, (size_t)0, 0u))
+              SN_ARGS(texture_object, (size_t)0, 0u))
 
 SOFT_TEST(software_device_says_that_it_has_no_images) {
     use_device();
@@ -134,10 +134,10 @@ SOFT_TEST(images_stay_on_their_device) {
     OK(sn_gl_unregister(gl, 0));
 }
 
-static void expect_alive(int arrays, int accessors) {
-    reclaimer_hurry();
+static void expect_alive(int arrays, int texture_objects) {
+    reclaimer_flush();
     EQUAL(stand_in.arrays, arrays);
-    EQUAL(stand_in.accessors, accessors);
+    EQUAL(stand_in.texture_objects, texture_objects);
 }
 
 SOFT_TEST(launches_and_graphs_keep_textures_and_their_arrays) {
@@ -165,7 +165,7 @@ SOFT_TEST(launches_and_graphs_keep_textures_and_their_arrays) {
         expect_alive(1, 2);
         open_gate(gate);
         OK(sn_stream_synchronize(stream, PATIENCE));
-        EVENTUALLY(stand_in.arrays == 0 && stand_in.accessors == 0);
+        EVENTUALLY(stand_in.arrays == 0 && stand_in.texture_objects == 0);
     }
 }
 

@@ -1,4 +1,4 @@
-/* The checks and lifetimes of Vulkan's and OpenGL's objects, which need neither. programs/ has the real things. */
+/* The checks and lifetimes of Vulkan's and OpenGL's objects, which need neither. interop/ has the real things. */
 #include "stand_ins.h"
 
 /* A copy that was left open would show as a leak at the end. */
@@ -69,7 +69,7 @@ SOFT_TEST(semaphore_checks_values_and_outlives_its_work) {
     struct gate gate = shut_gate(stream);
     OK(sn_semaphore_signal(binary, 0, stream) | sn_stream_wait_semaphore(stream, timeline, 1));
     OK(sn_release(binary) | sn_release(timeline));
-    reclaimer_hurry();
+    reclaimer_flush();
     EQUAL(stand_in.semaphores, 2);
     open_gate(gate);
 }
@@ -120,7 +120,7 @@ SOFT_TEST(unmapping_follows_every_stream_and_ends_every_use) {
 
 static void *release_and_register(void *gl) {
     OK(sn_release(*(sn_gl *)gl));
-    reclaimer_hurry();
+    reclaimer_flush();
     OK(sn_gl_register_buffer(device, 2, NULL, gl));
     OK(sn_gl_unregister(*(sn_gl *)gl, 0));
     return NULL;

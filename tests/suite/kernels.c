@@ -1,7 +1,7 @@
 /* Libraries and launches. */
 #include <fcntl.h>
 
-#include "runtime/library.h"
+#include "runtime/kernel/library.h"
 
 #include "harness.h"
 
@@ -151,7 +151,7 @@ TEST(launch_has_three_dimensions) {
 
 TEST(launches_make_no_other_driver_call) {
     SN_SCOPED sn_buffer counter = new_counter();
-    reclaimer_hurry();
+    reclaimer_flush();
     struct driver whole = driver; /* Any other call now fails, or crashes. */
     driver = (struct driver){.cuLaunchKernel = whole.cuLaunchKernel,
                              .cuCtxGetCurrent = whole.cuCtxGetCurrent,

@@ -126,7 +126,7 @@ TEST(exporter_reuses_nothing_that_an_importer_holds) {
             sn_release(parcel);
             sn_release(buffer);
             usleep(5000);
-            reclaimer_hurry();
+            reclaimer_flush();
         }
     dismiss(importer);
 }

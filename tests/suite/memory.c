@@ -324,7 +324,7 @@ TEST(stalling_calls_are_put_off_while_a_stream_waits_for_a_word) {
     OK(sn_release(legacy));
     OK(sn_stream_call(other, release_stream, &lost));
     OK(sn_stream_synchronize(other, PATIENCE));
-    reclaimer_hurry();
+    reclaimer_flush();
     OK(sn_buffer_fill(filled, 1, other));
     OK(sn_stream_synchronize(other, PATIENCE));
     end_the_wait(flag);

@@ -99,6 +99,8 @@ static bool judge(sn_status status) {
 static void ignore_name(const char *name, void *argument) {}
 
 static void misuse_runtime(void) {
+    ROW(sn_shape_strides, SN_U8, 1, IN(&(uint64_t){1}), OUT(int64_t));
+    ROW(sn_shape_extent, SN_U8, 1, IN(&(uint64_t){1}), IN(&(int64_t){1}), OUT(int64_t), IN(&(int64_t){0}));
     ROW(sn_driver_name, OUT(char *));
     ROW(sn_driver_version, OUT(int));
     ROW(sn_driver_lookup, IN("cuInit"), 12000, OUT(sn_driver_function));

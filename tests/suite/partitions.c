@@ -100,7 +100,7 @@ TEST(partition_runs_the_graph_that_was_captured_on_it) {
     note_multiprocessors(seen, on);
     OK(sn_capture_end(on, &graph));
     OK(sn_release(on));
-    reclaimer_hurry();
+    reclaimer_flush();
     OK(sn_graph_instantiate(graph, &executable));
     OK(sn_executable_launch(executable, stream));
     EQUAL(count_multiprocessors(seen, stream, (uint8_t[MAX_MULTIPROCESSORS]){0}), size);
@@ -132,7 +132,7 @@ SOFT_TEST(streams_work_and_graphs_keep_their_partitions) {
     OK(sn_capture_end(captured, &graph));
     struct gate gate = shut_gate(busy);
     OK(sn_release(busy) | sn_release(captured));
-    reclaimer_hurry();
+    reclaimer_flush();
     EQUAL(stand_in.partitions, 2);
     open_gate(gate);
     EVENTUALLY(stand_in.partitions == 1);

@@ -91,7 +91,7 @@ TEST(other_streams_wait_for_an_allocation_and_its_free_for_them) {
     SN_SCOPED sn_stream third = new_stream();
     gate = shut_gate(third);
     OK(sn_buffer_release_on(buffer, third));
-    reclaimer_hurry();
+    reclaimer_flush();
     CHECK(info_of(its).used > 0);
     open_gate(gate);
     EVENTUALLY(info_of(pool).used == 0);
@@ -195,7 +195,7 @@ TEST(steady_allocations_reach_neither_the_heap_nor_the_drivers_pool) {
     uintptr_t first[2];
     for (size_t i = 0; i < 2; i++)
         first[i] = allocate_and_release(pool, KiB << i, stream, 0, wrong);
-    reclaimer_hurry();
+    reclaimer_flush();
     struct driver whole = driver;
     driver.cuMemAllocFromPoolAsync = NULL, driver.cuMemFreeAsync = NULL, driver.cuEventCreate = NULL;
     size_t allocations = allocation_count;

@@ -18,7 +18,7 @@ PEER(raw_legacy_importer) {
     FAILS(SN_UNSUPPORTED, "raw handle", sn_ipc_export_memory(buffer, &(sn_ipc_memory){0}));
     memory.offset = SIZE_MAX;
     FAILS(SN_OUT_OF_RANGE, "the allocation", sn_ipc_import_memory(device, &memory, &(sn_buffer){0}));
-    reclaimer_hurry();
+    reclaimer_flush();
     CHECK(has_pattern(buffer, 1));
 }
 
@@ -78,7 +78,7 @@ PEER(raw_pool_importer) {
     sn_ipc_memory too_long = {memory.handle, 0, SIZE_MAX};
     FAILS(SN_OUT_OF_RANGE, "", sn_pool_import_pointer(pool, &too_long, NULL, &(sn_buffer){0}));
     OK(sn_release(borrowed));
-    reclaimer_hurry();
+    reclaimer_flush();
     EQUAL(frees, 0);
 
     sn_stream chosen = new_stream(), told;
@@ -89,7 +89,7 @@ PEER(raw_pool_importer) {
     OK(sn_release(pool));
     OK(sn_release(chosen));
     OK(sn_release(first));
-    reclaimer_hurry();
+    reclaimer_flush();
     EQUAL(frees, 0);
     OK(sn_buffer_pool(second, &pool));
     OK(sn_pool_pointer_stream(second, &told));
@@ -99,7 +99,7 @@ PEER(raw_pool_importer) {
     OK(sn_release(second));
     OK(sn_release(told));
     OK(sn_release(pool));
-    reclaimer_hurry();
+    reclaimer_flush();
     EQUAL(frees, 0);
     open_gate(gate);
     EVENTUALLY(frees == 1);

@@ -76,11 +76,11 @@ TEST(importing_twice_and_importing_ones_own_both_work) {
         SN_SCOPED sn_buffer second = get(theirs, 1), own = new_shareable(route, KiB), part = slice_of(own, 64, 64);
         CHECK(address_of(first) == address_of(second));
         OK(sn_release(first));
-        reclaimer_hurry();
+        reclaimer_flush();
         CHECK(has_pattern(second, 1));
         OK(sn_release(second));
         second = get(theirs, 1); /* The first import may still be on its way out. */
-        reclaimer_hurry();
+        reclaimer_flush();
         CHECK(has_pattern(second, 1));
 
         SN_SCOPED sn_parcel ours = parcel_with(2, part);
@@ -111,7 +111,7 @@ TEST(holders_pass_things_on_with_or_without_cuda) {
         OK(sn_release(original));
         OK(sn_release(imported));
         OK(sn_release(part));
-        reclaimer_hurry();
+        reclaimer_flush();
         EQUAL(import_in(importer, onward), KiB);
         OK(sn_release(onward));
         usleep(20000);

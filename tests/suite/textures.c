@@ -250,7 +250,7 @@ TEST(texture_is_held_by_captures_and_nodes) {
         OK(sn_graph_instantiate(graph, &executable));
         OK(sn_release(array) | sn_release(texture) | sn_release(graph));
         OK(sn_stream_synchronize(stream, PATIENCE));
-        reclaimer_hurry();
+        reclaimer_flush();
         OK(sn_executable_launch(executable, stream));
         EXPECT_PICTURE(pixels_in(seen), 3 + (unsigned)by_node);
     }

@@ -109,13 +109,13 @@ PEER(victim) {
 
 static struct run {
     uint64_t state, kills, stops;
-    struct peer players[ROLES], spares[SPARES]; /* Spares start CUDA ahead of need. */
+    struct peer players[ROLES], cache[SPARES]; /* Spares start CUDA ahead of need. */
     size_t next_spare;
     int64_t slowest;
 } run;
 
 static void cast(size_t role) {
-    struct peer *spare = &run.spares[run.next_spare++ % SPARES];
+    struct peer *spare = &run.cache[run.next_spare++ % SPARES];
     run.players[role] = *spare;
     *spare = peer_start(victim);
     hear(run.players[role].socket);
@@ -185,7 +185,7 @@ struct usage {
 
 static struct usage measure(size_t role) {
     for (size_t i = 0; i < SPARES; i++)
-        CHECK(is_readable(run.spares[i].socket, 3 * PATIENCE));
+        CHECK(is_readable(run.cache[i].socket, 3 * PATIENCE));
     await_flow(40);
     char path[64];
     snprintf(path, sizeof path, "/proc/%d/fd", run.players[role].pid);
@@ -230,7 +230,7 @@ static int begin_run(void) {
     set_number("BOARD_FD", fd);
     open_board();
     for (size_t i = 0; i < SPARES; i++)
-        run.spares[i] = peer_start(victim);
+        run.cache[i] = peer_start(victim);
     for (size_t role = 0; role < ROLES; role++)
         cast(role);
     return fd;
@@ -242,7 +242,7 @@ static unsigned count_wrong(void) {
 
 static void end_run(void) {
     for (size_t i = 0; i < ROLES + SPARES; i++)
-        peer_kill(i < ROLES ? run.players[i] : run.spares[i - ROLES]);
+        peer_kill(i < ROLES ? run.players[i] : run.cache[i - ROLES]);
 }
 
 LONE_TEST(torture) {

@@ -1,8 +1,8 @@
 /* Parcels as bytes on a socket. */
 #include <sys/resource.h>
 
+#include "ipc/message.h"
 #include "routes.h"
-#include "share/message.h"
 
 /* Version 1, which every later release must read: 4 KiB of a read-only buffer "frame", and the bytes "hi" as "note". */
 // clang-format off

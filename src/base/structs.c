@@ -1,0 +1,37 @@
+#include "base/structs.h"
+
+enum { HEAD = sizeof(uint32_t), MAX_STRUCT_SIZE = 16384 };
+
+static size_t stated_size(const void *theirs) {
+    return *(const uint32_t *)theirs;
+}
+
+static sn_status check_struct(const void *theirs, size_t first_size, const char *type) {
+    if (!theirs)
+        return fail(SN_INVALID_ARGUMENT, "the %s is null", type);
+    if (stated_size(theirs) < first_size || stated_size(theirs) > MAX_STRUCT_SIZE)
+        return fail(SN_INVALID_ARGUMENT, "struct_size is %zu; set it to sizeof(%s)", stated_size(theirs), type);
+    return SN_OK;
+}
+
+sn_status read_struct(void *ours, size_t size, const void *theirs, size_t first_size, const char *type) {
+    memset(ours, 0, size);
+    if (!theirs)
+        return SN_OK;
+    TRY(check_struct(theirs, first_size, type));
+    for (size_t i = size; i < stated_size(theirs); i++)
+        if (((const char *)theirs)[i])
+            return fail(SN_UNSUPPORTED, "the %s sets a field at byte %zu, which needs a newer sennet", type, i);
+    memcpy(ours, theirs, smaller(size, stated_size(theirs)));
+    return SN_OK;
+}
+
+sn_status clear_struct(void *theirs, size_t first_size, const char *type) {
+    TRY(check_struct(theirs, first_size, type));
+    memset((char *)theirs + HEAD, 0, stated_size(theirs) - HEAD);
+    return SN_OK;
+}
+
+void write_struct(void *theirs, const void *ours, size_t size) {
+    memcpy((char *)theirs + HEAD, (const char *)ours + HEAD, smaller(size, stated_size(theirs)) - HEAD);
+}

@@ -1,0 +1,183 @@
+#include "channel/endpoint.h"
+
+#include <poll.h>
+#include <sched.h>
+#include <sys/epoll.h>
+#include <sys/eventfd.h>
+#include <sys/stat.h>
+#include <sys/timerfd.h>
+
+#include "ipc/name.h"
+
+/* In a steady stream the next frame is often this close, and then the peer is spared a system call. */
+#define IDLE_SPIN (20 * MICROSECOND)
+
+sn_status endpoint_init(struct endpoint *endpoint, poll_function *check) {
+    pthread_mutex_init(&endpoint->lock, NULL);
+    condition_init(&endpoint->woken);
+    endpoint->check = check;
+    endpoint->epoll = endpoint->timer = -1;
+    endpoint->wake_fd = FD_OPEN(eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC));
+    return endpoint->wake_fd >= 0 ? SN_OK : fail_errno("cannot create an eventfd");
+}
+
+void endpoint_clear(struct endpoint *endpoint) {
+    fd_close(&endpoint->epoll);
+    fd_close(&endpoint->timer);
+    fd_close(&endpoint->wake_fd);
+}
+
+bool waker_adopt(struct waker *waker, int fd) {
+    *waker = (struct waker){.fd = fd};
+    struct stat status;
+    return fstat(fd, &status) == 0 && !S_ISFIFO(status.st_mode) && !S_ISSOCK(status.st_mode) &&
+           (fcntl(fd, F_GETFL) & O_NONBLOCK);
+}
+
+void wake_fd_signal(int fd) {
+    eventfd_write(fd, 1);
+}
+
+/* News from before this is seen by the next look, and news from after it rings. */
+static void arm(struct endpoint *endpoint) {
+    endpoint->armed = true;
+    if (endpoint->asleep)
+        *endpoint->asleep = ++endpoint->sleep_count;
+}
+
+static void disarm(struct endpoint *endpoint) {
+    endpoint->armed = false;
+    if (endpoint->asleep)
+        *endpoint->asleep = 0;
+    eventfd_read(endpoint->wake_fd, &(eventfd_t){0});
+}
+
+void endpoint_set_sleep_word(struct endpoint *endpoint, _Atomic uint64_t *asleep) {
+    endpoint->asleep = asleep;
+    if (endpoint->armed)
+        arm(endpoint);
+    endpoint_wake(endpoint);
+}
+
+void endpoint_wake(struct endpoint *endpoint) {
+    if (endpoint->armed)
+        wake_fd_signal(endpoint->wake_fd);
+}
+
+/* How long until the next look that no bell will prompt, or 0 for never. */
+static int64_t delay_for(enum readiness readiness, int64_t waited) {
+    return readiness == READY ? 1 : readiness == PENDING ? back_off(waited) : readiness == ABSENT ? NAME_RETRY : 0;
+}
+
+static void set_timer(struct endpoint *endpoint, int64_t delay) {
+    if (endpoint->timer >= 0)
+        timerfd_settime(endpoint->timer, 0, &(struct itimerspec){.it_value = to_timespec(delay)}, NULL);
+}
+
+/* Leaves the descriptor readable if the next call would not wait, and otherwise sure to become so. */
+static void settle(struct endpoint *endpoint) {
+    if (endpoint->epoll < 0)
+        return;
+    if (!endpoint->sleeping)
+        disarm(endpoint);
+    enum readiness readiness = endpoint->interrupt_is_owed ? READY : endpoint->check(endpoint, NULL);
+    if (readiness == FULL) {
+        endpoint->armed = true; /* but peers are not asked to ring */
+    } else if (readiness != READY && !endpoint->armed) {
+        arm(endpoint);
+        readiness = endpoint->check(endpoint, NULL);
+    }
+    if (readiness == READY)
+        wake_fd_signal(endpoint->wake_fd);
+    endpoint->pending_since = readiness != PENDING ? 0 : endpoint->pending_since ? endpoint->pending_since : now();
+    set_timer(endpoint, delay_for(readiness, now() - endpoint->pending_since));
+}
+
+static void sleep_until(struct endpoint *endpoint, int64_t time) {
+    if (endpoint->sleeping) {
+        condition_wait(&endpoint->woken, &endpoint->lock, time);
+        return;
+    }
+    endpoint->sleeping = true;
+    pthread_mutex_unlock(&endpoint->lock);
+    await_fd(endpoint->wake_fd, POLLIN, time);
+    pthread_mutex_lock(&endpoint->lock);
+    endpoint->sleeping = false;
+    disarm(endpoint);
+    set_timer(endpoint, 1); /* The ring may have been for a thread that polls the descriptor. */
+    pthread_cond_broadcast(&endpoint->woken);
+}
+
+static sn_status wait_until_ready(struct endpoint *endpoint, poll_function *check, void *request, int64_t deadline) {
+    int64_t since = 0;
+    uint64_t interrupts = endpoint->interrupts - endpoint->interrupt_is_owed;
+    endpoint->interrupt_is_owed = false;
+    for (enum readiness before = READY;;) {
+        if (endpoint->released || endpoint->interrupts != interrupts)
+            return fail(SN_INTERRUPTED,
+                        endpoint->released ? "the handle was released" : "another thread interrupted the wait");
+        enum readiness readiness = check(endpoint, request);
+        if (readiness == READY)
+            return SN_OK;
+        int64_t time = now();
+        if (time >= deadline)
+            return SN_TIMEOUT;
+        since = readiness == before ? since : time;
+        before = readiness;
+        if (time - since < (readiness == PENDING ? SPIN_TIME : readiness == IDLE ? IDLE_SPIN : 0)) {
+            pthread_mutex_unlock(&endpoint->lock);
+            sched_yield();
+            pthread_mutex_lock(&endpoint->lock);
+        } else if (!endpoint->armed) {
+            arm(endpoint);
+        } else {
+            sleep_until(endpoint,
+                        readiness == IDLE ? deadline : earlier(time + delay_for(readiness, time - since), deadline));
+        }
+    }
+}
+
+sn_status endpoint_wait(struct endpoint *endpoint, poll_function *check, void *request, int64_t deadline) {
+    endpoint->waiters++;
+    sn_status status = wait_until_ready(endpoint, check, request, deadline);
+    endpoint->waiters--;
+    if (status == SN_OK)
+        endpoint->pending_since = 0;
+    if (endpoint->armed && endpoint->waiters == 0 && endpoint->epoll < 0)
+        disarm(endpoint);
+    settle(endpoint);
+    return status;
+}
+
+void endpoint_release(struct endpoint *endpoint) {
+    endpoint->released = true;
+    fd_close(&endpoint->epoll);
+    fd_close(&endpoint->timer);
+    endpoint_wake(endpoint);
+}
+
+void endpoint_interrupt(struct endpoint *endpoint) {
+    LOCK(&endpoint->lock);
+    endpoint->interrupts++;
+    endpoint->interrupt_is_owed = endpoint->waiters == 0;
+    endpoint_wake(endpoint);
+}
+
+sn_status endpoint_descriptor(struct endpoint *endpoint, int *out) {
+    LOCK(&endpoint->lock);
+    if (endpoint->released)
+        return fail(SN_BAD_HANDLE, "the handle has just been released");
+    if (endpoint->epoll < 0) {
+        CLOSED int epoll = FD_OPEN(epoll_create1(EPOLL_CLOEXEC));
+        CLOSED int timer = epoll < 0 ? -1 : FD_OPEN(timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC));
+        struct epoll_event readable = {.events = EPOLLIN};
+        if (timer < 0 || epoll_ctl(epoll, EPOLL_CTL_ADD, timer, &readable) != 0 ||
+            epoll_ctl(epoll, EPOLL_CTL_ADD, endpoint->wake_fd, &readable) != 0)
+            return fail_errno("cannot create the descriptor");
+        endpoint->epoll = fd_take(&epoll);
+        endpoint->timer = fd_take(&timer);
+        settle(endpoint);
+    }
+    *out = endpoint->epoll;
+    return SN_OK;
+}

@@ -1,0 +1,169 @@
+/* The bytes pass through a ring of pinned chunks. The crew moves them between that and the caller's memory, a piece at
+ * a time. Only the caller talks to the driver, since threads that meet there put each other to sleep. */
+#include "runtime/copy/staging.h"
+
+#include <sennet/memory.h>
+#ifdef __SSE2__
+#include <emmintrin.h>
+#endif
+
+#include "base/clock.h"
+#include "base/worker_pool.h"
+
+enum { CHUNKS = 8, MAX_CHUNK = 4 << 20, PIECE = 128 << 10 };
+/* These fill a PCIe 5 link. A download needs fewer, and more only get in each other's way. */
+enum { UPLOAD_WORKERS = 12, DOWNLOAD_WORKERS = 8, MIN_WORKERS = 4 };
+
+static pthread_mutex_t staging_lock = PTHREAD_MUTEX_INITIALIZER; /* held through a copy */
+char *staging_buffer;
+
+struct copy {
+    CUstream stream;
+    CUdeviceptr on_device;
+    char *on_host;
+    size_t size, chunk;
+    bool upload;
+    CUevent moved[CHUNKS];
+    size_t queued, arrived; /* chunks that the device has been given, and has moved */
+    CUresult result;
+    _Alignas(64) atomic_size_t open; /* how far the crew may go, in bytes */
+    _Alignas(64) atomic_size_t next; /* how far it has taken pieces */
+    atomic_size_t done[CHUNKS];      /* the bytes of each chunk that it has moved */
+};
+
+/* A plain store would first fetch each line that it overwrites. For staging that costs nothing, since it is cached. */
+static void copy_past_cache(char *to, const char *from, size_t size) {
+    size_t done = 0;
+#ifdef __SSE2__
+    done = smaller(-to_address(to) % 64, size);
+    memcpy(to, from, done);
+    for (; size - done >= 64; done += 64)
+        for (size_t i = done; i < done + 64; i += 16)
+            _mm_stream_si128((void *)(to + i), _mm_loadu_si128((const void *)(from + i)));
+    _mm_sfence();
+#endif
+    memcpy(to + done, from + done, size - done);
+}
+
+static char *staged(const struct copy *copy, size_t at) {
+    return staging_buffer + at % (CHUNKS * copy->chunk);
+}
+
+/* Returns false if there was no piece to take. */
+static bool move_piece(struct copy *copy) {
+    size_t at = copy->next;
+    do
+        if (at >= copy->open)
+            return false;
+    while (!atomic_compare_exchange_weak(&copy->next, &at, at + PIECE));
+    size_t size = smaller(PIECE, copy->size - at);
+    if (copy->upload)
+        memcpy(staged(copy, at), copy->on_host + at, size);
+    else
+        copy_past_cache(copy->on_host + at, staged(copy, at), size);
+    copy->done[at / copy->chunk % CHUNKS] += size;
+    return true;
+}
+
+/* Where the link is slow, a few hands keep up with it, and the rest go home. */
+static void help(struct copy *copy, size_t worker) {
+    for (int64_t began = now(), idle_since = began, idle = 0; copy->next < copy->size;) {
+        int64_t time = now();
+        if (move_piece(copy)) {
+            idle += time - idle_since;
+            idle_since = now();
+        } else if (worker >= MIN_WORKERS && idle + time - idle_since > MILLISECOND + (time - began) / 4 * 3) {
+            return;
+        } else {
+            pause_polling(idle_since, NEVER);
+        }
+    }
+}
+
+/* An upload's chunk can go once the crew has filled it. A download's can once the crew has emptied its place. */
+static bool can_queue(const struct copy *copy, size_t size) {
+    size_t done = copy->done[copy->queued % CHUNKS];
+    return copy->upload ? done == size : copy->queued < CHUNKS || done == copy->chunk;
+}
+
+static CUresult queue_chunks(struct copy *copy) {
+    for (size_t at; (at = copy->queued * copy->chunk) < copy->size; copy->queued++) {
+        size_t size = smaller(copy->chunk, copy->size - at), place = copy->queued % CHUNKS;
+        if (!can_queue(copy, size))
+            break;
+        copy->done[place] = 0;
+        CUdeviceptr there = copy->on_device + at, here = to_address(staged(copy, at));
+        CUresult result =
+            driver.cuMemcpyAsync(copy->upload ? there : here, copy->upload ? here : there, size, copy->stream);
+        if (result || (result = driver.cuEventRecord(copy->moved[place], copy->stream)))
+            return result;
+    }
+    return CUDA_SUCCESS;
+}
+
+static CUresult note_arrivals(struct copy *copy) {
+    CUresult result = CUDA_SUCCESS;
+    while (copy->arrived < copy->queued && !(result = driver.cuEventQuery(copy->moved[copy->arrived % CHUNKS])))
+        copy->arrived++;
+    copy->open = smaller((copy->arrived + (copy->upload ? CHUNKS : 0)) * copy->chunk, copy->size);
+    return result == CUDA_ERROR_NOT_READY ? CUDA_SUCCESS : result;
+}
+
+static void lead(struct copy *copy) {
+    for (int64_t idle_since = now(); copy->arrived * copy->chunk < copy->size || copy->next < copy->size;) {
+        size_t arrived = copy->arrived;
+        if ((copy->result = queue_chunks(copy)) || (copy->result = note_arrivals(copy))) {
+            copy->next = copy->size; /* That sends the crew home. */
+            return;
+        }
+        if (move_piece(copy) || copy->arrived > arrived)
+            idle_since = now();
+        else
+            pause_polling(idle_since, NEVER);
+    }
+}
+
+static void run_worker(void *copy, size_t worker) {
+    worker == 0 ? lead(copy) : help(copy, worker);
+}
+
+static void copy_end(struct copy *copy) {
+    if (copy->result != CUDA_SUCCESS) /* The next copy needs the ring. */
+        driver.cuStreamSynchronize(copy->stream);
+    for (size_t i = 0; i < CHUNKS && copy->moved[i]; i++)
+        driver.cuEventDestroy(copy->moved[i]);
+}
+
+static sn_status copy_with_workers(CUstream stream, CUdeviceptr on_device, char *on_host, size_t size, bool upload,
+                                   size_t workers) {
+    size_t chunk = smaller(round_up(size / CHUNKS, PIECE), MAX_CHUNK);
+    __attribute__((cleanup(copy_end))) struct copy copy = {stream, on_device, on_host, size, chunk, upload};
+    for (size_t i = 0; i < CHUNKS; i++)
+        TRY(DRIVER(cuEventCreate, &copy.moved[i], CU_EVENT_DISABLE_TIMING));
+    worker_pool_run(workers, run_worker, &copy);
+    return driver_check(copy.result, "cuMemcpyAsync");
+}
+
+static sn_status copy_plainly(CUstream stream, CUdeviceptr on_device, char *on_host, size_t size, bool upload) {
+    CUdeviceptr here = to_address(on_host);
+    TRY(DRIVER(cuMemcpyAsync, upload ? on_device : here, upload ? here : on_device, size, stream));
+    return DRIVER(cuStreamSynchronize, stream);
+}
+
+/* The driver moves the first page, and so waits for the stream, lest a busy one keep the crew from other copies. It
+ * goes on for as long as one of those has the crew, and does it all where no memory can be pinned. */
+sn_status copy_staged(CUstream stream, CUdeviceptr on_device, char *on_host, size_t size, bool upload) {
+    size_t workers = smaller(worker_pool_size(), upload ? UPLOAD_WORKERS : DOWNLOAD_WORKERS);
+    for (size_t step = 4096; workers > 1 && size >= staging_threshold(upload); step = MAX_CHUNK) {
+        TRY(copy_plainly(stream, on_device, on_host, step, upload));
+        on_device += step, on_host += step, size -= step;
+        if (pthread_mutex_trylock(&staging_lock) != 0)
+            continue;
+        GUARD(pthread_mutex_t *, unlock_at_exit) = &staging_lock;
+        if (staging_buffer ||
+            !driver.cuMemHostAlloc((void **)&staging_buffer, (size_t)CHUNKS * MAX_CHUNK, SN_PINNED_PORTABLE))
+            return copy_with_workers(stream, on_device, on_host, size, upload, workers);
+        break;
+    }
+    return copy_plainly(stream, on_device, on_host, size, upload);
+}

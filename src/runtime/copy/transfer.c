@@ -1,0 +1,102 @@
+/* Fills and copies. */
+#include "runtime/copy/transfer.h"
+
+#include "runtime/copy/staging.h"
+
+sn_status sn_buffer_fill(sn_buffer buffer, uint8_t byte, sn_stream stream) {
+    BEGIN();
+    RESOLVE_SPAN(span, buffer);
+    RESOLVE(stream, s, stream);
+    TRY(span_use(&span, s, true));
+    ENTER_TO_QUEUE(s->device);
+    return span.size == 0 ? SN_OK : DRIVER(cuMemsetD8Async, span.address, byte, span.size, s->native);
+}
+
+sn_status check_copy(const struct span *to, const struct span *from) {
+    TRY(check_within("`to`", 0, from->size, to->size));
+    if (to->address < from->address + from->size && from->address < to->address + from->size)
+        return fail(SN_INVALID_ARGUMENT, "`to` and `from` overlap; copy through a third buffer");
+    return SN_OK;
+}
+
+/* Each side of a copy is reached by its own device, so a copy needs no peer access. */
+static struct device *home_of(const struct span *span, const struct stream *stream) {
+    return span->storage->kind >= SN_MEMORY_PINNED ? stream->device : span->storage->resource.device;
+}
+
+sn_status sn_buffer_copy(sn_buffer to, sn_buffer from, sn_stream stream) {
+    BEGIN();
+    RESOLVE_SPAN(target, to);
+    RESOLVE_SPAN(source, from);
+    RESOLVE(stream, s, stream);
+    TRY(check_copy(&target, &source));
+    target.size = source.size;
+    struct device *homes[] = {home_of(&target, s), home_of(&source, s)};
+    bool is_local = homes[0] == s->device && homes[1] == s->device;
+    if (!is_local)
+        TRY(refuse_if_capturing(s, "copy with another device"));
+    TRY(span_check(&target, homes[0], true));
+    TRY(span_check(&source, homes[1], false));
+    TRY(span_note(&target, s, homes[0], true));
+    TRY(span_note(&source, s, homes[1], false));
+    ENTER_TO_QUEUE(s->device);
+    if (source.size == 0)
+        return SN_OK;
+    if (is_local || target.storage->kind >= SN_MEMORY_PINNED || source.storage->kind >= SN_MEMORY_PINNED)
+        return DRIVER(cuMemcpyAsync, target.address, source.address, source.size, s->native);
+    return DRIVER(cuMemcpyPeerAsync, target.address, homes[0]->context, source.address, homes[1]->context, source.size,
+                  s->native);
+}
+
+sn_status begin_host_copy(const struct span *span, struct stream *stream, bool upload) {
+    TRY(refuse_if_capturing(stream, "copy with plain host memory"));
+    if (span->storage->layout) { /* Waiting for the stream must not hold up a resize. */
+        pthread_rwlock_unlock(span->storage->layout);
+        driver.cuStreamSynchronize(stream->native);
+        read_lock(span->storage->layout);
+    }
+    return span_use(span, stream, upload);
+}
+
+static sn_status is_pageable(const void *host, bool *out) {
+    unsigned type = 0;
+    TRY(DRIVER(cuPointerGetAttributes, 1, &(CUpointer_attribute){CU_POINTER_ATTRIBUTE_MEMORY_TYPE}, (void *[]){&type},
+               to_address(host)));
+    *out = type == 0;
+    return SN_OK;
+}
+
+/* The driver may return before an upload has arrived, or before it has even read a pinned pointer, so this always
+ * waits. */
+static sn_status copy_with_host(struct span *span, const void *host, size_t size, struct stream *stream, bool upload) {
+    TRY(check_within("the buffer", 0, size, span->size));
+    if (size == 0)
+        return SN_OK;
+    if (!host)
+        return fail(SN_INVALID_ARGUMENT, "`%s` is null", upload ? "from" : "to");
+    ENTER(stream->device);
+    span->size = size;
+    TRY(begin_host_copy(span, stream, upload));
+    CUdeviceptr to = upload ? span->address : to_address(host), from = upload ? to_address(host) : span->address;
+    bool staged = false;
+    if (size >= staging_threshold(upload))
+        TRY(is_pageable(host, &staged));
+    if (staged)
+        return copy_staged(stream->native, span->address, (char *)host, size, upload);
+    TRY(DRIVER(cuMemcpyAsync, to, from, size, stream->native));
+    return DRIVER(cuStreamSynchronize, stream->native);
+}
+
+sn_status sn_buffer_upload(sn_buffer to, const void *from, size_t size, sn_stream stream) {
+    BEGIN();
+    RESOLVE_SPAN(span, to);
+    RESOLVE(stream, s, stream);
+    return copy_with_host(&span, from, size, s, true);
+}
+
+sn_status sn_buffer_download(void *to, sn_buffer from, size_t size, sn_stream stream) {
+    BEGIN();
+    RESOLVE_SPAN(span, from);
+    RESOLVE(stream, s, stream);
+    return copy_with_host(&span, to, size, s, false);
+}

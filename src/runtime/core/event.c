@@ -1,0 +1,186 @@
+#include "runtime/core/event.h"
+
+#include <poll.h>
+
+#include "base/clock.h"
+#include "runtime/core/capture.h"
+
+static void event_destroy(struct object *object) {
+    struct event *event = (struct event *)object;
+    ENTER(event->device);
+    if (event->owned)
+        driver.cuEventDestroy(event->native);
+    unref(event->origin);
+    free(event);
+}
+
+static sn_status event_new(struct device *device, struct event **out) {
+    static const struct object_type type = {.destroy = event_destroy};
+    NEW_OBJECT(event, event, &type);
+    event->device = device;
+    event->serial = next_serial();
+    event->recorder_fd = -1;
+    *out = TAKE(event);
+    return SN_OK;
+}
+
+sn_status sn_event_create(sn_device device, const sn_event_options *options, sn_event *out) {
+    BEGIN_WITH_OUTPUT(out);
+    RESOLVE_DEVICE(d, device);
+    READ_STRUCT(sn_event_options, chosen, options);
+    if (chosen.flags & ~(unsigned)(SN_EVENT_BLOCKING | SN_EVENT_NO_TIMING | SN_EVENT_INTERPROCESS))
+        return fail(SN_INVALID_ARGUMENT, "the flags 0x%x are not all sn_event_flags", chosen.flags);
+    ENTER(d);
+    UNREFFED struct event *event = NULL;
+    TRY(event_new(d, &event));
+    /* Our flags have the driver's values. */
+    event->flags = chosen.flags | (chosen.flags & SN_EVENT_INTERPROCESS ? SN_EVENT_NO_TIMING : 0);
+    TRY(DRIVER(cuEventCreate, &event->native, event->flags));
+    event->owned = true;
+    return OPEN_HANDLE(event, TAKE(event), out);
+}
+
+sn_status sn_event_borrow(sn_device device, void *cuda_event, sn_event *out) {
+    BEGIN_WITH_OUTPUT(out);
+    RESOLVE_DEVICE(d, device);
+    REQUIRE(cuda_event);
+    struct event *event;
+    TRY(event_new(d, &event));
+    event->native = cuda_event;
+    return OPEN_HANDLE(event, event, out);
+}
+
+sn_status event_import(struct device *device, CUipcEventHandle handle, struct event **out) {
+    ENTER(device);
+    UNREFFED struct event *event = NULL;
+    TRY(event_new(device, &event));
+    TRY(DRIVER(cuIpcOpenEventHandle, &event->native, handle));
+    event->flags = SN_EVENT_INTERPROCESS | SN_EVENT_NO_TIMING;
+    event->owned = event->imported = true;
+    *out = TAKE(event);
+    return SN_OK;
+}
+
+sn_status event_export(struct event *event, CUipcEventHandle *out) {
+    if (event->imported)
+        return fail(SN_UNSUPPORTED, "the event is imported; pass on the parcel or the raw handle that it came in");
+    ENTER(event->device);
+    sn_status status = DRIVER(cuIpcGetEventHandle, out, event->native);
+    if (status == SN_INVALID_ARGUMENT)
+        return fail(SN_UNSUPPORTED, "this event cannot be exported; create it with SN_EVENT_INTERPROCESS");
+    return status;
+}
+
+sn_status sn_event_retain(sn_event event, sn_event *out) {
+    BEGIN_WITH_OUTPUT(out);
+    RESOLVE(event, e, event);
+    return OPEN_HANDLE(event, ref(e), out);
+}
+
+sn_status sn_event_release(sn_event event) {
+    return RELEASE(event, event);
+}
+
+sn_status sn_event_native(sn_event event, void **out) {
+    BEGIN_WITH_OUTPUT(out);
+    RESOLVE(event, e, event);
+    *out = e->native;
+    return SN_OK;
+}
+
+sn_status check_recordable(const struct event *event) {
+    if (!event->imported)
+        return SN_OK;
+    return fail(SN_DENIED, "only the process that created the event may record it; send one back the other way");
+}
+
+sn_status check_awaitable(const struct event *event) {
+    if (!event->refuses_stream_waits)
+        return SN_OK;
+    return fail(SN_DENIED, "a stream that waits for another process's event is stuck for good if that process "
+                           "dies; wait on the host, or get the event with allow_stream_wait");
+}
+
+sn_status sn_event_record(sn_event event, sn_stream stream) {
+    BEGIN();
+    RESOLVE(event, e, event);
+    RESOLVE(stream, s, stream);
+    TRY(require_same_device("event", e->device, s));
+    TRY(check_recordable(e));
+    ENTER_TO_QUEUE(s->device);
+    uint64_t capture;
+    TRY(capture_of(s, &capture));
+    if (capture && (e->flags & SN_EVENT_INTERPROCESS))
+        return fail(SN_IN_USE, "an interprocess event cannot be captured");
+    TRY(DRIVER(cuEventRecord, e->native, s->native));
+    atomic_store_explicit(&e->capture, capture, memory_order_relaxed);
+    return SN_OK;
+}
+
+sn_status sn_stream_wait_event(sn_stream stream, sn_event event) {
+    BEGIN();
+    RESOLVE(stream, s, stream);
+    RESOLVE(event, e, event);
+    TRY(check_awaitable(e));
+    ENTER_TO_QUEUE(s->device);
+    uint64_t capture, recorded_in = e->capture;
+    TRY(capture_of(s, &capture));
+    if (capture && capture != recorded_in && e->owned)
+        return fail(SN_IN_USE, "a capture can wait only for an event that was recorded in it; wait before it begins");
+    if (recorded_in && !capture)
+        return capture_fork(recorded_in, s, e->native);
+    return DRIVER(cuStreamWaitEvent, s->native, e->native, 0);
+}
+
+static sn_status refuse_if_captured(const struct event *event) {
+    return event->capture ? fail(SN_IN_USE, "the event was last recorded in a capture, where it only gives an order")
+                          : SN_OK;
+}
+
+static sn_status query(struct event *event, bool *finished) {
+    TRY(refuse_if_captured(event));
+    /* In this order, an event that fired just before its recorder died counts as finished. */
+    bool orphaned = event->recorder_fd >= 0 && poll(&(struct pollfd){event->recorder_fd, POLLRDHUP, 0}, 1, 0) > 0;
+    CUresult result = driver.cuEventQuery(event->native);
+    *finished = result == CUDA_SUCCESS;
+    if (result != CUDA_ERROR_NOT_READY)
+        return driver_check(result, "cuEventQuery");
+    return orphaned ? fail(SN_PEER_GONE, "the event's recorder died or faulted before it fired") : SN_OK;
+}
+
+sn_status sn_event_query(sn_event event, bool *finished) {
+    BEGIN_WITH_OUTPUT(finished);
+    RESOLVE(event, e, event);
+    ENTER(e->device);
+    return query(e, finished);
+}
+
+sn_status sn_event_synchronize(sn_event event, int timeout_ms) {
+    BEGIN();
+    RESOLVE(event, e, event);
+    DEADLINE(deadline, timeout_ms);
+    ENTER(e->device);
+    if (deadline == NEVER && e->recorder_fd < 0 && !e->capture)
+        return DRIVER(cuEventSynchronize, e->native);
+    int64_t began = now();
+    do {
+        bool finished;
+        TRY(query(e, &finished));
+        if (finished)
+            return SN_OK;
+    } while (pause_polling(began, deadline));
+    return fail(SN_TIMEOUT, "the event has not fired after %d ms", timeout_ms);
+}
+
+sn_status sn_event_elapsed_ms(sn_event start, sn_event end, float *out) {
+    BEGIN_WITH_OUTPUT(out);
+    RESOLVE(event, first, start);
+    RESOLVE(event, last, end);
+    TRY(refuse_if_captured(first));
+    TRY(refuse_if_captured(last));
+    ENTER(first->device);
+    sn_status status = DRIVER(cuEventElapsedTime, out, first->native, last->native);
+    if (status == SN_INVALID_ARGUMENT)
+        explain_more("; both events must have timing, be on one device, and have been recorded");
+    return status;
+}

@@ -1,0 +1,142 @@
+#include "runtime/kernel/library.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/process.h"
+
+#define BYTE_ORDER_MARK "\xef\xbb\xbf"
+
+static void retire(struct resource *resource, enum outcome outcome) {
+    struct library *library = (struct library *)resource;
+    if (library->native)
+        driver.cuLibraryUnload(library->native);
+    free(library->binary);
+    resource_free(resource);
+}
+
+static sn_status compile(struct library *library, const char *image) {
+    library->options[0] = CU_JIT_ERROR_LOG_BUFFER;
+    library->values[0] = library->log;
+    library->options[1] = CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES;
+    library->values[1] = to_pointer(sizeof library->log - 1);
+    TRY(DRIVER(cuLibraryLoadData, &library->native, image, library->options, library->values, 2, NULL, NULL, 0));
+    library->resource.stalls = true;
+    return DRIVER(cuLibraryGetModule, &(CUmodule){0}, library->native); /* Brings any error out now. */
+}
+
+sn_status library_load(struct device *device, char **image, size_t size, bool was_compiled, sn_library *out) {
+    static const struct resource_type type = {RESOURCE_OBJECT, .retire = retire};
+    if (strncmp(*image, BYTE_ORDER_MARK, 3) == 0)
+        memset(*image, ' ', 3);
+    bool is_ptx;
+    TRY(check_binary(*image, size, &is_ptx));
+    ENTER(device);
+    NEW_RESOURCE(library, library, &type, device);
+    sn_status status = compile(library, *image);
+    if (status != SN_OK && library->log[0])
+        explain_more("\n%s", library->log);
+    TRY(status);
+    library->binary = is_ptx || was_compiled ? TAKE(*image) : NULL;
+    library->binary_size = size;
+    library->is_ptx = is_ptx;
+    library->was_compiled = was_compiled;
+    return OPEN_HANDLE(library, TAKE(library), out);
+}
+
+static sn_status allocate_binary(size_t size, char **out) {
+    if (size > SN_MAX_IMAGE_SIZE)
+        return fail(SN_LIMIT, "the image has %zu bytes, and the limit is %zu", size, SN_MAX_IMAGE_SIZE);
+    return (*out = calloc(size + 1, 1)) ? SN_OK : fail_no_memory();
+}
+
+sn_status sn_library_load(sn_device device, const void *image, size_t size, sn_library *out) {
+    BEGIN_WITH_OUTPUT(out);
+    RESOLVE_DEVICE(d, device);
+    REQUIRE(image);
+    FREED char *copy = NULL;
+    TRY(allocate_binary(size, &copy));
+    memcpy(copy, image, size);
+    return library_load(d, &copy, size, false, out);
+}
+
+sn_status sn_library_load_file(sn_device device, const char *path, sn_library *out) {
+    BEGIN_WITH_OUTPUT(out);
+    RESOLVE_DEVICE(d, device);
+    REQUIRE(path);
+    CLOSED int fd = FD_OPEN(open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK));
+    struct stat file;
+    if (fd < 0 || fstat(fd, &file) != 0)
+        return fail_errno("cannot open \"%s\"", path);
+    if (!S_ISREG(file.st_mode))
+        return fail(SN_INVALID_ARGUMENT, "\"%s\" is not a regular file", path);
+    FREED char *image = NULL;
+    TRY(allocate_binary((size_t)file.st_size, &image));
+    size_t size = 0;
+    for (ssize_t got; (got = read(fd, image + size, (size_t)file.st_size - size)) != 0;)
+        if (got > 0)
+            size += (size_t)got;
+        else if (errno != EINTR)
+            return fail_errno("cannot read \"%s\"", path);
+    sn_status status = library_load(d, &image, size, false, out);
+    if (status != SN_OK)
+        explain_more(" [in \"%s\"]", path);
+    return status;
+}
+
+sn_status sn_library_release(sn_library library) {
+    return RELEASE(library, library);
+}
+
+static void kernel_destroy(struct object *object) {
+    unref(((struct kernel *)object)->library);
+    free(object);
+}
+
+/* The driver tells the count only by refusing the next index, which compute-sanitizer reports. PTX spares us that. */
+static sn_status read_parameters(struct kernel *kernel, CUkernel native, const char *name) {
+    size_t count = kernel->library->is_ptx ? ptx_parameter_count(kernel->library->binary, name) : SIZE_MAX;
+    if (!driver.cuKernelGetParamInfo) {
+        kernel->parameter_count = count;
+        return SN_OK;
+    }
+    for (kernel->knows_sizes = true; kernel->parameter_count < count; kernel->parameter_count++) {
+        size_t size;
+        CUresult result = driver.cuKernelGetParamInfo(native, kernel->parameter_count, &(size_t){0}, &size);
+        if (result == CUDA_ERROR_INVALID_VALUE) /* past the last */
+            return SN_OK;
+        TRY(driver_check(result, "cuKernelGetParamInfo"));
+        if (kernel->parameter_count == SN_MAX_ARGS)
+            return fail(SN_LIMIT, "kernel \"%s\" has more than %d parameters; pass a struct", kernel->name,
+                        SN_MAX_ARGS);
+        kernel->sizes[kernel->parameter_count] = (uint32_t)size;
+    }
+    return SN_OK;
+}
+
+sn_status sn_library_kernel(sn_library library, const char *name, sn_kernel *out) {
+    static const struct object_type type = {.destroy = kernel_destroy};
+    BEGIN_WITH_OUTPUT(out);
+    RESOLVE(library, l, library);
+    REQUIRE(name);
+    ENTER(l->resource.device);
+    NEW_OBJECT(kernel, kernel, &type);
+    kernel->library = ref(l);
+    snprintf(kernel->name, sizeof kernel->name, "%s", name);
+    CUkernel native;
+    CUresult result = *name ? driver.cuLibraryGetKernel(&native, l->native, name) : CUDA_ERROR_NOT_FOUND;
+    if (result == CUDA_ERROR_NOT_FOUND)
+        return fail(SN_NOT_FOUND, "the library has no kernel \"%s\" (is it extern \"C\"?)", kernel->name);
+    TRY(driver_check(result, "cuLibraryGetKernel"));
+    TRY(DRIVER(cuKernelGetFunction, &kernel->function, native));
+    if (driver.cuFuncLoad)
+        TRY(DRIVER(cuFuncLoad, kernel->function));
+    TRY(read_parameters(kernel, native, name));
+    return OPEN_HANDLE(kernel, TAKE(kernel), out);
+}
+
+sn_status sn_kernel_release(sn_kernel kernel) {
+    return RELEASE(kernel, kernel);
+}

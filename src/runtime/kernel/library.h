@@ -1,0 +1,54 @@
+#pragma once
+
+#include <sennet/launch.h>
+#include <sennet/library.h>
+
+#include "runtime/memory/buffer.h"
+
+struct library {
+    struct resource resource;
+    CUlibrary native;
+    char *binary; /* kept if it is PTX or was compiled here */
+    size_t binary_size;
+    bool is_ptx, was_compiled;
+    /* The driver compiles lazily, and keeps pointers to these. */
+    CUjit_option options[2];
+    void *values[2];
+    char log[3072];
+};
+
+struct kernel {
+    struct object object;
+    struct library *library;
+    CUfunction function;
+    size_t parameter_count; /* SIZE_MAX when it is unknown */
+    bool knows_sizes;
+    uint32_t sizes[SN_MAX_ARGS];
+    char name[128]; /* for messages */
+};
+
+/* `*image` has a zero after its `size` bytes. The library may take it. */
+sn_status library_load(struct device *device, char **binary, size_t size, bool was_compiled, sn_library *out);
+
+/* A launch that has been checked, with its buffers held open. It is not initialized, being large. */
+struct launch {
+    size_t span_count;
+    struct span spans[2 * SN_MAX_ARGS]; /* A texture or a surface takes two. */
+    void *values[SN_MAX_ARGS];
+    CUlaunchConfig config;
+    CUlaunchAttribute attributes[3];
+    bool has_priority;
+};
+
+static inline struct hold hold_of_launch(const struct launch *launch, const struct kernel *kernel) {
+    return (struct hold){&kernel->library->resource.object, HOLD_RESOURCE, .has_priority = launch->has_priority};
+}
+
+sn_status launch_prepare(struct launch *launch, struct kernel *kernel, const sn_launch_config *config, sn_args args);
+void launch_close(struct launch *launch);
+
+/* Refuses an image that the driver, which is not told the size, would read past the end of. */
+sn_status check_binary(const void *binary, size_t size, bool *is_ptx);
+
+/* Counts a kernel's parameters, or gives SIZE_MAX where its declaration is not plain enough to be sure. */
+size_t ptx_parameter_count(const char *ptx, const char *kernel);

@@ -1,0 +1,90 @@
+/* A buffer is a view of a storage. Each way of getting memory is a type of storage. */
+#pragma once
+
+#include <sennet/buffer.h>
+
+#include "runtime/core/capture.h"
+
+struct storage {
+    struct resource resource;
+    uint64_t serial;
+    CUdeviceptr address;
+    char *host; /* where the host sees it, if not at `address` */
+    atomic_size_t size;
+    sn_memory kind;
+    bool imported, borrowed, is_frame;
+    bool portable;            /* every device can reach it */
+    uint64_t graph;           /* the serial of the only graph that it exists in, or 0 */
+    struct resource *parent;  /* optional: counts each use as its own; the storage's type keeps it alive */
+    pthread_rwlock_t *layout; /* optional: held by calls that use the memory, where it can be unmapped under them */
+    struct object *origin;    /* optional: let go of after the memory has gone */
+};
+
+/* The size of a view that follows its storage's. */
+#define WHOLE SIZE_MAX
+
+/* A buffer while a call is using it. */
+struct span {
+    struct handle *pin;
+    struct storage *storage;
+    CUdeviceptr address;
+    size_t offset, size;
+    bool read_only;
+};
+
+struct storage_type {
+    struct resource_type resource;
+    /* Optional: says whether a device may use a span. By default, its own may, and peers if it is a plain allocation.
+     */
+    sn_status (*admit)(const struct span *, struct device *, bool writing);
+    /* Optional: is told of each new slice. If it fails, the slice is released. */
+    sn_status (*sliced)(struct storage *, uint64_t id);
+};
+
+static inline const struct storage_type *type_of(const struct storage *storage) {
+    return (const struct storage_type *)storage->resource.object.type;
+}
+
+/* Like NEW_OBJECT, for a struct that begins with a storage. */
+#define NEW_STORAGE(kind, name, type, device) \
+    NEW_RESOURCE(kind, name, type, device);   \
+    ((struct storage *)(name))->serial = next_serial()
+void storage_free(struct storage *storage);
+
+/* Makes a handle, which takes over one reference to the storage. */
+static inline sn_status buffer_open(void *storage, struct view view, sn_buffer *out) {
+    return handle_open(KIND_buffer, storage, view, &out->id);
+}
+
+#define RESOLVE_STORAGE(name, public) RESOLVE_AS(buffer, storage, name, public)
+
+sn_status span_open(sn_buffer buffer, const char *role, struct span *out);
+/* Arrays, textures and surfaces are storages too, under handles of their own kinds. */
+sn_status span_open_as(uint64_t id, enum kind kind, const char *role, struct span *out);
+void span_close(struct span *span);
+#define SPAN_CLOSED __attribute__((cleanup(span_close)))
+/* Declares a span for a public handle, valid to the end of the scope, or returns SN_BAD_HANDLE. */
+#define RESOLVE_SPAN(name, public)      \
+    SPAN_CLOSED struct span name = {0}; \
+    TRY(span_open(public, #public, &(name)))
+
+static inline struct hold hold_of_span(const struct span *span, struct device *device, bool writing) {
+    return (struct hold){&span->storage->resource.object, HOLD_SPAN,          .writing = writing,
+                         .offset = span->offset,          .size = span->size, .device = device,
+                         .layout = span->storage->layout};
+}
+
+sn_status span_check(const struct span *span, struct device *device, bool writing);
+/* Notes a use that has been checked for `device`. A capture of ours holds the span instead. */
+sn_status span_note(const struct span *span, struct stream *stream, struct device *device, bool writing);
+/* Both, for the stream's own device. */
+sn_status span_use(const struct span *span, struct stream *stream, bool writing);
+/* The same for what the user takes a raw value of, which outlasts any capture. */
+sn_status span_lend(const struct span *span, struct stream *stream);
+sn_status span_slice(const struct span *whole, size_t offset, size_t size, sn_buffer *out);
+sn_status admit_peers(const struct span *span, struct device *device);
+sn_status admit_no_peers(const struct span *span, struct device *device, bool writing);
+
+sn_status check_within(const char *what, size_t offset, size_t size, size_t whole);
+const char *memory_name(sn_memory kind);
+sn_status check_allocation_size(size_t size);

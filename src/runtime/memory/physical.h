@@ -1,0 +1,27 @@
+/* Physical memory: the driver's allocation handles. */
+#pragma once
+
+#include <sennet/vmm.h>
+
+#include "runtime/core/device.h"
+
+struct physical {
+    struct object object;
+    struct device *device;
+    CUmemGenericAllocationHandle native;
+    size_t size;
+    bool exportable;
+};
+
+sn_status check_granular(const struct device *device, const char *what, size_t bytes);
+
+/* Each is called in the device's context. */
+sn_status physical_create(struct device *device, size_t size, bool exportable, struct physical **out);
+/* Exportable memory, or null where that would mean making room. */
+sn_status physical_create_if_room(struct device *device, size_t size, struct physical **out);
+sn_status physical_import(struct device *device, int fd, size_t size, struct physical **out);
+/* Also gives the address that the mapping begins at. */
+sn_status physical_at(struct device *device, CUdeviceptr address, CUdeviceptr *base, struct physical **out);
+
+/* The descriptor is the caller's, to close with `close`. */
+sn_status physical_export(struct physical *physical, int *fd);

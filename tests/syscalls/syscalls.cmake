@@ -1,0 +1,1 @@
+# Fails each system call of the library in turn.
