@@ -23,6 +23,12 @@ SN_EXPORT sn_status sn_listener_release(sn_listener listener);
 /** Waits for a connection, and gives a blocking SOCK_SEQPACKET socket that you close, or -1. */
 SN_API sn_status sn_listener_accept(sn_listener listener, int timeout_ms, int *unix_socket);
 
+/** Gives a descriptor for poll or epoll, or -1. Do not read or close it: releasing the listener does that.
+ *
+ * It is readable while a connection is waiting, and sometimes when none is: accept with a timeout of 0, and expect
+ * SN_TIMEOUT. */
+SN_API sn_status sn_listener_descriptor(sn_listener listener, int *fd);
+
 /** Waits for a listener to take the name, and gives a socket of the same kind, or -1. */
 SN_API sn_status sn_listener_connect(const char *name, int timeout_ms, int *unix_socket);
 

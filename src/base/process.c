@@ -2,6 +2,8 @@
 
 #include <errno.h>
 #include <signal.h>
+#include <sys/eventfd.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 bool forked;
@@ -86,6 +88,27 @@ void fd_close(int *fd) {
     is_ours[*fd] = false;
     close(fd_take(fd));
     errno = code;
+}
+
+bool descriptors_are_exhausted(void) {
+    int code = errno, probes[4];
+    size_t count = 0;
+    LOCK(&fds_lock); /* so that no forked child inherits a probe */
+    while (count < COUNT_OF(probes) && (probes[count] = eventfd(0, EFD_CLOEXEC)) >= 0)
+        count++;
+    bool exhausted = count < COUNT_OF(probes) && (errno == EMFILE || errno == ENFILE);
+    while (count > 0)
+        close(probes[--count]);
+    errno = code;
+    return exhausted;
+}
+
+int file_resize(int fd, size_t size) {
+    struct rlimit limit;
+    if (getrlimit(RLIMIT_FSIZE, &limit) != 0 || size <= limit.rlim_cur)
+        return ftruncate(fd, (off_t)size);
+    errno = EFBIG;
+    return -1;
 }
 
 bool thread_start(const char *name, void *(*run)(void *), void *argument) {

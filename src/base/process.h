@@ -34,5 +34,11 @@ static inline int fd_take(int *variable) {
     return fd;
 }
 
+/* Whether the process has too few descriptors left to open a few more. The driver reports that as some other error. */
+bool descriptors_are_exhausted(void);
+
+/* As ftruncate, but a size past `ulimit -f` only fails with EFBIG, and raises no SIGXFSZ. */
+int file_resize(int fd, size_t size);
+
 /* Starts a detached thread that takes no signals. Returns false and sets errno on failure. */
 bool thread_start(const char *name, void *(*run)(void *), void *argument);

@@ -56,15 +56,22 @@ void explain_more(const char *format, ...) {
 sn_status explain_errno(const char *format, ...) {
     int code = errno;
     WRITE_MESSAGE(false, format);
-    explain_more(": %s", strerror_r(code, (char[128]){0}, 128));
+    explain_more(": %s", strerror(code));
     switch (code) {
     case ENOMEM:
     case ENOBUFS:
+        explain_more("; free some host memory, or raise the limit on it (ulimit -v)");
         return SN_OUT_OF_MEMORY;
     case EMFILE:
     case ENFILE:
     case ETOOMANYREFS:
         explain_more("; raise the limit on open files (ulimit -n)");
+        return SN_LIMIT;
+    case EFBIG:
+        explain_more("; raise the limit on file size (ulimit -f), which shared memory counts against too");
+        return SN_LIMIT;
+    case EAGAIN: /* from starting a thread or mapping memory */
+        explain_more("; raise the limit on processes and threads (ulimit -u), or on memory (ulimit -v, ulimit -l)");
         return SN_LIMIT;
     case EACCES:
     case EPERM:

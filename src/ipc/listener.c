@@ -61,6 +61,13 @@ sn_status sn_listener_accept(sn_listener listener, int timeout_ms, int *unix_soc
     }
 }
 
+sn_status sn_listener_descriptor(sn_listener listener, int *fd) {
+    BEGIN_WITH_DESCRIPTOR(fd);
+    RESOLVE(listener, l, listener);
+    *fd = l->socket;
+    return SN_OK;
+}
+
 sn_status sn_listener_connect(const char *name, int timeout_ms, int *unix_socket) {
     BEGIN_WITH_DESCRIPTOR(unix_socket);
     DEADLINE(deadline, timeout_ms);

@@ -292,6 +292,7 @@ static void misuse_sharing(void) {
     ROW(sn_listener_create, IN("x"), NULL, OUT(sn_listener));
     ROW(sn_listener_release, H(listener));
     ROW(sn_listener_accept, H(listener), 0, FD);
+    ROW(sn_listener_descriptor, H(listener), FD);
     ROW(sn_listener_connect, IN("x"), 0, FD);
     ROW(sn_producer_create, H(device), IN("x"), 1, NULL, OUT(sn_producer));
     ROW(sn_producer_release, H(producer));

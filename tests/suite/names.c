@@ -23,12 +23,15 @@ static void *accept_for_ever(void *listener) {
 
 COLD_TEST(processes_meet_by_name) {
     sn_listener listener;
-    int socket;
+    int socket, fd;
     FAILS(SN_TIMEOUT, "/meeting after 0 ms", sn_listener_connect("meeting", 0, &socket));
     struct peer peer = peer_start(caller);
     hear(peer.socket);
     OK(sn_listener_create("meeting", NULL, &listener));
-    OK(sn_listener_accept(listener, PATIENCE, &socket));
+    OK(sn_listener_descriptor(listener, &fd));
+    CHECK(is_readable(fd, PATIENCE));
+    OK(sn_listener_accept(listener, 0, &socket));
+    CHECK(!is_readable(fd, 0));
     SN_SCOPED sn_parcel parcel = receive(socket);
     OK(sn_parcel_get_bytes(parcel, "hello", &(const void *){NULL}, &(size_t){0}));
     peer_finish(peer);
