@@ -25,20 +25,21 @@
 
 /* main.c */
 enum start { WARM, COLD, SOFT };
-void register_entry(const char *name, void (*run)(void), enum start start);
-#define ENTRY(name, start)                                           \
+void register_entry(const char *name, void (*run)(void), enum start start, bool is_test);
+#define ENTRY(name, start, is_test)                                  \
     static void name(void);                                          \
     __attribute__((constructor)) static void register_##name(void) { \
-        register_entry(#name, name, start);                          \
+        register_entry(#name, name, start, is_test);                 \
     }                                                                \
     static void name(void)
 
-#define TEST(name) ENTRY(name, WARM)      /* begins with `device` and `stream` ready */
-#define COLD_TEST(name) ENTRY(name, COLD) /* begins before any call to sennet */
-#define SOFT_TEST(name) ENTRY(name, SOFT) /* the same, and needs the software device even where there is a GPU */
-#define LONE_TEST(name) ENTRY(name, WARM) /* measures the whole device or machine, so nothing runs beside it */
-#define PEER(name) ENTRY(name, WARM)      /* another process in a test */
-#define COLD_PEER(name) ENTRY(name, COLD)
+#define TEST(name) ENTRY(name, WARM, true)      /* begins with `device` and `stream` ready */
+#define COLD_TEST(name) ENTRY(name, COLD, true) /* begins before any call to sennet */
+#define SOFT_TEST(name) ENTRY(name, SOFT, true) /* the same, and needs the software device even where there is a GPU \
+                                                 */
+#define LONE_TEST(name) ENTRY(name, WARM, true) /* measures the whole device or machine, so nothing runs beside it */
+#define PEER(name) ENTRY(name, WARM, false)     /* another process in a test */
+#define COLD_PEER(name) ENTRY(name, COLD, false)
 
 extern sn_device device;
 extern sn_stream stream;

@@ -16,13 +16,14 @@ static struct entry {
     const char *name;
     void (*run)(void);
     enum start start;
-} entries[512], *running;
+    bool is_test;
+} entries[1024], *running;
 static size_t entry_count, objects_at_start, descriptors_at_start;
 static pid_t folder_owner;
 
-void register_entry(const char *name, void (*run)(void), enum start start) {
+void register_entry(const char *name, void (*run)(void), enum start start, bool is_test) {
     CHECK(entry_count < COUNT_OF(entries));
-    entries[entry_count++] = (struct entry){name, run, start};
+    entries[entry_count++] = (struct entry){name, run, start, is_test};
 }
 
 static int remove_entry(const char *path, const struct stat *status, int type, struct FTW *walk) {
@@ -115,7 +116,23 @@ void expect_no_leaks(void) {
                       objects_alive() - objects_at_start, count_descriptors() - descriptors_at_start);
 }
 
+/* CMake finds tests by searching the source, and passes their names here to learn whether it missed one. */
+static bool has_only(char **names) {
+    for (const struct entry *entry = entries; entry < entries + entry_count; entry++) {
+        char **name = names;
+        while (*name && strcmp(*name, entry->name) != 0)
+            name++;
+        if (entry->is_test && !*name) {
+            fprintf(stderr, "CTest never runs %s; its TEST must begin a line\n", entry->name);
+            return false;
+        }
+    }
+    return true;
+}
+
 int main(int count, char **arguments) {
+    if (count > 1 && strcmp(arguments[1], "--has-only") == 0)
+        return !has_only(arguments + 2);
     for (size_t i = 0; i < entry_count; i++)
         if (count > 1 && strcmp(entries[i].name, arguments[1]) == 0)
             running = &entries[i];

@@ -1,6 +1,6 @@
 # Holds our declarations of the driver against the toolkit's headers.
 if(NOT CUDAToolkit_FOUND)
-    sennet_skipped_test(declarations_match_the_toolkit "no CUDA toolkit of 12.8 or later")
+    sennet_skipped_test(declarations_match_the_toolkit "there is no CUDA toolkit of 12.8 or later")
     return()
 endif()
 

@@ -1,11 +1,14 @@
-# Programs that use CUDA's own libraries, beside sennet or as its peers. suite/foreign.c runs them.
+# Programs that use CUDA's own libraries, beside sennet or as its peers. suite/foreign.c runs them, and skips
+# the test of each one that was not built.
+if(NOT CUDAToolkit_FOUND)
+    return()
+endif()
+
 add_executable(with_driver interop/with_driver.c)
 add_executable(driver_peer interop/driver_peer.c)
 target_link_libraries(with_driver sennet::sennet CUDA::cuda_driver)
 target_link_libraries(driver_peer CUDA::cuda_driver)
 
-add_library(fake_profiler MODULE fakes/profiler.c)
-target_link_libraries(fake_profiler CUDA::toolkit)
 if(TARGET CUDA::cublas)
     add_executable(with_cublas interop/with_cublas.c)
     target_link_libraries(with_cublas sennet::sennet CUDA::cublas)

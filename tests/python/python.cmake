@@ -6,8 +6,8 @@ set_tests_properties(python_builds PROPERTIES FIXTURES_SETUP python TIMEOUT 600 
 file(GLOB python_tests CONFIGURE_DEPENDS ${CMAKE_CURRENT_LIST_DIR}/test_*.py)
 foreach(file ${python_tests})
     string(REGEX REPLACE ".*/test_(.*).py" "python_\\1" name ${file})
-    sennet_test(${name} ${develop} -m pytest -q ${file})
+    sennet_test(${name} ${develop} ${skips}/run_pytest.py -q ${file})
     set_tests_properties(${name} PROPERTIES FIXTURES_REQUIRED python TIMEOUT 600 COST 500
         ENVIRONMENT "BUILT=${PROJECT_BINARY_DIR}")
 endforeach()
-set_tests_properties(python_numpy PROPERTIES ENVIRONMENT SENNET_DRIVER=soft)
+set_property(TEST python_numpy APPEND PROPERTY ENVIRONMENT SENNET_DRIVER=soft)
