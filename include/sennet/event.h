@@ -40,7 +40,9 @@ SN_API sn_status sn_event_query(sn_event event, bool *finished);
 
 /** Waits until the recorded work has finished, or returns SN_TIMEOUT.
  *
- * For an event from a parcel, this and sn_event_query() return SN_PEER_GONE if its recorder died or faulted first. */
+ * For an event that was shared in a parcel, this and sn_event_query() return SN_PEER_GONE if it is unfinished and may
+ * never fire. An importer is told so when the creator dies or faults, and the creator when an importer with
+ * `allow_record` dies. Recording the event yourself clears that. */
 SN_API sn_status sn_event_synchronize(sn_event event, int timeout_ms);
 
 /** Gives the time between two recorded events that have timing. Returns SN_TIMEOUT until both have finished. */

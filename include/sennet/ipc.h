@@ -32,6 +32,10 @@ SN_API sn_status sn_ipc_export_event(sn_event event, sn_ipc_handle *out);
 /** Opens another process's cudaIpcEventHandle_t, to wait for. If that process dies first, the event never fires. */
 SN_API sn_status sn_ipc_import_event(sn_device device, const sn_ipc_handle *handle, sn_event *out);
 
+/** As sn_ipc_import_event(), but this process may also record the event. If it dies before its record has been reached,
+ * the event never fires for the others. */
+SN_API sn_status sn_ipc_import_recordable_event(sn_device device, const sn_ipc_handle *handle, sn_event *out);
+
 /** Gives a descriptor for cudaMemPoolImportFromShareableHandle, or -1. You close it. */
 SN_API sn_status sn_pool_export(sn_pool pool, int *fd);
 

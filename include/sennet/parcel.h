@@ -37,7 +37,8 @@ SN_API sn_status sn_parcel_put_buffer(sn_parcel parcel, const char *name, sn_buf
 /** Adds a shareable pool. A pool's buffers bring it along by themselves. */
 SN_API sn_status sn_parcel_put_pool(sn_parcel parcel, const char *name, sn_pool pool);
 
-/** Adds an SN_EVENT_INTERPROCESS event. Only its creator may record it, before or after sending. */
+/** Adds an SN_EVENT_INTERPROCESS event. Its creator may record it before or after sending. An importer may record it
+ * only if it asks for `allow_record`. */
 SN_API sn_status sn_parcel_put_event(sn_parcel parcel, const char *name, sn_event event);
 
 /** Adds a copy of host bytes. */
@@ -48,6 +49,9 @@ typedef struct sn_import_options {
     /** Nonzero allows sn_stream_wait_event() on an event. If its recorder dies first, that stream never runs again. */
     uint32_t allow_stream_wait;
     sn_device device; /**< Another GPU to use a buffer from, by peer access. By default, the one that it is on. */
+    /** Nonzero allows sn_event_record() on an event, so that its creator can wait for this process's work. */
+    uint32_t allow_record;
+    uint32_t reserved; /**< Leave it 0. */
 } sn_import_options;
 
 /** Each of these gives a new handle. However many buffers lie in one allocation, a process imports it once.

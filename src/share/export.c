@@ -159,5 +159,6 @@ sn_status export_event(struct event *event, const struct grant_table *grants, st
     BEGIN_GRANT(GRANT_EVENT, event->serial, 0, event->device, 0);
     TRY(event_export(event, (CUipcEventHandle *)grant->handle));
     TRY(lease_open(grant, event, 0, event->device));
+    event->in_parcel = true;
     return finish(&grant, out);
 }

@@ -4,13 +4,16 @@
 #include "share/lease.h"
 #include "share/route.h"
 
+/* The bits of an import's mode. A process imports a grant once for each mode that it asks for. */
+enum { READ_ONLY = 1, STREAMS_MAY_WAIT = 2, MAY_RECORD = 4 };
+
 /* The origin of a thing that was imported. It goes after the thing has been unmapped. */
 struct import {
     struct object object;
     struct link link;
     struct grant *grant;
     struct device *device;
-    bool variant; /* a read-only mapping, or an event that streams may wait for */
+    unsigned mode;
     uint64_t token;
     struct object *imported; /* no reference */
     struct job job;
@@ -43,11 +46,11 @@ struct grant *origin_grant(struct object *origin) {
     return origin && origin->type->destroy == import_destroy ? ref(((struct import *)origin)->grant) : NULL;
 }
 
-static void *find_import(const struct grant *grant, const struct device *device, bool variant) {
+static void *find_import(const struct grant *grant, const struct device *device, unsigned mode) {
     LOCK(&imports_lock);
     EACH(import, import, imports)
         if (same_id(import->grant->id, grant->id) && import->grant->kind == grant->kind && import->device == device &&
-            import->variant == variant && ref_if_alive(import->imported))
+            import->mode == mode && ref_if_alive(import->imported))
             return import->imported;
     return NULL;
 }
@@ -62,7 +65,7 @@ static sn_status map_pieces(const struct import *import, struct device *home, st
     for (size_t i = 0, offset = 0; i < grant->piece_count; offset += grant->pieces[i++].size) {
         UNREFFED struct physical *physical = NULL;
         TRY(physical_import(home, grant->pieces[i].fd, grant->pieces[i].size, &physical));
-        TRY(range_map(range, offset, physical, import->variant ? SN_ACCESS_READ : SN_ACCESS_READ_WRITE));
+        TRY(range_map(range, offset, physical, import->mode & READ_ONLY ? SN_ACCESS_READ : SN_ACCESS_READ_WRITE));
     }
     *out = &TAKE(range)->storage;
     return SN_OK;
@@ -82,8 +85,10 @@ static sn_status open_object(struct import *import, struct device *home, struct 
     case GRANT_EVENT:
         TRY(event_import(home, *(const CUipcEventHandle *)grant->handle, &event));
         event->origin = ref(import);
-        event->recorder_fd = grant->lease;
-        event->refuses_stream_waits = !import->variant;
+        event->in_parcel = true;
+        event->creator_fd = grant->lease;
+        event->refuses_stream_waits = !(import->mode & STREAMS_MAY_WAIT);
+        event->refuses_records = !(import->mode & MAY_RECORD);
         import->imported = &event->object;
         return SN_OK;
     case GRANT_VIRTUAL:
@@ -103,7 +108,7 @@ static sn_status open_object(struct import *import, struct device *home, struct 
 
 static sn_status open_unless_overtaken(struct import *import, struct device *home, struct pool *pool, void **out) {
     LOCK(&importing);
-    if ((*out = find_import(import->grant, import->device, import->variant)))
+    if ((*out = find_import(import->grant, import->device, import->mode)))
         return SN_OK;
     TRY(open_object(import, home, pool));
     *out = import->imported;
@@ -125,19 +130,21 @@ static sn_status explain_refusal(const struct grant *grant, sn_status status) {
     return SN_BAD_MESSAGE;
 }
 
-static sn_status import_once(struct grant *grant, struct device *home, struct device *device, bool variant,
+static sn_status import_once(struct grant *grant, struct device *home, struct device *device, unsigned mode,
                              struct pool *pool, void **out) {
     static const struct object_type type = {.destroy = import_destroy};
-    if ((*out = find_import(grant, device, variant)))
+    if ((*out = find_import(grant, device, mode)))
         return SN_OK;
     NEW_OBJECT(import, import, &type);
     import->grant = ref(grant);
     import->device = device;
-    import->variant = variant;
+    import->mode = mode;
     struct id token;
     TRY(make_id(next_serial(), 0, &token));
     TRY(lease_hello(grant, token.words[0]));
     import->token = token.words[0];
+    if (mode & MAY_RECORD)
+        TRY(lease_announce_recorder(grant, import->token));
     return explain_refusal(grant, open_unless_overtaken(import, home, pool, out));
 }
 
@@ -152,6 +159,12 @@ static sn_status open_own_to(struct device *device, void **storage) {
     return SN_OK;
 }
 
+static unsigned mode_of(const struct grant *grant, struct import_request request) {
+    if (grant->kind != GRANT_EVENT)
+        return request.read_only ? READ_ONLY : 0;
+    return (request.allow_stream_wait ? STREAMS_MAY_WAIT : 0U) | (request.allow_record ? MAY_RECORD : 0U);
+}
+
 sn_status import_grant(struct grant *grant, struct import_request request, void **out, uint64_t *base_offset) {
     struct device *home, *device;
     TRY(device_with_uuid(grant->device, &home));
@@ -162,11 +175,10 @@ sn_status import_grant(struct grant *grant, struct import_request request, void 
         return device == home || grant->kind == GRANT_EVENT ? SN_OK : open_own_to(device, out);
     UNREFFED struct pool *pool = NULL;
     if (grant->kind == GRANT_POOLED) {
-        TRY(import_once(grant->pool, home, home, false, NULL, (void **)&pool));
+        TRY(import_once(grant->pool, home, home, 0, NULL, (void **)&pool));
         if (device != home)
             TRY(pool_set_access(pool, device, SN_ACCESS_READ_WRITE));
     }
     bool maps_for_device = grant->kind == GRANT_VIRTUAL || grant->kind == GRANT_LEGACY;
-    bool variant = grant->kind == GRANT_EVENT ? request.allow_stream_wait : request.read_only;
-    return import_once(grant, home, maps_for_device ? device : home, variant, pool, out);
+    return import_once(grant, home, maps_for_device ? device : home, mode_of(grant, request), pool, out);
 }

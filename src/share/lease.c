@@ -6,11 +6,12 @@
 
 #include "ipc/message.h"
 #include "ipc/watcher.h"
+#include "runtime/core/event.h"
 #include "runtime/core/fault.h"
 
-enum { NOTE_VERSION = 1, HELLO = 1, GOODBYE = 2 };
+enum { NOTE_VERSION = 1, HELLO = 1, GOODBYE = 2, RECORDER = 3 };
 
-/* Little-endian. */
+/* What an importer sends to the exporter. The version and the type are little-endian. */
 struct note {
     uint32_t version, type;
     uint64_t token;
@@ -24,7 +25,8 @@ struct lease {
     uint64_t base_offset;
     struct watch socket;
     struct link *holders;
-    size_t unwatched; /* importers with no pidfd that have not said goodbye */
+    size_t unwatched;      /* importers with no pidfd that have not said goodbye */
+    bool has_unread_notes; /* of another version, so there may be importers that we know nothing of */
     struct fault_watch fault;
     struct job job;
 };
@@ -33,6 +35,7 @@ struct holder {
     struct link link;
     struct lease *lease;
     uint64_t token;
+    bool may_record;
     struct watch death;
 };
 
@@ -40,7 +43,7 @@ static struct link *leases; /* under watcher_lock, as is all in them */
 
 static bool let_go(struct job *job) {
     struct lease *lease = CONTAINER_OF(job, struct lease, job);
-    if (lease->unwatched > 0 && now() - job->submitted < QUARANTINE)
+    if ((lease->unwatched > 0 || lease->has_unread_notes) && now() - job->submitted < QUARANTINE)
         return false;
     fault_watch_stop(&lease->fault);
     unref(lease->held);
@@ -64,6 +67,8 @@ static void drop_holder(struct holder *holder) {
 static void holder_died(struct watch *watch) {
     struct holder *holder = CONTAINER_OF(watch, struct holder, death);
     struct lease *lease = holder->lease;
+    if (holder->may_record)
+        ((struct event *)lease->held)->lost_importers++;
     drop_holder(holder);
     end_if_unheld(lease);
 }
@@ -77,17 +82,27 @@ static sn_status add_holder(struct lease *lease, uint64_t token, struct fds *fds
     return SN_OK;
 }
 
-static void take_note(struct lease *lease, const struct note *note, struct fds *fds) {
-    if (le32toh(note->type) == HELLO)
-        lease->unwatched += add_holder(lease, note->token, fds) != SN_OK;
-    if (le32toh(note->type) != GOODBYE)
-        return;
+static struct holder *find_holder(struct lease *lease, uint64_t token) {
     EACH(holder, holder, lease->holders)
-        if (holder->token == note->token) {
-            drop_holder(holder);
-            return;
-        }
-    lease->unwatched -= lease->unwatched > 0;
+        if (holder->token == token)
+            return holder;
+    return NULL;
+}
+
+/* A type that we do not know is ignored, which lets version 1 grow. */
+static void take_note(struct lease *lease, const struct note *note, struct fds *fds) {
+    uint32_t type = le32toh(note->type);
+    if (type == HELLO) {
+        lease->unwatched += add_holder(lease, note->token, fds) != SN_OK;
+        return;
+    }
+    struct holder *holder = find_holder(lease, note->token);
+    if (type == RECORDER && holder)
+        holder->may_record = lease->kind == GRANT_EVENT;
+    else if (type == GOODBYE && holder)
+        drop_holder(holder);
+    else if (type == GOODBYE && lease->unwatched > 0)
+        lease->unwatched--;
 }
 
 static void read_notes(struct watch *watch) {
@@ -96,10 +111,12 @@ static void read_notes(struct watch *watch) {
         RECEIVED_FDS(fds);
         struct note note;
         size = message_receive(watch->fd, &note, sizeof note, &fds, &(bool){false});
-        if (size == sizeof note)
-            take_note(lease, &note, &fds);
-        else if (size < 0 && errno != EMSGSIZE)
+        if (size < 0 && errno != EMSGSIZE)
             return;
+        if (size == sizeof note && le32toh(note.version) == NOTE_VERSION)
+            take_note(lease, &note, &fds);
+        else if (size != 0)
+            lease->has_unread_notes = true;
     }
     watch_close(watch);
     end_if_unheld(lease);
@@ -149,13 +166,23 @@ static bool send_note(const struct grant *grant, uint32_t type, uint64_t token, 
            errno == ECONNRESET || errno == ENOTCONN;
 }
 
-sn_status lease_hello(const struct grant *grant, uint64_t token) {
-    for (int64_t deadline = now() + SECOND; !send_note(grant, HELLO, token, own_pidfd());)
-        if (errno != EAGAIN)
+static sn_status deliver_note(const struct grant *grant, uint32_t type, uint64_t token, int pidfd) {
+    for (int64_t deadline = now() + SECOND; !send_note(grant, type, token, pidfd);)
+        if (errno == ETOOMANYREFS) /* With no pidfd to watch, the exporter waits out the quarantine instead. */
+            pidfd = -1;
+        else if (errno != EAGAIN)
             return fail_errno("cannot tell the exporter of the import");
         else if (!await_fd(grant->lease, POLLOUT, deadline))
             return fail(SN_TIMEOUT, "the exporter is not taking note of imports; is it stopped?");
     return SN_OK;
+}
+
+sn_status lease_hello(const struct grant *grant, uint64_t token) {
+    return deliver_note(grant, HELLO, token, own_pidfd());
+}
+
+sn_status lease_announce_recorder(const struct grant *grant, uint64_t token) {
+    return deliver_note(grant, RECORDER, token, -1);
 }
 
 bool lease_goodbye(const struct grant *grant, uint64_t token) {

@@ -18,6 +18,8 @@ void *lease_find(const struct grant *grant, uint64_t *base_offset);
 
 /* The importer's side. `token` tells this import from all others. */
 sn_status lease_hello(const struct grant *grant, uint64_t token);
+/* Tells an event's creator that this import may record the event, so that the importer's death ends waits for it. */
+sn_status lease_announce_recorder(const struct grant *grant, uint64_t token);
 /* Returns false if it must be tried again. */
 bool lease_goodbye(const struct grant *grant, uint64_t token);
 

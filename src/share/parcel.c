@@ -191,12 +191,14 @@ static sn_status get(sn_parcel parcel, const char *name, sn_item_kind kind, cons
                      void **out, struct view *view) {
     RESOLVE(parcel, p, parcel);
     READ_STRUCT(sn_import_options, chosen, options);
+    if (chosen.reserved)
+        return fail(SN_UNSUPPORTED, "sn_import_options sets a field that this sennet does not know; update it");
     struct item item;
     struct grant *grant;
     TRY(find(p, name, kind, &item, &grant));
     uint64_t base_offset;
-    TRY(import_grant(grant, (struct import_request){chosen.device, item.read_only, chosen.allow_stream_wait}, out,
-                     &base_offset));
+    struct import_request request = {chosen.device, item.read_only, chosen.allow_stream_wait, chosen.allow_record};
+    TRY(import_grant(grant, request, out, &base_offset));
     *view = (struct view){item.offset - base_offset, item.size, item.read_only};
     return SN_OK;
 }

@@ -52,13 +52,23 @@ sn_status sn_ipc_export_event(sn_event event, sn_ipc_handle *out) {
     return event_export(e, (CUipcEventHandle *)out);
 }
 
-sn_status sn_ipc_import_event(sn_device device, const sn_ipc_handle *handle, sn_event *out) {
-    BEGIN_WITH_OUTPUT(out);
+static sn_status import_event(sn_device device, const sn_ipc_handle *handle, bool allow_record, sn_event *out) {
     RESOLVE_DEVICE(d, device);
     REQUIRE(handle);
     struct event *event;
     TRY(explain_handle(event_import(d, *(const CUipcEventHandle *)handle, &event)));
+    event->refuses_records = !allow_record;
     return OPEN_HANDLE(event, event, out);
+}
+
+sn_status sn_ipc_import_event(sn_device device, const sn_ipc_handle *handle, sn_event *out) {
+    BEGIN_WITH_OUTPUT(out);
+    return import_event(device, handle, false, out);
+}
+
+sn_status sn_ipc_import_recordable_event(sn_device device, const sn_ipc_handle *handle, sn_event *out) {
+    BEGIN_WITH_OUTPUT(out);
+    return import_event(device, handle, true, out);
 }
 
 sn_status sn_pool_export(sn_pool pool, int *fd) {

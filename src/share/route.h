@@ -18,7 +18,7 @@ sn_status memory_handle(struct storage *storage, char handle[64], CUdeviceptr *b
 /* import.c */
 struct import_request {
     sn_device device;
-    bool read_only, allow_stream_wait;
+    bool read_only, allow_stream_wait, allow_record;
 };
 
 /* Gives a reference to the storage, pool or event. `*skew` is how far into the allocation the storage begins. */

@@ -109,7 +109,7 @@ static void await_count(CUevent event, uint64_t count) {
 CUresult soft_cuEventSynchronize(CUevent event) {
     SOFT_CALL(UNSAFE);
     ONLY_IF(!event->captured, CAPTURED_EVENT);
-    if (event->stream)
+    if (event->stream && !(event->flags & CU_EVENT_INTERPROCESS)) /* Another process may have recorded it since. */
         return await_ticket(event->stream, event->ticket);
     await_count(event, event->counts->recorded);
     return soft.fault;
@@ -125,7 +125,7 @@ CUresult soft_cuStreamWaitEvent(CUstream stream, CUevent event, unsigned flags) 
     CHECK(find_stream(&stream));
     if (event->captured || stream->capture)
         return capture_wait(stream, event->captured, event->stream, event->ticket);
-    if (event->stream)
+    if (event->stream && !(event->flags & CU_EVENT_INTERPROCESS))
         return enqueue_wait(stream, event->stream, event->ticket);
     event->references++;
     return enqueue(stream, &(struct operation){wait_for_count, event, .number = event->counts->recorded});

@@ -1,5 +1,9 @@
 /* How long shared things live, whoever lets go or dies. */
+#include <endian.h>
+
+#include "ipc/watcher.h"
 #include "routes.h"
+#include "share/parcel.h"
 
 #define BIG (128 * MiB)
 
@@ -233,6 +237,104 @@ TEST(wait_for_a_killed_or_faulted_recorder_ends) {
         FAILS(SN_PEER_GONE, "recorder", sn_event_synchronize(event, SN_FOREVER));
         FAILS(SN_PEER_GONE, "recorder", sn_event_query(event, &(bool){false}));
         peer_kill(peer);
+    }
+}
+
+/* Records its parent's event behind a gate, whenever the parent asks. */
+PEER(recording_importer) {
+    SN_SCOPED sn_parcel parcel = receive(PARENT);
+    SN_SCOPED sn_buffer buffer = get(parcel, 1);
+    SN_SCOPED sn_event plain = {0}, event = {0};
+    OK(sn_parcel_get_event(parcel, "done", OPTIONS(sn_import_options, .allow_record = true), &event));
+    OK(sn_parcel_get_event(parcel, "done", NULL, &plain));
+    FAILS(SN_DENIED, "allow_record", sn_event_record(plain, stream));
+    FAILS(SN_DENIED, "allow_stream_wait", sn_stream_wait_event(stream, event));
+    struct gate gate = shut_gate(stream);
+    write_pattern(buffer, 2, stream);
+    OK(sn_event_record(event, stream));
+    tell(PARENT, 0);
+    hear(PARENT);
+    open_gate(gate);
+    OK(sn_event_synchronize(event, PATIENCE));
+    hear(PARENT);
+}
+
+static struct peer have_peer_record(sn_buffer buffer, sn_event *event) {
+    struct peer peer = peer_start(recording_importer);
+    OK(sn_event_create(device, OPTIONS(sn_event_options, .flags = SN_EVENT_INTERPROCESS), event));
+    OK(sn_event_record(*event, stream));
+    OK(sn_stream_synchronize(stream, PATIENCE));
+    sn_parcel parcel = parcel_with(1, buffer);
+    OK(sn_parcel_put_event(parcel, "done", *event));
+    send_and_release(parcel, peer.socket);
+    hear(peer.socket);
+    FAILS(SN_TIMEOUT, "", sn_event_synchronize(*event, 10));
+    return peer;
+}
+
+TEST(importer_that_opts_in_records_an_event_for_its_creator) {
+    SN_SCOPED sn_buffer buffer = new_buffer(SN_MEMORY_SHARED, KiB), wrong = new_counter();
+    SN_SCOPED sn_event event = {0};
+    struct peer peer = have_peer_record(buffer, &event);
+    OK(sn_stream_wait_event(stream, event));
+    check_pattern(buffer, 2, wrong, stream);
+    FAILS(SN_TIMEOUT, "", sn_stream_synchronize(stream, 10));
+    tell(peer.socket, 0);
+    OK(sn_event_synchronize(event, SN_FOREVER));
+    EQUAL(read_counter(wrong, stream), 0);
+    tell(peer.socket, 0);
+    peer_finish(peer);
+}
+
+TEST(creators_wait_ends_when_a_recording_importer_is_killed) {
+    SN_SCOPED sn_buffer buffer = new_buffer(SN_MEMORY_SHARED, KiB);
+    SN_SCOPED sn_event event = {0};
+    peer_kill(have_peer_record(buffer, &event));
+    FAILS(SN_PEER_GONE, "recorder", sn_event_synchronize(event, SN_FOREVER));
+    struct gate gate = shut_gate(stream);
+    OK(sn_event_record(event, stream));
+    FAILS(SN_TIMEOUT, "", sn_event_synchronize(event, 0));
+    open_gate(gate);
+    OK(sn_event_synchronize(event, PATIENCE));
+}
+
+static sn_status copy_lease(sn_parcel parcel, int *out) {
+    RESOLVE(parcel, p, parcel);
+    *out = dup(p->grants.items[0]->lease);
+    return SN_OK;
+}
+
+/* A note as docs/formats.md gives it, with a token of 7. */
+static void send_note(int lease, uint32_t version, uint32_t type, int fd) {
+    send_bytes(lease, (uint32_t[]){htole32(version), htole32(type), 7, 0}, 16, fd);
+}
+
+TEST(lease_note_of_an_unknown_version_frees_nothing) {
+    enum { HELLO = 1, GOODBYE = 2 };
+    SN_SCOPED sn_buffer owner = new_buffer(SN_MEMORY_LEGACY, KiB);
+    for (uint32_t version = 0; version <= 2; version++) {
+        atomic_int done = 0;
+        sn_buffer wrapped;
+        OK(sn_buffer_wrap(device, address_of(owner), KiB, OPTIONS(sn_wrap_options, .done = count_call, &done),
+                          &wrapped));
+        sn_parcel parcel = parcel_with(1, wrapped);
+        int lease = -1, alive[2]; /* Like a pidfd, the pipe becomes readable when the importer "dies". */
+        OK(copy_lease(parcel, &lease));
+        CHECK(pipe(alive) == 0);
+        send_note(lease, 1, HELLO, alive[0]);
+        send_note(lease, version, GOODBYE, -1);
+        OK(sn_release(parcel));
+        OK(sn_release(wrapped));
+        close(lease);
+        if (version == 1) {
+            EVENTUALLY(done == 1);
+        } else {
+            usleep((QUARANTINE + 200 * MILLISECOND) / MICROSECOND);
+            EQUAL(done, 0);
+        }
+        close(alive[0]);
+        close(alive[1]);
+        EVENTUALLY(done == 1);
     }
 }
 

@@ -270,6 +270,7 @@ static void misuse_sharing(void) {
     ROW(sn_ipc_import_memory, H(device), IN(&(sn_ipc_memory){0}), OUT(sn_buffer));
     ROW(sn_ipc_export_event, H(event), OUT(sn_ipc_handle));
     ROW(sn_ipc_import_event, H(device), IN(&(sn_ipc_handle){0}), OUT(sn_event));
+    ROW(sn_ipc_import_recordable_event, H(device), IN(&(sn_ipc_handle){0}), OUT(sn_event));
     ROW(sn_pool_export, H(pool), FD);
     ROW(sn_pool_import, H(device), 0, OUT(sn_pool));
     ROW(sn_pool_export_pointer, H(buffer), OUT(sn_ipc_memory));

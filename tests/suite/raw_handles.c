@@ -44,6 +44,36 @@ TEST(legacy_handles_carry_a_slice_and_an_event) {
     peer_finish(peer);
 }
 
+PEER(raw_recorder) {
+    sn_ipc_handle handle;
+    SN_SCOPED sn_event plain = {0}, event = {0};
+    receive_bytes(PARENT, &handle, sizeof handle);
+    OK(sn_ipc_import_event(device, &handle, &plain));
+    FAILS(SN_DENIED, "sn_ipc_import_recordable_event", sn_event_record(plain, stream));
+    OK(sn_ipc_import_recordable_event(device, &handle, &event));
+    struct gate gate = shut_gate(stream);
+    OK(sn_event_record(event, stream));
+    tell(PARENT, 0);
+    hear(PARENT);
+    open_gate(gate);
+    hear(PARENT);
+}
+
+TEST(raw_event_can_be_recorded_by_an_importer_that_opts_in) {
+    struct peer peer = peer_start(raw_recorder);
+    SN_SCOPED sn_event event = {0};
+    sn_ipc_handle handle;
+    OK(sn_event_create(device, OPTIONS(sn_event_options, .flags = SN_EVENT_INTERPROCESS), &event));
+    OK(sn_ipc_export_event(event, &handle));
+    send_bytes(peer.socket, &handle, sizeof handle, -1);
+    hear(peer.socket);
+    FAILS(SN_TIMEOUT, "", sn_event_synchronize(event, 10));
+    tell(peer.socket, 0);
+    OK(sn_event_synchronize(event, SN_FOREVER));
+    tell(peer.socket, 0);
+    peer_finish(peer);
+}
+
 static atomic_int frees;
 static __typeof__(driver.cuMemFreeAsync) real_free;
 

@@ -19,7 +19,7 @@ static sn_status event_new(struct device *device, struct event **out) {
     NEW_OBJECT(event, event, &type);
     event->device = device;
     event->serial = next_serial();
-    event->recorder_fd = -1;
+    event->creator_fd = -1;
     *out = TAKE(event);
     return SN_OK;
 }
@@ -56,7 +56,7 @@ sn_status event_import(struct device *device, CUipcEventHandle handle, struct ev
     TRY(event_new(device, &event));
     TRY(DRIVER(cuIpcOpenEventHandle, &event->native, handle));
     event->flags = SN_EVENT_INTERPROCESS | SN_EVENT_NO_TIMING;
-    event->owned = event->imported = true;
+    event->owned = event->imported = event->refuses_records = true;
     *out = TAKE(event);
     return SN_OK;
 }
@@ -89,9 +89,10 @@ sn_status sn_event_native(sn_event event, void **out) {
 }
 
 sn_status check_recordable(const struct event *event) {
-    if (!event->imported)
+    if (!event->refuses_records)
         return SN_OK;
-    return fail(SN_DENIED, "only the process that created the event may record it; send one back the other way");
+    return fail(SN_DENIED, "another process created the event; to record it here, get it with allow_record, or with "
+                           "sn_ipc_import_recordable_event");
 }
 
 sn_status check_awaitable(const struct event *event) {
@@ -99,6 +100,13 @@ sn_status check_awaitable(const struct event *event) {
         return SN_OK;
     return fail(SN_DENIED, "a stream that waits for another process's event is stuck for good if that process "
                            "dies; wait on the host, or get the event with allow_stream_wait");
+}
+
+/* Counts the other processes that could record the event and have died. */
+static unsigned lost_recorders(const struct event *event) {
+    if (event->creator_fd < 0)
+        return event->lost_importers;
+    return poll(&(struct pollfd){event->creator_fd, POLLRDHUP, 0}, 1, 0) > 0;
 }
 
 sn_status sn_event_record(sn_event event, sn_stream stream) {
@@ -114,6 +122,8 @@ sn_status sn_event_record(sn_event event, sn_stream stream) {
         return fail(SN_IN_USE, "an interprocess event cannot be captured");
     TRY(DRIVER(cuEventRecord, e->native, s->native));
     atomic_store_explicit(&e->capture, capture, memory_order_relaxed);
+    if (e->in_parcel) /* This record replaces any that a dead process left unfinished. */
+        e->losses_at_record = lost_recorders(e);
     return SN_OK;
 }
 
@@ -140,7 +150,7 @@ static sn_status refuse_if_captured(const struct event *event) {
 static sn_status query(struct event *event, bool *finished) {
     TRY(refuse_if_captured(event));
     /* In this order, an event that fired just before its recorder died counts as finished. */
-    bool orphaned = event->recorder_fd >= 0 && poll(&(struct pollfd){event->recorder_fd, POLLRDHUP, 0}, 1, 0) > 0;
+    bool orphaned = event->in_parcel && lost_recorders(event) > event->losses_at_record;
     CUresult result = driver.cuEventQuery(event->native);
     *finished = result == CUDA_SUCCESS;
     if (result != CUDA_ERROR_NOT_READY)
@@ -160,7 +170,7 @@ sn_status sn_event_synchronize(sn_event event, int timeout_ms) {
     RESOLVE(event, e, event);
     DEADLINE(deadline, timeout_ms);
     ENTER(e->device);
-    if (deadline == NEVER && e->recorder_fd < 0 && !e->capture)
+    if (deadline == NEVER && !e->in_parcel && !e->capture)
         return DRIVER(cuEventSynchronize, e->native);
     int64_t began = now();
     do {

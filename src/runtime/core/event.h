@@ -1,3 +1,4 @@
+/* Events: our own, borrowed ones, and those of other processes. */
 #pragma once
 
 #include <sennet/event.h>
@@ -9,11 +10,16 @@ struct event {
     struct device *device;
     CUevent native;
     uint64_t serial;
-    _Atomic uint64_t capture; /* the one of ours that it was last recorded in, or 0 */
-    unsigned flags;           /* unknown, and so 0, for a borrowed one */
-    bool owned, imported, refuses_stream_waits;
-    int recorder_fd;       /* hangs up when another process's recorder is gone, or -1; `origin` owns it */
-    struct object *origin; /* optional: let go of after the event has gone */
+    _Atomic uint64_t capture; /* the id of sennet's capture that it was last recorded in, or 0 */
+    unsigned flags;           /* unknown, and so 0, for a borrowed event */
+    bool owned, imported, refuses_stream_waits, refuses_records;
+    struct object *origin; /* optional: a reference that is dropped after the event is destroyed */
+
+    /* The rest is for an event in a parcel, which never fires if another process records it and then dies. */
+    atomic_bool in_parcel;
+    int creator_fd;               /* in an importer: hangs up when the creator is gone; `origin` owns it. Else -1 */
+    atomic_uint lost_importers;   /* in the creator: how many importers that could record it have died */
+    atomic_uint losses_at_record; /* how many recorders had been lost when this process last recorded it */
 };
 
 sn_status check_recordable(const struct event *event);
