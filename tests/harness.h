@@ -35,7 +35,8 @@ void register_entry(const char *name, void (*run)(void), enum start start, bool 
 
 #define TEST(name) ENTRY(name, WARM, true)      /* begins with `device` and `stream` ready */
 #define COLD_TEST(name) ENTRY(name, COLD, true) /* begins before any call to sennet */
-#define SOFT_TEST(name) ENTRY(name, SOFT, true) /* the same, and needs the software device even where there is a GPU \
+#define SOFT_TEST(name)                                                                                              \
+    ENTRY(name, SOFT, true)                     /* the same, and needs the software device even where there is a GPU \
                                                  */
 #define LONE_TEST(name) ENTRY(name, WARM, true) /* measures the whole device or machine, so nothing runs beside it */
 #define PEER(name) ENTRY(name, WARM, false)     /* another process in a test */
@@ -46,8 +47,6 @@ extern sn_stream stream;
 extern bool on_gpu;
 extern const char *folder; /* the test's own, which is SENNET_DIR too */
 void use_device(void);
-/* Waits until all that was made since use_device has gone. On a GPU there is no count to ask. */
-void expect_no_leaks(void);
 
 PRINTF(3) _Noreturn void fail_test(const char *file, int line, const char *format, ...);
 _Noreturn void skip_test(const char *why);
@@ -66,6 +65,20 @@ void expect_equal(const char *file, int line, const char *what, uint64_t value, 
         while (!(condition))                                                                              \
             now() < give_up ? (void)usleep(500) : fail_test(__FILE__, __LINE__, "never: %s", #condition); \
     } while (0)
+
+/* leaks.c */
+/* Whatever is alive now is not a leak. use_device calls this. */
+void start_leak_check(void);
+/* Names one thing that was made since then and is still alive, or returns null. A driver object goes by its call. */
+const char *find_leak(void);
+/* Waits a few seconds for all such things to go. Every test that has a device ends with this. */
+void expect_no_leaks(void);
+
+/* driver_objects.c */
+void record_driver_objects(void);
+void forget_driver_objects(void);
+/* Returns the name of a call, other than `except`, that made an object that is still alive, or null. */
+const char *maker_of_live_object(const char *except);
 
 /* peers.c */
 struct peer {

@@ -4,8 +4,7 @@
 #include <sys/prctl.h>
 #include <sys/resource.h>
 
-#include "ipc/watcher.h"
-#include "routes.h"
+#include "harness.h"
 
 sn_device device;
 sn_stream stream;
@@ -18,7 +17,7 @@ static struct entry {
     enum start start;
     bool is_test;
 } entries[1024], *running;
-static size_t entry_count, objects_at_start, descriptors_at_start;
+static size_t entry_count;
 static pid_t folder_owner;
 
 void register_entry(const char *name, void (*run)(void), enum start start, bool is_test) {
@@ -62,34 +61,12 @@ void expect_equal(const char *file, int line, const char *what, uint64_t value, 
         fail_test(file, line, "%s is %" PRIu64 ", wanted %" PRIu64, what, value, wanted);
 }
 
-static void ignore(struct watch *watch) {}
-
-/* What the library makes once and keeps is made now, so that it is not taken for a leak. */
-static void warm_up(void) {
-    size_t before = sn_soft_live_objects();
-    sn_release(new_buffer(SN_MEMORY_DEVICE, 1));
-    if (!on_gpu)
-        EVENTUALLY(sn_soft_live_objects() == before + 1);
-    if (!on_gpu && driver.cuMemCreate) {
-        SN_SCOPED sn_buffer shared = new_buffer(SN_MEMORY_SHARED, 1);
-        sn_release(parcel_with(0, shared));
-    }
-    own_pidfd();
-    struct watch watch;
-    LOCK(&watcher_lock);
-    OK(watch_timer(&watch, SECOND, ignore));
-    watch_close(&watch);
-}
-
-static size_t objects_alive(void) {
-    return sn_soft_live_objects() - (staging_buffer != NULL);
-}
-
 void use_device(void) {
     const char *name;
     OK(sn_driver_name(&name));
     on_gpu = strcmp(name, "cuda") == 0;
     printf("%s runs on the \"%s\" driver\n", running->name, name);
+    record_driver_objects();
     int count;
     OK(sn_device_count(&count));
     while (count-- > 0) {
@@ -99,21 +76,7 @@ void use_device(void) {
     }
     stream = new_stream();
     work_start();
-    warm_up();
-    objects_at_start = objects_alive();
-    descriptors_at_start = count_descriptors();
-}
-
-static bool all_has_gone(void) {
-    reclaimer_flush();
-    return objects_alive() <= objects_at_start && count_descriptors() <= descriptors_at_start;
-}
-
-void expect_no_leaks(void) {
-    for (int64_t give_up = now() + 5 * SECOND; !on_gpu && !all_has_gone(); usleep(200))
-        if (now() > give_up)
-            fail_test(__FILE__, __LINE__, "%zd device objects and %zd descriptors have leaked",
-                      objects_alive() - objects_at_start, count_descriptors() - descriptors_at_start);
+    start_leak_check();
 }
 
 /* CMake finds tests by searching the source, and passes their names here to learn whether it missed one. */

@@ -15,6 +15,7 @@ void need_image_kernels(void) {
     OK(sn_library_kernel(library, "corner", &corner_kernel));
     OK(sn_library_kernel(library, "gather", &gather_kernel));
     OK(sn_library_kernel(library, "note_multiprocessor", &multiprocessor_kernel));
+    forget_driver_objects(); /* The kernels stay loaded. */
 }
 
 void draw_picture(uint32_t *pixels, unsigned seed) {

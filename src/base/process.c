@@ -80,6 +80,11 @@ int fd_give(int *fd) {
     return fd_take(fd);
 }
 
+bool fd_is_ours(int fd) {
+    LOCK(&fds_lock);
+    return (size_t)fd < fds_capacity && is_ours[fd];
+}
+
 void fd_close(int *fd) {
     if (*fd < 0)
         return;

@@ -23,6 +23,9 @@ sn_status fd_adopt(int fd, int *out);
 /* Hands one of ours to the user. */
 int fd_give(int *fd);
 
+/* Whether the library holds this descriptor. The tests find leaks with it. */
+bool fd_is_ours(int fd);
+
 /* Closes one of ours, unless it is -1, and sets it to -1. */
 void fd_close(int *fd);
 /* Closes a descriptor variable at the end of the scope. */
