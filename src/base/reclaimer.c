@@ -92,12 +92,17 @@ void reclaimer_submit(struct job *job, bool (*run)(struct job *)) {
 }
 
 void reclaimer_flush(void) {
+    reclaimer_flush_by(NEVER);
+}
+
+void reclaimer_flush_by(int64_t deadline) {
     LOCK(&lock);
-    if (!started || is_reclaimer)
+    if (is_reclaimer || !(started || (incoming && start())))
         return;
     uint64_t mine = ++flushes_asked;
     pthread_cond_broadcast(&changed);
-    for (int64_t deadline = now() + SECOND; flushes_served < mine && condition_wait(&changed, &lock, deadline);) {
+    for (deadline = earlier(deadline, now() + SECOND);
+         flushes_served < mine && condition_wait(&changed, &lock, deadline);) {
     }
 }
 

@@ -16,8 +16,11 @@ struct job {
 sn_status reclaimer_start(void);
 void reclaimer_submit(struct job *job, bool (*run)(struct job *));
 
-/* Memory is short: runs every job once, in a hurry, and waits up to a second for that. */
+/* Runs every job now, due or not, and waits up to a second for that. It is for when memory is short. */
 void reclaimer_flush(void);
+/* The same, but the wait also ends at the deadline. */
+void reclaimer_flush_by(int64_t deadline);
+/* Tells a job that it is being run by a flush, and should put nothing off. */
 bool reclaimer_is_flushing(void);
 
 bool on_reclaimer(void);

@@ -2,8 +2,8 @@
 #include <poll.h>
 #include <sys/socket.h>
 
-#include "base/clock.h"
 #include "ipc/message.h"
+#include "runtime/core/timed_lock.h"
 #include "share/wire.h"
 
 /* Every descriptor has 8 bytes in the parcel, so short messages never use the bytes up before the descriptors. */
@@ -99,7 +99,7 @@ static sn_status send_more(struct transfer *transfer) {
 }
 
 static sn_status pack(struct transfer *transfer, struct parcel *parcel) {
-    LOCK(&parcel->lock);
+    LOCK_BY(&parcel->lock, transfer->deadline, fail(SN_TIMEOUT, "another thread is adding to the parcel"));
     TRY(transfer_allocate(transfer, wire_size(parcel), parcel->grants.fd_count));
     wire_encode(parcel, transfer->bytes, transfer->fds);
     return SN_OK;

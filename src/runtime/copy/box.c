@@ -3,6 +3,7 @@
 
 #include "runtime/copy/transfer.h"
 #include "runtime/memory/create.h"
+#include "runtime/memory/range.h"
 
 enum { PITCH_ALIGNMENT = 512, MAX_PITCH = INT32_MAX };
 
@@ -141,6 +142,7 @@ static sn_status copy_with_host(sn_buffer buffer, sn_layout layout, const void *
     TRY(box_measure("the host memory", &host_layout, extent, host_size, &(size_t){0}));
     ENTER(s->device);
     TRY(begin_host_copy(&span, s, upload));
+    HOST_COPY(&span);
     CUdeviceptr first = to_address(host) + host_layout.offset;
     TRY(upload ? copy(span.address, layout, first, host_layout, extent, s)
                : copy(first, host_layout, span.address, layout, extent, s));

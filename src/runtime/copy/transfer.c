@@ -2,6 +2,7 @@
 #include "runtime/copy/transfer.h"
 
 #include "runtime/copy/staging.h"
+#include "runtime/memory/range.h"
 
 sn_status sn_buffer_fill(sn_buffer buffer, uint8_t byte, sn_stream stream) {
     BEGIN();
@@ -77,6 +78,7 @@ static sn_status copy_with_host(struct span *span, const void *host, size_t size
     ENTER(stream->device);
     span->size = size;
     TRY(begin_host_copy(span, stream, upload));
+    HOST_COPY(span);
     CUdeviceptr to = upload ? span->address : to_address(host), from = upload ? to_address(host) : span->address;
     bool staged = false;
     if (size >= staging_threshold(upload))

@@ -174,13 +174,17 @@ sn_status resource_synchronize(struct resource *resource, int64_t deadline) {
     return progress == FINISHED ? SN_OK : fail(SN_TIMEOUT, "work on the memory is still running");
 }
 
+/* Gives a reference, or null. Another thread may reuse the entry at any time. */
+static struct tracker *tracker_of(struct resource *resource, struct use *use) {
+    LOCK(&resource->lock);
+    return ref(use->tracker);
+}
+
 sn_status resource_join(struct resource *resource, struct tracker *waiter) {
     bool joined = true;
-    {
-        LOCK(&resource->lock);
-        EACH_USE(use, resource)
-            joined &=
-                !use->tracker || use->tracker == waiter || tracker_join(use->tracker, waiter->device, waiter->stream);
+    EACH_USE(use, resource) {
+        UNREFFED struct tracker *tracker = tracker_of(resource, use);
+        joined &= !tracker || tracker == waiter || tracker_join(tracker, waiter->device, waiter->stream);
     }
-    return joined ? SN_OK : resource_synchronize(resource, NEVER); /* A lost lane has no event to wait for. */
+    return joined ? SN_OK : resource_synchronize(resource, NEVER); /* A lost tracker has no event to wait for. */
 }

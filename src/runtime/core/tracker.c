@@ -2,6 +2,8 @@
  * before, while recording an event adds nothing to one. */
 #include "runtime/core/tracker.h"
 
+#include "runtime/core/timed_lock.h"
+
 static pthread_mutex_t trackers_lock = PTHREAD_MUTEX_INITIALIZER;
 static struct link *unfinished_trackers;
 
@@ -72,6 +74,8 @@ static bool finish(struct job *job) {
     {
         LOCK(&trackers_lock);
         LOCK(&tracker->lock);
+        if (tracker->joiners > 0)
+            return false;
         link_remove(&tracker->link);
         tracker->state = TRACKER_FINISHED;
     }
@@ -113,13 +117,20 @@ bool tracker_record(struct tracker *tracker, CUevent event) {
 }
 
 bool tracker_join(struct tracker *tracker, struct device *device, CUstream waiter) {
-    LOCK(&tracker->lock);
-    if (tracker->state == TRACKER_FINISHED)
-        return true;
-    if (tracker->state != TRACKER_CLOSED && !tracker_record(tracker, tracker->event))
-        return false;
-    ENTER_TO_QUEUE(device); /* The context decides whose default stream that is. */
-    return driver.cuStreamWaitEvent(waiter, tracker->event, 0) == CUDA_SUCCESS;
+    {
+        LOCK(&tracker->lock);
+        if (tracker->state == TRACKER_FINISHED)
+            return true;
+        if (tracker->state != TRACKER_CLOSED && !tracker_record(tracker, tracker->event))
+            return false;
+        tracker->joiners++;
+    }
+    /* This blocks while the waiter's queue is full, so the lock is not held. If another thread records the event again
+     * meanwhile, the waiter only waits for a little more. */
+    ENTER_TO_QUEUE(device); /* If `waiter` is a default stream, the context decides which. */
+    CUresult result = driver.cuStreamWaitEvent(waiter, tracker->event, 0);
+    tracker->joiners--;
+    return result == CUDA_SUCCESS;
 }
 
 void tracker_unmark(struct tracker *tracker, CUevent *mark) {
@@ -131,7 +142,7 @@ void tracker_unmark(struct tracker *tracker, CUevent *mark) {
 
 enum progress tracker_poll(struct tracker *tracker, CUevent *mark) {
     ENTER(tracker->device);
-    LOCK(&tracker->lock);
+    LOCK_BY(&tracker->lock, 0, RUNNING); /* Only a thread that waits for room in the stream's queue holds it long. */
     CUresult result = CUDA_SUCCESS;
     if (tracker->state == TRACKER_FINISHED)
         return device_has_faulted(tracker->device) ? FAULTED : FINISHED;
@@ -147,7 +158,9 @@ enum progress tracker_poll(struct tracker *tracker, CUevent *mark) {
 
 bool tracker_is_known_idle(struct tracker *tracker) {
     ENTER(tracker->device);
-    LOCK(&tracker->lock);
+    if (pthread_mutex_trylock(&tracker->lock) != 0)
+        return false;
+    GUARD(pthread_mutex_t *, unlock_at_exit) = &tracker->lock;
     return tracker->is_private && tracker->state == TRACKER_OPEN &&
            driver.cuStreamQuery(tracker->stream) == CUDA_SUCCESS;
 }
@@ -163,11 +176,49 @@ bool trackers_poll_all(struct device *device) {
     return idle;
 }
 
+struct awaited {
+    struct tracker *tracker;
+    CUevent mark;
+};
+
+/* Gives references to the device's trackers, in an array that ends with a null one. */
+static struct awaited *list_trackers(struct device *device) {
+    LOCK(&trackers_lock);
+    size_t count = 0;
+    EACH(tracker, tracker, unfinished_trackers)
+        count++;
+    struct awaited *list = calloc(count + 1, sizeof *list), *next = list;
+    EACH(tracker, tracker, unfinished_trackers)
+        if (list && tracker->device == device)
+            next++->tracker = ref(tracker);
+    return list;
+}
+
+sn_status trackers_await_all(struct device *device, int64_t deadline) {
+    FREED struct awaited *list = list_trackers(device);
+    if (!list)
+        return fail_no_memory();
+    bool busy;
+    int64_t began = now();
+    do {
+        busy = false;
+        for (struct awaited *one = list; one->tracker; one++)
+            busy |= tracker_poll(one->tracker, &one->mark) == RUNNING;
+    } while (busy && pause_polling(began, deadline));
+    for (struct awaited *one = list; one->tracker; one++) {
+        tracker_unmark(one->tracker, &one->mark);
+        unref(one->tracker);
+    }
+    return busy ? fail(SN_TIMEOUT, "this must wait for the whole device, and a stream is still busy") : SN_OK;
+}
+
 void trackers_take_caches(struct device *device, struct link **list) {
     LOCK(&trackers_lock);
     EACH(tracker, tracker, unfinished_trackers)
         if (tracker->device == device) {
-            LOCK(&tracker->lock);
-            take_cache(tracker, list);
+            /* A stream whose queue is full keeps its cache. */
+            __attribute__((cleanup(unlock_if_held))) pthread_mutex_t *held = lock_by(&tracker->lock, 0);
+            if (held)
+                take_cache(tracker, list);
         }
 }

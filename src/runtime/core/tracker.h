@@ -18,6 +18,7 @@ struct tracker {
     bool is_private;          /* nobody else has ever had the stream, so it is never being captured */
     atomic_bool out_of_reach; /* it must not be touched, though it has yet to be closed */
     CUevent event;
+    atomic_uint joiners; /* threads that are making a stream wait for `event`, outside the lock */
     /* Released memory that the stream's next allocations can take. memory/pooled.c fills it, and sets `free_cache`. */
     struct link *cache;
     void (*free_cache)(struct link *entries);
@@ -51,6 +52,9 @@ bool tracker_is_known_idle(struct tracker *tracker);
 
 /* Polls every lane of a device once, and tells whether all are idle. */
 bool trackers_poll_all(struct device *device);
+
+/* Waits for the work now queued on all of the device's streams that sennet knows, but not on those being captured. */
+sn_status trackers_await_all(struct device *device, int64_t deadline);
 
 /* Moves the cached memory of all of a device's streams to a list. */
 void trackers_take_caches(struct device *device, struct link **list);

@@ -31,10 +31,15 @@ static sn_status physical_new(struct device *device, size_t size, struct physica
 }
 
 sn_status physical_create(struct device *device, size_t size, bool exportable, struct physical **out) {
+    return physical_create_by(device, size, exportable, NEVER, out);
+}
+
+sn_status physical_create_by(struct device *device, size_t size, bool exportable, int64_t deadline,
+                             struct physical **out) {
     UNREFFED struct physical *physical = NULL;
     TRY(physical_new(device, size, &physical));
     CUmemAllocationProp properties = allocation_properties(device, exportable);
-    TRY(DRIVER_ALLOCATE(device, cuMemCreate, &physical->native, size, &properties, 0));
+    TRY(DRIVER_ALLOCATE_BY(deadline, device, cuMemCreate, &physical->native, size, &properties, 0));
     physical->exportable = exportable;
     *out = TAKE(physical);
     return SN_OK;

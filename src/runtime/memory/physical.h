@@ -17,6 +17,9 @@ sn_status check_granular(const struct device *device, const char *what, size_t b
 
 /* Each is called in the device's context. */
 sn_status physical_create(struct device *device, size_t size, bool exportable, struct physical **out);
+/* The same, but if memory is short it waits for the reclaimer only until the deadline. */
+sn_status physical_create_by(struct device *device, size_t size, bool exportable, int64_t deadline,
+                             struct physical **out);
 /* Exportable memory, or null where that would mean making room. */
 sn_status physical_create_if_room(struct device *device, size_t size, struct physical **out);
 sn_status physical_import(struct device *device, int fd, size_t size, struct physical **out);

@@ -1,5 +1,5 @@
 /* Host memory that is pinned one allocation at a time. */
-#include "base/clock.h"
+#include "runtime/core/timed_lock.h"
 #include "runtime/memory/plain.h"
 #include "runtime/memory/pressure.h"
 
@@ -74,6 +74,23 @@ sn_status sn_buffer_register(sn_device device, void *host, size_t size, const sn
     return status;
 }
 
+static bool await_other_calls(const struct handle *pin, int64_t deadline) {
+    for (int64_t began = now(); !handle_is_only_ours(pin);)
+        if (!pause_polling(began, deadline))
+            return false;
+    return true;
+}
+
+/* Waits until unpinning should take no time. The driver would wait for the whole device, with no timeout. */
+static sn_status await_unpinning(struct storage *storage, const struct handle *pin, int64_t deadline) {
+    TRY(resource_synchronize(&storage->resource, deadline));
+    if (deadline == NEVER)
+        return SN_OK;
+    if (!await_other_calls(pin, with_grace(deadline)))
+        return fail(SN_TIMEOUT, "a call on another thread is still using the buffer");
+    return trackers_await_all(storage->resource.device, deadline);
+}
+
 sn_status sn_buffer_unregister(sn_buffer buffer, int timeout_ms) {
     BEGIN();
     RESOLVE_STORAGE(storage, buffer);
@@ -83,15 +100,15 @@ sn_status sn_buffer_unregister(sn_buffer buffer, int timeout_ms) {
         return fail(SN_INVALID_ARGUMENT, "the buffer is not from sn_buffer_register");
     if (storage->resource.object.references > 1)
         return fail(SN_IN_USE, "a slice or a graph still holds the memory; release that first");
-    TRY(resource_synchronize(&storage->resource, deadline));
+    TRY(await_unpinning(storage, storage_pin, deadline));
     TRY(RELEASE(buffer, buffer));
-    /* Calls on other threads may have got in before the handle died. */
-    for (int64_t began = now(); !handle_is_only_ours(storage_pin);)
-        pause_polling(began, NEVER);
-    if (storage->resource.object.references > 1)
-        return fail(SN_IN_USE,
-                    "another thread has just taken a slice; the buffer is released, but the memory is in use");
-    TRY(resource_synchronize(&storage->resource, NEVER));
+    /* Calls on other threads may have got in just before the handle was released. */
+    deadline = with_grace(deadline);
+    bool is_ours = await_other_calls(storage_pin, deadline) && storage->resource.object.references == 1;
+    sn_status status = is_ours ? resource_synchronize(&storage->resource, deadline) : SN_TIMEOUT;
+    if (status == SN_TIMEOUT)
+        return fail(SN_IN_USE, "another thread has just used the buffer; it is released, but the memory is in use");
+    TRY(status);
     ENTER(storage->resource.device);
     unregister_now(plain);
     return SN_OK;

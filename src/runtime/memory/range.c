@@ -1,6 +1,9 @@
 #include "runtime/memory/range.h"
 
-#include "base/clock.h"
+struct mapping_table {
+    struct mapping_table *older;
+    struct mapping items[];
+};
 
 static void unmap(struct range *range, struct mapping *mapping) {
     driver.cuMemUnmap(range->storage.address + mapping->offset, mapping->physical->size);
@@ -13,7 +16,10 @@ static void retire(struct resource *resource, enum outcome outcome) {
         unmap(range, &range->mappings[i]);
     if (range->storage.address)
         driver.cuMemAddressFree(range->storage.address, range->reserved);
-    free(range->mappings);
+    for (struct mapping_table *table = range->tables, *older; table; table = older) {
+        older = table->older;
+        free(table);
+    }
     storage_free(&range->storage);
 }
 
@@ -85,8 +91,19 @@ sn_status range_reserve(struct device *device, size_t size, size_t alignment, st
 }
 
 static sn_status make_room_to_map(struct range *range) {
-    WRITE_LOCK(&range->layout);
-    return MAKE_ROOM(range->mappings, range->count, range->capacity);
+    if (range->count < range->capacity)
+        return SN_OK;
+    size_t capacity = 2 * range->capacity + 1;
+    struct mapping_table *table = malloc(sizeof *table + capacity * sizeof *table->items);
+    if (!table)
+        return fail_no_memory();
+    if (range->count > 0)
+        memcpy(table->items, range->mappings, range->count * sizeof *table->items);
+    table->older = range->tables;
+    range->tables = table;
+    range->mappings = table->items;
+    range->capacity = capacity;
+    return SN_OK;
 }
 
 static sn_status set_access(struct range *range, size_t offset, size_t size, struct device *device, sn_access access) {
@@ -112,6 +129,11 @@ sn_status range_map(struct range *range, size_t offset, struct physical *physica
         unmap(range, &mapping);
         return status;
     }
+    if (place == end) { /* No reader looks at the entry until it is counted. */
+        *place = mapping;
+        range->count++;
+        return SN_OK;
+    }
     WRITE_LOCK(&range->layout);
     memmove(place + 1, place, (size_t)(end - place) * sizeof *place);
     *place = mapping;
@@ -120,26 +142,70 @@ sn_status range_map(struct range *range, size_t offset, struct physical *physica
     return SN_OK;
 }
 
+void host_copy_begin(struct host_copy *copy, const struct span *span) {
+    struct range *range = span->storage->layout ? as_range(span->storage) : NULL;
+    if (!range)
+        return;
+    *copy = (struct host_copy){.range = range, .offset = span->offset, .size = span->size};
+    LOCK(&range->storage.resource.lock);
+    link_add(&range->host_copies, &copy->link);
+    pthread_rwlock_unlock(&range->layout);
+}
+
+void host_copy_end(struct host_copy *copy) {
+    if (!copy->range)
+        return;
+    read_lock(&copy->range->layout); /* Closing the span unlocks it. */
+    LOCK(&copy->range->storage.resource.lock);
+    link_remove(&copy->link);
+}
+
+static bool is_being_copied(struct range *range, size_t start, size_t end) {
+    LOCK(&range->storage.resource.lock);
+    EACH(host_copy, copy, range->host_copies)
+        if (copy->offset < end && start < copy->offset + copy->size)
+            return true;
+    return false;
+}
+
 static void mark_leaving(struct range *range, size_t first, size_t count, bool leaving) {
-    WRITE_LOCK(&range->layout);
     for (size_t i = first; i < first + count; i++)
         range->mappings[i].leaving = leaving;
 }
 
+static sn_status lock_out_users(struct range *range, int64_t deadline) {
+    return write_lock_by(&range->layout, deadline)
+               ? SN_OK
+               : fail(SN_TIMEOUT, "another thread is still queueing work on the memory");
+}
+
+/* Waits until nothing uses mappings that have been marked as leaving. Calls that passed their check before the mark
+ * finish first, then uploads and downloads, and then the work that they all queued. */
+static sn_status await_users(struct range *range, size_t first, size_t count, int64_t deadline) {
+    TRY(lock_out_users(range, deadline));
+    pthread_rwlock_unlock(&range->layout);
+    size_t start = range->mappings[first].offset, end = mapping_end(&range->mappings[first + count - 1]);
+    for (int64_t began = now(); is_being_copied(range, start, end);)
+        if (!pause_polling(began, deadline))
+            return fail(SN_TIMEOUT, "another thread's upload or download of the memory is still running");
+    return resource_synchronize(&range->storage.resource, deadline);
+}
+
 sn_status range_unmap(struct range *range, size_t first, size_t count, int64_t deadline) {
     mark_leaving(range, first, count, true);
-    sn_status status = resource_synchronize(&range->storage.resource, deadline);
+    sn_status status = await_users(range, first, count, deadline);
+    status = status ? status : lock_out_users(range, deadline);
     if (status != SN_OK) {
         mark_leaving(range, first, count, false);
         return status;
     }
-    WRITE_LOCK(&range->layout);
     struct mapping *place = &range->mappings[first];
     for (size_t i = 0; i < count; i++)
         unmap(range, &place[i]);
     range->count -= count;
     memmove(place, place + count, (range->count - first) * sizeof *place);
     range->version++;
+    pthread_rwlock_unlock(&range->layout);
     return SN_OK;
 }
 
@@ -156,11 +222,21 @@ static sn_status find_whole_mappings(struct range *range, size_t offset, size_t 
                 end - start, start);
 }
 
-/* Resolves a range, and holds it still to the end of the scope. */
-#define EDIT_RANGE(name, public)          \
-    RESOLVE(range, name, public);         \
-    ENTER(name->storage.resource.device); \
-    LOCK(&name->editing)
+/* Resolves a range, and keeps other threads from changing its mappings to the end of the scope. */
+#define EDIT_RANGE(name, public, deadline) \
+    RESOLVE(range, name, public);          \
+    ENTER(name->storage.resource.device);  \
+    LOCK_EDITING(name, deadline)
+
+static pthread_rwlock_t *lock_for_reading(struct range *range) {
+    read_lock(&range->layout);
+    return &range->layout;
+}
+
+/* The same for a call that only looks at the mappings, and so need not wait for another thread's change to finish. */
+#define READ_RANGE(name, public)  \
+    RESOLVE(range, name, public); \
+    GUARD(pthread_rwlock_t *, write_unlock_at_exit) = lock_for_reading(name)
 
 sn_status sn_range_reserve(sn_device device, size_t size, size_t alignment, sn_range *out) {
     BEGIN_WITH_OUTPUT(out);
@@ -189,7 +265,7 @@ sn_status sn_range_address(sn_range range, void **out) {
 
 sn_status sn_range_map(sn_range range, size_t offset, sn_physical physical) {
     BEGIN();
-    EDIT_RANGE(r, range);
+    EDIT_RANGE(r, range, NEVER);
     RESOLVE(physical, p, physical);
     return range_map(r, offset, p, SN_ACCESS_NONE);
 }
@@ -197,7 +273,7 @@ sn_status sn_range_map(sn_range range, size_t offset, sn_physical physical) {
 sn_status sn_range_unmap(sn_range range, size_t offset, size_t size, int timeout_ms) {
     BEGIN();
     DEADLINE(deadline, timeout_ms);
-    EDIT_RANGE(r, range);
+    EDIT_RANGE(r, range, deadline);
     size_t first, count;
     TRY(find_whole_mappings(r, offset, size, &first, &count));
     return range_unmap(r, first, count, deadline);
@@ -205,7 +281,7 @@ sn_status sn_range_unmap(sn_range range, size_t offset, size_t size, int timeout
 
 sn_status sn_range_set_access(sn_range range, size_t offset, size_t size, sn_device device, sn_access access) {
     BEGIN();
-    EDIT_RANGE(r, range);
+    EDIT_RANGE(r, range, NEVER);
     RESOLVE_DEVICE(d, device);
     TRY(check_access(access));
     size_t first, count;
@@ -219,20 +295,18 @@ sn_status sn_range_set_access(sn_range range, size_t offset, size_t size, sn_dev
             TRY(device_choose(device, r->mappings[i].physical->device, &d));
     }
     mark_leaving(r, first, count, takes_away);
-    sn_status status = takes_away ? resource_synchronize(&r->storage.resource, NEVER) : SN_OK;
+    sn_status status = takes_away ? await_users(r, first, count, NEVER) : SN_OK;
     status = status ? status : set_access(r, offset, size, d, access);
-    WRITE_LOCK(&r->layout);
-    for (size_t i = first; i < first + count; i++) {
-        r->mappings[i].leaving = false;
-        if (status == SN_OK && d == r->storage.resource.device)
+    if (status == SN_OK && d == r->storage.resource.device)
+        for (size_t i = first; i < first + count; i++)
             r->mappings[i].access = access;
-    }
+    mark_leaving(r, first, count, false);
     return status;
 }
 
 sn_status sn_range_access(sn_range range, size_t offset, sn_device device, sn_access *out) {
     BEGIN_WITH_OUTPUT(out);
-    EDIT_RANGE(r, range);
+    READ_RANGE(r, range);
     RESOLVE_DEVICE(d, device);
     TRY(check_within("the range", offset, 1, r->reserved));
     TRY(range_find(r, offset, 1, &(size_t){0}, &(size_t){0}));
@@ -241,7 +315,7 @@ sn_status sn_range_access(sn_range range, size_t offset, sn_device device, sn_ac
 
 sn_status sn_range_buffer(sn_range range, size_t offset, size_t size, sn_buffer *out) {
     BEGIN_WITH_OUTPUT(out);
-    EDIT_RANGE(r, range);
+    READ_RANGE(r, range);
     TRY(check_within("the range", offset, size, r->reserved));
     TRY(range_find(r, offset, size, &(size_t){0}, &(size_t){0}));
     return buffer_open(ref(r), (struct view){offset, size, false}, out);

@@ -1,9 +1,8 @@
 /* SN_MEMORY_SHARED: ranges that map their own memory, once or step by step. */
-#include "base/clock.h"
 #include "runtime/memory/range.h"
 
 /* A step costs much the same whatever its size, so each adds at least an eighth, where the device has room for that. */
-static sn_status grow(struct range *range, size_t size) {
+static sn_status grow(struct range *range, size_t size, int64_t deadline) {
     struct device *device = range->storage.resource.device;
     size_t mapped = range->count ? mapping_end(&range->mappings[range->count - 1]) : 0;
     if (size > mapped) {
@@ -13,7 +12,7 @@ static sn_status grow(struct range *range, size_t size) {
         if (ample > needed)
             TRY(physical_create_if_room(device, ample, &step));
         if (!step)
-            TRY(physical_create(device, needed, true, &step));
+            TRY(physical_create_by(device, needed, true, deadline, &step));
         TRY(range_map(range, mapped, step, SN_ACCESS_READ_WRITE));
     }
     range->storage.size = size;
@@ -26,7 +25,6 @@ static sn_status shrink(struct range *range, size_t size, int64_t deadline) {
         kept--;
     if (kept < range->count)
         TRY(range_unmap(range, kept, range->count - kept, deadline));
-    WRITE_LOCK(&range->layout);
     range->storage.size = size;
     return SN_OK;
 }
@@ -34,7 +32,7 @@ static sn_status shrink(struct range *range, size_t size, int64_t deadline) {
 static sn_status create(struct device *device, size_t size, size_t max_size, struct range **out) {
     UNREFFED struct range *range = NULL;
     TRY(range_reserve(device, round_up(max_size, device->page_size), 0, &range));
-    TRY(grow(range, size));
+    TRY(grow(range, size, NEVER));
     *out = TAKE(range);
     return SN_OK;
 }
@@ -73,6 +71,6 @@ sn_status sn_buffer_resize(sn_buffer buffer, size_t size, int timeout_ms) {
     struct range *range = as_range(storage);
     TRY(check_size(size, range->max_size));
     ENTER(storage->resource.device);
-    LOCK(&range->editing);
-    return size >= storage->size ? grow(range, size) : shrink(range, size, deadline);
+    LOCK_EDITING(range, deadline);
+    return size >= storage->size ? grow(range, size, deadline) : shrink(range, size, deadline);
 }
