@@ -1,5 +1,5 @@
-# Each folder's kernels.cu is used two ways: as the committed kernels.ptx on a GPU, and built here for the software
-# device. Targets that link to NAME get their paths as KERNELS_PTX and KERNELS_SOFT.
+# Each folder's kernels.cu is used in two ways: a GPU loads the committed kernels.ptx, which `make ptx` regenerates, and
+# the software device loads a host build. A target that links to NAME gets the two paths as KERNELS_PTX and KERNELS_SOFT.
 find_program(NVCC nvcc PATHS /usr/local/cuda/bin)
 add_custom_target(ptx)
 
@@ -15,11 +15,13 @@ function(sennet_kernels name)
     sennet_ptx(${name} ${here})
 endfunction()
 
+# nvcc 13 targets nothing older than compute capability 7.5, and marks PTX with its own version, which older drivers
+# refuse. These kernels need neither, so the PTX is marked for 5.0 and CUDA 12.0. .ci/old-gpus checks that this is true.
 function(sennet_ptx name here)
-    # nvcc marks PTX with its own version, which older drivers refuse. ptxas checks that the code fits CUDA 12.0's.
     add_custom_target(${name}_ptx
         COMMAND ${NVCC} -ptx -arch=compute_75 -I${PROJECT_SOURCE_DIR}/include ${here}/kernels.cu -o ${here}/kernels.ptx
-        COMMAND sed -i -e "s/^.version .*/.version 8.0/" -e "/^\\/\\//d" ${here}/kernels.ptx
+        COMMAND sed -i -e "s/^.version .*/.version 8.0/" -e "s/^.target .*/.target sm_50/" -e "/^\\/\\//d"
+            ${here}/kernels.ptx
         COMMAND ${NVCC} -cubin -arch=sm_75 ${here}/kernels.ptx -o checked.cubin VERBATIM)
     add_dependencies(ptx ${name}_ptx)
 endfunction()

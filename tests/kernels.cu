@@ -1,11 +1,18 @@
 #include <sennet/kernel.h>
 
 #ifdef __CUDACC__
-SN_DEVICE_FUNCTION uint64_t pause_and_tell_time(void) {
+SN_DEVICE_FUNCTION uint64_t tell_time(void) {
     uint64_t nanoseconds;
-    __nanosleep(10000);
     asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(nanoseconds));
     return nanoseconds;
+}
+
+/* It spins, because __nanosleep needs compute capability 7.0. */
+SN_DEVICE_FUNCTION uint64_t pause_and_tell_time(void) {
+    uint64_t end = tell_time() + 10000;
+    while (tell_time() < end) {
+    }
+    return end;
 }
 #define READ_FLAG(flag) (*(const volatile unsigned *)(flag))
 #else
