@@ -33,6 +33,9 @@ if(SENNET_SANITIZE OR SENNET_COVERAGE)
     set(is_instrumented ON)
 endif()
 
+if(SKBUILD)
+    set(CMAKE_INSTALL_LIBDIR lib) # The Python package looks there on every distribution.
+endif()
 include(GNUInstallDirs)
 set(system_libraries -pthread ${CMAKE_DL_LIBS})
 
@@ -49,7 +52,7 @@ endif()
 target_include_directories(sennet_objects PUBLIC include src)
 target_link_libraries(sennet_objects PUBLIC ${system_libraries})
 
-# Its threads run until the process ends, so it must never be unloaded.
+# The library's threads run until the process ends, so it must never be unloaded.
 add_library(sennet SHARED $<TARGET_OBJECTS:sennet_objects>)
 set_target_properties(sennet PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
 target_link_options(sennet PRIVATE "LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/sennet.map" "LINKER:-z,nodelete")
@@ -73,9 +76,8 @@ add_library(sennet::static ALIAS sennet_static)
 
 if(SKBUILD)
     add_subdirectory(python)
-else()
-    include(cmake/install.cmake)
 endif()
+include(cmake/install.cmake)
 add_subdirectory(cli)
 
 if(SENNET_DEVELOP)

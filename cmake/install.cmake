@@ -2,7 +2,17 @@
 include(CMakePackageConfigHelpers)
 set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/sennet)
 
-install(TARGETS sennet sennet_static EXPORT sennet)
+if(SKBUILD)
+    # A wheel cannot hold symbolic links, and a process must load one copy of the library. So the wheel has the single
+    # file libsennet.so.0, and no archive.
+    set_property(TARGET sennet PROPERTY VERSION)
+    set_target_properties(sennet_static PROPERTIES EXCLUDE_FROM_ALL ON)
+    install(TARGETS sennet EXPORT sennet LIBRARY NAMELINK_SKIP)
+    set(pc_library "-l:libsennet.so.${PROJECT_VERSION_MAJOR} -Wl,-rpath,\${pcfiledir}/..")
+else()
+    install(TARGETS sennet sennet_static EXPORT sennet)
+    set(pc_library -lsennet)
+endif()
 install(DIRECTORY include/sennet TYPE INCLUDE)
 install(EXPORT sennet NAMESPACE sennet:: FILE sennet-config.cmake DESTINATION ${package_dir})
 write_basic_package_version_file(sennet-config-version.cmake COMPATIBILITY AnyNewerVersion)

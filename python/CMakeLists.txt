@@ -1,4 +1,4 @@
-# The extension modules, which only scikit-build-core builds. The library is linked in, so a wheel needs nothing else.
+# The extension modules, which only scikit-build-core builds. They link to the wheel's own lib/libsennet.so.0.
 find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
 file(GLOB included CONFIGURE_DEPENDS sennet/*.pxi sennet/*.pxd)
 set(directives annotation_typing=False,auto_pickle=False,autotestdict=False,nonecheck=True,embedsignature=True)
@@ -10,7 +10,7 @@ foreach(module _core _dlpack)
         DEPENDS sennet/${module}.pyx ${included} VERBATIM)
     Python_add_library(${module} MODULE WITH_SOABI ${CMAKE_CURRENT_BINARY_DIR}/${module}.c)
     set_target_properties(${module} PROPERTIES COMPILE_OPTIONS "") # Our warnings are not for generated code.
-    install(TARGETS ${module} DESTINATION sennet)
+    set_target_properties(${module} PROPERTIES INSTALL_RPATH $ORIGIN/lib)
+    target_link_libraries(${module} PRIVATE sennet::sennet)
+    install(TARGETS ${module} DESTINATION .)
 endforeach()
-target_link_libraries(_core PRIVATE sennet::static)
-target_link_options(_core PRIVATE LINKER:--exclude-libs,ALL)

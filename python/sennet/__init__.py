@@ -26,6 +26,7 @@ from ._errors import (
     Timeout,
     Unsupported,
 )
+from ._files import get_cmake_dir, get_include, get_library
 from ._layout import Layout, Part
 from ._parcel import Parcel
 
@@ -68,5 +69,8 @@ __all__ = [
     "connect",
     "device_count",
     "driver",
+    "get_cmake_dir",
+    "get_include",
+    "get_library",
     "observe",
 ]
