@@ -2,12 +2,14 @@
 BUILD ?= build
 KILLS ?= 1000
 SEED ?= 1
+# The commit of release 0.1.0, for `make compat`.
+RELEASE ?= d40fd3460915ca445defc56a61954d6fbf204be6
 JOBS ?= $(shell nproc)
 MAKEFLAGS += --no-print-directory
 
 build = cmake --build $(BUILD) --parallel $(JOBS)
 
-.PHONY: all configure demo test bench torture model ptx docs coverage abi abi-baseline install clean
+.PHONY: all configure demo test bench torture model ptx docs coverage abi abi-baseline compat install clean
 all: configure
 	@$(build)
 
@@ -46,9 +48,20 @@ coverage:
 	SENNET_DRIVER=soft $(MAKE) test BUILD=build-coverage OPTIONS=-DSENNET_COVERAGE=ON
 	gcovr --filter src/ --gcov-ignore-parse-errors all --fail-under-line 90 build-coverage/CMakeFiles
 
-abi abi-baseline: configure
+abi: configure
+	@$(build) --target sennet grown_library
+	sh cmake/abi.sh check include $(BUILD)/libsennet.so cmake/sennet.abi
+	sh cmake/abi.sh check $(BUILD)/tests/grown/include $(BUILD)/tests/grown/libsennet.so cmake/sennet.abi
+	sh tests/growth/abi_rules.sh
+
+abi-baseline: configure
 	@$(build) --target sennet
-	sh cmake/abi.sh $@ $(BUILD)
+	sh cmake/abi.sh describe include $(BUILD)/libsennet.so >$(BUILD)/sennet.abi
+	cp $(BUILD)/sennet.abi cmake/sennet.abi
+
+compat: configure
+	@$(build) --target sennet sennet_tool grown_library
+	sh tests/compat/compat.sh $(BUILD) $(RELEASE)
 
 install: configure
 	@$(build) --target sennet sennet_static sennet_tool

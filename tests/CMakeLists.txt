@@ -15,14 +15,19 @@ file(GLOB headers CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/include/sennet/*.h)
 file(GLOB test_files CONFIGURE_DEPENDS suite/*.c)
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${headers})
 
-# The misuse table checks itself against this list.
+# The tests of misuse and of struct sizes check themselves against these lists of functions and structs.
 foreach(header ${headers})
     file(READ ${header} text)
     string(REGEX MATCHALL "\nSN_[A-Z]+ sn_status [a-z_0-9]+" found "${text}")
     list(TRANSFORM found REPLACE ".* " "")
     list(APPEND public_functions ${found})
+    string(REGEX MATCHALL "[a-z_0-9]+ {\n    uint32_t struct_size" found "${text}")
+    list(TRANSFORM found REPLACE " .*" "")
+    list(APPEND sized_structs ${found})
 endforeach()
 list(JOIN public_functions "\",\"" public_functions)
+list(JOIN sized_structs ">\",\"<" joined)
+set_source_files_properties(suite/struct_sizes.c PROPERTIES COMPILE_DEFINITIONS SIZED_STRUCTS="<${joined}>")
 
 add_executable(suite ${test_files} $<TARGET_OBJECTS:sennet_objects>)
 target_link_libraries(suite harness)
@@ -47,9 +52,10 @@ include(fuzz/fuzz.cmake)
 include(syscalls/syscalls.cmake)
 include(interop/graphics.cmake)
 include(tool/tool.cmake)
+sennet_test(includes_point_one_way sh ${CMAKE_CURRENT_SOURCE_DIR}/layout/includes.sh)
 
 # These tests use other compilers or none, so a sanitizer or coverage would see nothing of them.
-foreach(group declarations install interop python)
+foreach(group declarations growth install interop python)
     if(is_instrumented)
         sennet_skipped_test(uninstrumented_${group} "only a build with no sanitizer and no coverage has these tests")
     else()

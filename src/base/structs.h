@@ -46,8 +46,8 @@ enum {
     else                                                   \
         TRY(read_struct(&(name), sizeof(type), theirs, FIRST_SIZE_##type, #type))
 
-/* To fill the caller's struct, clear it first, fill one of our own, and write that to it. Never assign to its fields.
- */
+/* To fill the caller's struct, clear it, fill a struct of our own, and write that over it. Never assign to a field of
+ * the caller's struct, which may be too short to have that field. */
 #define CLEAR_STRUCT(type, theirs) TRY(clear_struct(theirs, FIRST_SIZE_##type, #type))
 #define WRITE_STRUCT(theirs, ours) write_struct(theirs, &(ours), sizeof(ours))
 

@@ -1,0 +1,106 @@
+"""One side of an exchange: `peer.py FUNCTION`. It uses only what release 0.1.0 has, so either package can run it."""
+
+import sys
+
+import numpy as np
+
+import sennet
+
+PATIENCE, FRAMES = 60, 20
+
+
+def picture(seed):
+    return (np.arange(24, dtype=np.int32) * 31 + seed).reshape(2, 3, 4)
+
+
+def host(buffer):
+    return np.from_dlpack(buffer, device="cpu", copy=True)
+
+
+def produce():
+    """Sends more frames than there are slots, so the consumer's releases must arrive too."""
+    with sennet.Producer("frames", 4096, slots=2) as producer:
+        producer.await_consumers(1, PATIENCE)
+        for i in range(FRAMES):
+            parts = {"picture": picture(i), "score": np.float16([i])}
+            producer.send(parts, user=b"frame %d" % i, time_ns=i + 1, timeout=PATIENCE)
+
+
+def consume():
+    seen = []
+    for i, frame in enumerate(sennet.Consumer("frames", timeout=PATIENCE)):
+        with frame:
+            assert (host(frame["picture"]) == picture(i)).all() and host(frame["score"]).tolist() == [i]
+            seen.append((frame.sequence, frame.user, frame.time_ns))
+    assert seen == [(i + 1, b"frame %d" % i, i + 1) for i in range(FRAMES)]
+
+
+def produce_and_fail():
+    with sennet.Producer("frames", like=picture(0)) as producer:
+        producer.await_consumers(1, PATIENCE)
+        producer.send(picture(0))
+        raise RuntimeError("the camera broke")
+
+
+def consume_until_failure():
+    with sennet.Consumer("frames", timeout=PATIENCE) as consumer:
+        assert (host(consumer.receive(PATIENCE)) == picture(0)).all()
+        try:
+            consumer.receive(PATIENCE)
+        except sennet.PeerGone:
+            return
+    raise AssertionError("the producer's failure did not arrive")
+
+
+def send_parcel():
+    items = {"note": b"\0bytes", "event": sennet.Event(timing=False, interprocess=True)}
+    for seed, memory in enumerate(("shared", "legacy")):
+        items[memory] = sennet.Buffer((2, 3, 4), "int32", memory=memory)
+        items[memory].copy_from(picture(seed))
+    with sennet.connect("parcels", PATIENCE) as connection:
+        sennet.Parcel(items).send(connection, PATIENCE)
+        sennet.Parcel({"snapshot": picture(2)}, copy=True, read_only=True).send(connection, PATIENCE)
+        assert sennet.Parcel.receive(connection, PATIENCE)["reply"] == b"written"
+        assert (host(items["shared"]) == picture(3)).all() and (host(items["legacy"]) == picture(4)).all()
+
+
+def receive_parcel():
+    with sennet.Listener("parcels") as listener, listener.accept(PATIENCE) as connection:
+        parcel, copied = sennet.Parcel.receive(connection, PATIENCE), sennet.Parcel.receive(connection, PATIENCE)
+        assert parcel["note"] == b"\0bytes"
+        parcel["event"].synchronize(PATIENCE)
+        assert (host(copied["snapshot"]) == picture(2)).all() and copied["snapshot"].read_only
+        for seed, memory in enumerate(("shared", "legacy")):
+            buffer = parcel[memory]
+            assert (host(buffer) == picture(seed)).all()
+            buffer.copy_from(picture(seed + 3))
+            buffer.synchronize(PATIENCE)
+        sennet.Parcel({"reply": b"written"}).send(connection, PATIENCE)
+
+
+def own(make):
+    """Prints whether it could take the name, and holds the name until its input ends."""
+    try:
+        owner = make()
+    except sennet.InUse:
+        print("refused", flush=True)
+        return
+    with owner:
+        print("owned", flush=True)
+        sys.stdin.read()
+
+
+def own_channel():
+    own(lambda: sennet.Producer("name", 16))
+
+
+def own_listener():
+    own(lambda: sennet.Listener("name"))
+
+
+def print_location():
+    print(sennet.__file__)
+
+
+if __name__ == "__main__":
+    globals()[sys.argv[1]]()
