@@ -1,4 +1,8 @@
 /* From the driver's codes to statuses and messages. */
+#include <errno.h>
+#include <signal.h>
+
+#include "base/process.h"
 #include "driver/driver.h"
 
 // clang-format off
@@ -85,8 +89,34 @@ static sn_status explain_code(CUresult result) {
     }
 }
 
+/* The driver has no code for running into a limit of the process. It gives a vague one, and may leave errno set. This
+ * gives the errno of the limit behind a failure, or 0 if there seems to be none. */
+static int limit_behind(CUresult result) {
+    int code = errno;
+    sigset_t pending; /* The runtime blocks this signal around calls that make files. */
+    if (sigpending(&pending) == 0 && sigismember(&pending, SIGXFSZ) && code == EFBIG)
+        return EFBIG;
+    switch (result) {
+    case CUDA_ERROR_OPERATING_SYSTEM:
+        if (code == EMFILE || code == ENFILE || code == EFBIG)
+            return code;
+        return descriptors_are_exhausted() ? EMFILE : code == EAGAIN ? EAGAIN : 0;
+    case CUDA_ERROR_OUT_OF_MEMORY:
+    case CUDA_ERROR_MAP_FAILED:
+    case CUDA_ERROR_UNKNOWN:
+        return descriptors_are_exhausted() ? EMFILE : 0;
+    case CUDA_ERROR_INVALID_VALUE:
+    case CUDA_ERROR_INVALID_HANDLE:
+    case CUDA_ERROR_INVALID_DEVICE:
+        return code == EMFILE && descriptors_are_exhausted() ? EMFILE : 0;
+    default:
+        return 0;
+    }
+}
+
 sn_status driver_failed(CUresult result, const char *call) {
-    sn_status status = explain_code(result);
+    errno = limit_behind(result);
+    sn_status status = errno ? fail_errno("the driver ran into a limit of this process") : explain_code(result);
     const char *name = NULL;
     if (!driver.cuGetErrorName || driver.cuGetErrorName(result, &name) != CUDA_SUCCESS || !name)
         name = "error";

@@ -43,17 +43,17 @@ static bool note_rights(struct cmsghdr *header, struct fds *fds) {
     return all;
 }
 
-ssize_t message_receive(int socket, void *bytes, size_t capacity, struct fds *fds, bool *lost) {
+static ssize_t receive(int socket, void *bytes, size_t capacity, int flags, struct fds *fds, bool *lost) {
     union control control;
     struct msghdr message = {.msg_iov = &(struct iovec){bytes, capacity},
                              .msg_iovlen = 1,
                              .msg_control = &control,
                              .msg_controllen = sizeof control};
     fd_lock();
-    ssize_t size = recvmsg(socket, &message, MSG_DONTWAIT | MSG_CMSG_CLOEXEC);
+    ssize_t size = recvmsg(socket, &message, flags | MSG_DONTWAIT | MSG_CMSG_CLOEXEC);
     /* A peer that closes with our messages unread causes this once, ahead of what it had sent. */
     if (size < 0 && errno == ECONNRESET)
-        size = recvmsg(socket, &message, MSG_DONTWAIT | MSG_CMSG_CLOEXEC);
+        size = recvmsg(socket, &message, flags | MSG_DONTWAIT | MSG_CMSG_CLOEXEC);
     *lost = size >= 0 && (message.msg_flags & MSG_CTRUNC);
     for (struct cmsghdr *header = size < 0 ? NULL : CMSG_FIRSTHDR(&message); header;
          header = CMSG_NXTHDR(&message, header))
@@ -66,4 +66,17 @@ ssize_t message_receive(int socket, void *bytes, size_t capacity, struct fds *fd
         return size;
     errno = EMSGSIZE;
     return -1;
+}
+
+ssize_t message_receive(int socket, void *bytes, size_t capacity, struct fds *fds, bool *lost) {
+    return receive(socket, bytes, capacity, 0, fds, lost);
+}
+
+ssize_t message_peek(int socket, void *bytes, size_t capacity, struct fds *fds, bool *lost) {
+    return receive(socket, bytes, capacity, MSG_PEEK, fds, lost);
+}
+
+ssize_t message_consume(int socket, void *bytes, size_t size) {
+    ssize_t taken = recv(socket, bytes, size, MSG_DONTWAIT);
+    return taken < 0 && errno == ECONNRESET ? recv(socket, bytes, size, MSG_DONTWAIT) : taken;
 }

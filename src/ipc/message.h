@@ -30,3 +30,8 @@ ssize_t message_send(int socket, const void *bytes, size_t size, const int *fds,
 /* As recv. A packet longer than `capacity` is EMSGSIZE. `*lost` tells that descriptors were dropped for lack of room.
  */
 ssize_t message_receive(int socket, void *bytes, size_t capacity, struct fds *fds, bool *lost);
+
+/* The same in two steps, so that a full descriptor table loses nothing. Peeking gives the bytes and copies of the
+ * descriptors, and leaves the message in the socket. Consuming takes the `size` bytes that were peeked out of it. */
+ssize_t message_peek(int socket, void *bytes, size_t capacity, struct fds *fds, bool *lost);
+ssize_t message_consume(int socket, void *bytes, size_t size);

@@ -1,4 +1,5 @@
 /* Picks the route that a piece of memory allows, and makes its grant. */
+#include "runtime/core/file_signal.h"
 #include "runtime/memory/plain.h"
 #include "runtime/memory/range.h"
 #include "share/lease.h"
@@ -94,6 +95,7 @@ sn_status memory_handle(struct storage *storage, char handle[64], CUdeviceptr *b
     if (storage->imported)
         return fail(SN_UNSUPPORTED, "the driver cannot export what it imported; pass on the parcel or the raw handle");
     TRY(DRIVER(cuMemGetAddressRange, base, size, storage->address));
+    WITHOUT_FILE_SIGNAL();
     if (storage->kind == SN_MEMORY_LEGACY)
         return DRIVER(cuIpcGetMemHandle, (CUipcMemHandle *)handle, *base);
     sn_status status = DRIVER(cuMemPoolExportPointer, (CUmemPoolPtrExportData *)handle, *base);

@@ -36,7 +36,7 @@ static CUresult new_event(CUevent *out, unsigned flags, int fd) {
     event->counts = flags & CU_EVENT_INTERPROCESS ? map_file(fd, 0, sizeof *event->counts) : &event->own_counts;
     if (!event->counts) {
         event_unref(event);
-        return CUDA_ERROR_OUT_OF_MEMORY;
+        return system_refusal();
     }
     soft.live_objects++;
     *out = event;

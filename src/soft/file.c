@@ -1,4 +1,5 @@
 /* The memory files behind everything that crosses to another process. */
+#include <errno.h>
 #include <stdio.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
@@ -6,15 +7,20 @@
 
 #include "soft/soft.h"
 
+CUresult system_refusal(void) {
+    bool is_limit = errno == EMFILE || errno == ENFILE || errno == EFBIG || errno == EAGAIN;
+    return is_limit ? CUDA_ERROR_OPERATING_SYSTEM : CUDA_ERROR_OUT_OF_MEMORY;
+}
+
 int new_file(size_t size) {
     int fd = FD_OPEN(memfd_create("sennet-soft", MFD_CLOEXEC));
-    if (fd >= 0 && ftruncate(fd, (off_t)size) != 0)
+    if (fd >= 0 && file_resize(fd, size) != 0)
         fd_close(&fd);
     return fd;
 }
 
 void *map_file(int fd, size_t offset, size_t size) {
-    void *base = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, (off_t)offset);
+    void *base = fd < 0 ? MAP_FAILED : mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, (off_t)offset);
     return base == MAP_FAILED ? NULL : base;
 }
 
@@ -40,6 +46,7 @@ CUresult open_legacy_handle(const char bytes[64], uint32_t magic, struct legacy_
     ONLY_IF(stat(path, &status) == 0 && status.st_ino == handle->inode, INVALID_HANDLE);
     ONLY_IF(S_ISREG(status.st_mode) && (uint64_t)status.st_size == handle->size, INVALID_HANDLE);
     *fd = FD_OPEN(open(path, O_RDWR | O_CLOEXEC | O_NONBLOCK));
+    ONLY_IF(*fd >= 0 || errno != EMFILE, OPERATING_SYSTEM);
     return inode_of(*fd) == handle->inode ? CUDA_SUCCESS : CUDA_ERROR_INVALID_HANDLE;
 }
 
@@ -50,7 +57,7 @@ struct label {
 
 int new_labelled_file(size_t size, uint32_t magic, CUdevice device) {
     struct label label = {magic, soft.devices[device].identity};
-    int fd = new_file(size);
+    int fd = new_file(size + sizeof label);
     if (fd >= 0 && pwrite(fd, &label, sizeof label, (off_t)size) != sizeof label)
         fd_close(&fd);
     return fd;

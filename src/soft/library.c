@@ -39,11 +39,12 @@ CUresult soft_cuLibraryLoadData(CUlibrary *out, const void *image, CUjit_option 
                             jit_options, jit_values, jit_count);
     size_t size = header->e_shoff + (size_t)header->e_shnum * header->e_shentsize;
     FREED SOFT_NEW(cu_library, library);
-    CLOSED int fd = new_file(0);
-    ONLY_IF(fd >= 0 && write(fd, image, size) == (ssize_t)size, OUT_OF_MEMORY);
+    CLOSED int fd = new_file(size);
+    ONLY_IF_GRANTED(fd >= 0 && write(fd, image, size) == (ssize_t)size);
     snprintf(library->path, sizeof library->path, "/proc/self/fd/%d", fd);
     if (!(library->object = dlopen(library->path, RTLD_NOW | RTLD_LOCAL)))
-        return refuse_image(CUDA_ERROR_INVALID_IMAGE, dlerror(), jit_options, jit_values, jit_count);
+        return refuse_image(descriptors_are_exhausted() ? CUDA_ERROR_UNKNOWN : CUDA_ERROR_INVALID_IMAGE, dlerror(),
+                            jit_options, jit_values, jit_count);
     library->fd = fd_take(&fd);
     soft.live_objects++;
     *out = TAKE(library);

@@ -62,7 +62,7 @@ static CUresult allocate(CUdeviceptr *out, size_t size, enum region_kind kind) {
         munmap(base, size);
     if (!region) {
         soft.devices[device].used -= counted;
-        return CUDA_ERROR_OUT_OF_MEMORY;
+        return system_refusal();
     }
     if (kind == LEGACY)
         region->fd = fd_take(&fd);
@@ -208,7 +208,7 @@ CUresult soft_cuIpcOpenMemHandle(CUdeviceptr *out, CUipcMemHandle handle, unsign
         char *base = map_file(fd, 0, memory.size);
         if (base && !(region = region_add((struct region){base, memory.size, OPENED, device, -1, .key = memory.inode})))
             munmap(base, memory.size);
-        ONLY_IF(region, OUT_OF_MEMORY);
+        ONLY_IF_GRANTED(region);
         link_add(&opened, &region->link);
     }
     region->opens++;

@@ -54,7 +54,7 @@ CUresult soft_cuMemPoolCreate(CUmemoryPool *out, const CUmemPoolProps *propertie
     ONLY_IF(soft.version >= 12020 || (!on_host && !properties->maxSize), INVALID_VALUE);
     CLOSED int fd = -1;
     if (properties->handleTypes)
-        ONLY_IF((fd = new_labelled_file(FILE_SIZE, POOL_MAGIC, properties->location.id)) >= 0, OUT_OF_MEMORY);
+        ONLY_IF_GRANTED((fd = new_labelled_file(FILE_SIZE, POOL_MAGIC, properties->location.id)) >= 0);
     CHECK(new_pool(out, properties->location.id));
     (*out)->fd = fd_take(&fd);
     (*out)->on_host = on_host;
@@ -153,7 +153,7 @@ static void free_bytes(CUmemoryPool pool, char *base, size_t size) {
 
 static CUresult add_region(CUdeviceptr *out, CUmemoryPool pool, size_t offset, size_t size) {
     char *base = pool->fd < 0 ? aligned_alloc(ALIGNMENT, round_up(size, ALIGNMENT)) : map_file(pool->fd, offset, size);
-    ONLY_IF(base, OUT_OF_MEMORY);
+    ONLY_IF_GRANTED(base);
     struct region *region = region_add((struct region){base, size, POOLED, pool->device, .key = offset, .pool = pool});
     if (!region) {
         free_bytes(pool, base, size);
@@ -234,7 +234,7 @@ CUresult soft_cuMemPoolImportFromShareableHandle(CUmemoryPool *out, void *fd, CU
     CUdevice device;
     CHECK(read_label((int)to_address(fd), POOL_MAGIC, &size, &device));
     CLOSED int copy = FD_COPY((int)to_address(fd));
-    ONLY_IF(copy >= 0, OUT_OF_MEMORY);
+    ONLY_IF_GRANTED(copy >= 0);
     CHECK(new_pool(out, device));
     (*out)->fd = fd_take(&copy);
     (*out)->imported = true;

@@ -40,6 +40,9 @@ extern struct soft {
             return checked;              \
     } while (0)
 #define ONLY_IF(condition, error) CHECK((condition) ? CUDA_SUCCESS : CUDA_ERROR_##error)
+/* The result for a system call that has just failed. Like a GPU's driver, it leaves errno to name the limit. */
+CUresult system_refusal(void);
+#define ONLY_IF_GRANTED(condition) CHECK((condition) ? CUDA_SUCCESS : system_refusal())
 
 enum rule {
     GIVES_BACK = 1,    /* never fails by injection or after a fault */

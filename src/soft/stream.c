@@ -36,7 +36,7 @@ static CUresult start_stream(CUstream *out, CUcontext context) {
     pthread_cond_init(&stream->work, NULL);
     if (!thread_start("sennet-soft", work, stream)) {
         free(stream);
-        return CUDA_ERROR_OUT_OF_MEMORY;
+        return system_refusal();
     }
     link_add(&soft.streams, &stream->link);
     *out = stream;

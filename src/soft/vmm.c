@@ -36,7 +36,7 @@ CUresult soft_cuMemAddressReserve(CUdeviceptr *out, size_t size, size_t alignmen
     ONLY_IF(fits(size, alignment, SIZE_MAX), OUT_OF_MEMORY);
     FREED SOFT_NEW(reservation, reservation);
     char *wide = mmap(NULL, size + alignment, PROT_NONE, NOTHING_THERE, -1, 0);
-    ONLY_IF(wide != MAP_FAILED, OUT_OF_MEMORY);
+    ONLY_IF_GRANTED(wide != MAP_FAILED);
     size_t before = round_up(to_address(wide), alignment) - to_address(wide);
     munmap(wide, before);
     munmap(wide + before + size, alignment - before);
@@ -74,7 +74,7 @@ static struct physical *physical_of(CUmemGenericAllocationHandle handle) {
 
 static CUresult add_physical(CUmemGenericAllocationHandle *out, struct physical made) {
     CLOSED int fd = made.fd;
-    ONLY_IF(fd >= 0, OUT_OF_MEMORY);
+    ONLY_IF_GRANTED(fd >= 0);
     FREED SOFT_NEW(physical, physical);
     CHECK(take_memory(made.device, made.imported ? 0 : made.size));
     *physical = made;
@@ -160,7 +160,7 @@ CUresult soft_cuMemMap(CUdeviceptr address, size_t size, size_t offset, CUmemGen
     ONLY_IF(reservation_around(address, size) && !region_at(address, size), INVALID_VALUE);
     ONLY_IF(offset == 0 && size == physical->size, NOT_SUPPORTED);
     char *base = mmap(to_pointer(address), size, PROT_NONE, MAP_SHARED | MAP_FIXED, physical->fd, 0);
-    ONLY_IF(base != MAP_FAILED, OUT_OF_MEMORY);
+    ONLY_IF_GRANTED(base != MAP_FAILED);
     ONLY_IF(region_add((struct region){base, size, MAPPED, physical->device, .physical = physical}), OUT_OF_MEMORY);
     physical->mappings++;
     return CUDA_SUCCESS;

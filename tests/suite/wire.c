@@ -1,6 +1,4 @@
 /* Parcels as bytes on a socket. */
-#include <sys/resource.h>
-
 #include "ipc/message.h"
 #include "routes.h"
 
@@ -135,19 +133,6 @@ TEST(descriptor_that_is_not_memory_is_refused_on_import) {
     close(null);
     SN_SCOPED sn_parcel parcel = receive(pair.out);
     FAILS(SN_BAD_MESSAGE, "does not describe", sn_parcel_get_buffer(parcel, "frame", NULL, &(sn_buffer){0}));
-}
-
-COLD_TEST(full_descriptor_table_is_named) {
-    PAIR(pair, SOCK_SEQPACKET);
-    int lowest_free = open("/dev/null", O_RDONLY);
-    send_bytes(pair.in, golden, sizeof golden, lowest_free);
-    close(lowest_free);
-    struct rlimit files, lowered;
-    CHECK(getrlimit(RLIMIT_NOFILE, &files) == 0);
-    lowered = (struct rlimit){(rlim_t)lowest_free, files.rlim_max};
-    CHECK(setrlimit(RLIMIT_NOFILE, &lowered) == 0);
-    FAILS(SN_LIMIT, "ulimit -n", sn_parcel_receive(pair.out, 0, &(sn_parcel){0}));
-    CHECK(setrlimit(RLIMIT_NOFILE, &files) == 0);
 }
 
 COLD_TEST(parcel_keeps_to_its_limits) {

@@ -1,6 +1,7 @@
 #include "runtime/core/device.h"
 
 #include "runtime/core/capture.h"
+#include "runtime/core/file_signal.h"
 
 enum { MAX_DEVICES = 64 };
 
@@ -56,6 +57,7 @@ sn_status device_start(struct device *device) {
     LOCK(&device->lock);
     if (device->started)
         return SN_OK;
+    WITHOUT_FILE_SIGNAL();
     if (!device->context)
         TRY(DRIVER(cuDevicePrimaryCtxRetain, &device->context, device->native));
     ENTER(device);

@@ -4,6 +4,7 @@
 
 #include "base/clock.h"
 #include "runtime/core/capture.h"
+#include "runtime/core/file_signal.h"
 
 static void event_destroy(struct object *object) {
     struct event *event = (struct event *)object;
@@ -35,6 +36,7 @@ sn_status sn_event_create(sn_device device, const sn_event_options *options, sn_
     TRY(event_new(d, &event));
     /* Our flags have the driver's values. */
     event->flags = chosen.flags | (chosen.flags & SN_EVENT_INTERPROCESS ? SN_EVENT_NO_TIMING : 0);
+    GUARD(bool, file_signal_discard) = (event->flags & SN_EVENT_INTERPROCESS) && file_signal_block();
     TRY(DRIVER(cuEventCreate, &event->native, event->flags));
     event->owned = true;
     return OPEN_HANDLE(event, TAKE(event), out);
@@ -54,6 +56,7 @@ sn_status event_import(struct device *device, CUipcEventHandle handle, struct ev
     ENTER(device);
     UNREFFED struct event *event = NULL;
     TRY(event_new(device, &event));
+    WITHOUT_FILE_SIGNAL();
     TRY(DRIVER(cuIpcOpenEventHandle, &event->native, handle));
     event->flags = SN_EVENT_INTERPROCESS | SN_EVENT_NO_TIMING;
     event->owned = event->imported = event->refuses_records = true;
@@ -65,6 +68,7 @@ sn_status event_export(struct event *event, CUipcEventHandle *out) {
     if (event->imported)
         return fail(SN_UNSUPPORTED, "the event is imported; pass on the parcel or the raw handle that it came in");
     ENTER(event->device);
+    WITHOUT_FILE_SIGNAL();
     sn_status status = DRIVER(cuIpcGetEventHandle, out, event->native);
     if (status == SN_INVALID_ARGUMENT)
         return fail(SN_UNSUPPORTED, "this event cannot be exported; create it with SN_EVENT_INTERPROCESS");

@@ -95,6 +95,8 @@ static void keep_exports_quick(struct device *device) {
     if (driver.cuMemExportToShareableHandle(&fd, page, CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR, 0) == CUDA_SUCCESS) {
         fcntl(fd, F_SETFD, FD_CLOEXEC);
         FD_OPEN(fd);
+    } else {
+        device->has_exported = false; /* The descriptor table is full. A later export tries again. */
     }
     driver.cuMemRelease(page);
 }

@@ -1,5 +1,6 @@
 #include "runtime/memory/pool.h"
 
+#include "runtime/core/file_signal.h"
 #include "runtime/memory/pressure.h"
 
 static pthread_mutex_t pools_lock = PTHREAD_MUTEX_INITIALIZER;
@@ -133,6 +134,7 @@ sn_status sn_pool_create(sn_device device, const sn_pool_options *options, sn_po
                                  .handleTypes = pool->shareable ? CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR : 0,
                                  .location = device_location(d),
                                  .maxSize = chosen.max_size};
+    WITHOUT_FILE_SIGNAL();
     TRY(DRIVER(cuMemPoolCreate, &pool->native, &properties));
     take_ownership(pool);
     TRY(driver_check(keep_everything(pool->native), "cuMemPoolSetAttribute"));
@@ -143,6 +145,7 @@ sn_status pool_export(struct pool *pool, int *fd) {
     if (pool->imported)
         return fail(SN_UNSUPPORTED, "the pool is imported; pass on the parcel or the raw descriptor that it came in");
     ENTER(pool->resource.device);
+    WITHOUT_FILE_SIGNAL();
     sn_status status =
         DRIVER(cuMemPoolExportToShareableHandle, fd, pool->native, CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR, 0);
     if (status == SN_INVALID_ARGUMENT)
