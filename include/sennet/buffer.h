@@ -19,15 +19,18 @@ typedef enum sn_memory {
 /** Allocates `size` bytes, at least one, of unspecified content. They are usable at once, on any stream. */
 SN_API sn_status sn_buffer_create(sn_device device, sn_memory kind, size_t size, sn_buffer *out);
 
-/** Allocates SN_MEMORY_SHARED that sn_buffer_resize() can take up to `max_size`. `size` may be 0. Memory is taken
- * as it grows, at most an eighth ahead. */
+/** Allocates SN_MEMORY_SHARED that sn_buffer_resize() can grow up to `max_size`. `size` may be 0. The buffer takes
+ * device memory as it grows, at most an eighth more than its size. */
 SN_API sn_status sn_buffer_create_growable(sn_device device, size_t size, size_t max_size, sn_buffer *out);
 
 /** Changes a growable buffer's size in place. Its address and the bytes that remain stay as they are.
  *
- * Growing never waits. Shrinking frees each step of growth that is wholly past the new end, and first waits up to
- * `timeout_ms` for the work queued on the buffer. Using bytes past the new end gives SN_OUT_OF_RANGE, during that
- * wait too. */
+ * Growing does not wait for queued work, or for other threads that are using the buffer. Shrinking frees each step of
+ * growth that is wholly past the new end. It first waits up to `timeout_ms` for the work queued on the buffer, and for
+ * other threads' uploads and downloads of those steps. Using bytes past the new end gives SN_OUT_OF_RANGE, during that
+ * wait too.
+ *
+ * Resizes of one buffer take turns, so either kind gives SN_TIMEOUT if another thread's shrink is still waiting. */
 SN_API sn_status sn_buffer_resize(sn_buffer buffer, size_t size, int timeout_ms);
 
 typedef struct sn_wrap_options {
@@ -46,10 +49,10 @@ SN_API sn_status sn_buffer_wrap(sn_device device, void *address, size_t size, co
 /** Makes a view of a part of `buffer`, which may be empty. It keeps the memory alive by itself. */
 SN_API sn_status sn_buffer_slice(sn_buffer buffer, size_t offset, size_t size, sn_buffer *out);
 
-/** Returns at once. For a channel's frame, this gives the slot back. */
+/** Returns at once. Releasing a channel's frame gives its slot back. */
 SN_EXPORT sn_status sn_buffer_release(sn_buffer buffer);
 
-/** In bytes. A growable buffer's is what it was last resized to. */
+/** Gives the size in bytes. For a growable buffer, that is the size that it was last resized to. */
 SN_API sn_status sn_buffer_size(sn_buffer buffer, size_t *out);
 
 typedef struct sn_buffer_info {
@@ -86,10 +89,10 @@ SN_API sn_status sn_buffer_copy(sn_buffer to, sn_buffer from, sn_stream stream);
 
 /** Copies host memory to the start of `to`, in the stream's order.
  *
- * The bytes are there on return, so this waits for the stream. To avoid that, copy from a pinned buffer.
+ * The bytes have arrived on return, so this waits for the stream. To avoid that, copy from a pinned buffer.
  *
- * Large copies of pageable memory, in either direction, go through pinned staging on several threads. The environment
- * variable SENNET_COPY_THREADS limits those, and 0 turns them off. */
+ * Large copies of pageable memory, in either direction, go through a pinned staging buffer on several threads. The
+ * environment variable SENNET_COPY_THREADS limits the number of threads, and 0 turns staging off. */
 SN_API sn_status sn_buffer_upload(sn_buffer to, const void *from, size_t size, sn_stream stream);
 
 /** Copies the start of `from` to host memory, in the stream's order. The bytes are there on return. */

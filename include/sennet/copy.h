@@ -35,8 +35,8 @@ SN_API sn_status sn_buffer_fill_box(sn_buffer buffer, sn_layout layout, sn_exten
 SN_API sn_status sn_buffer_copy_box(sn_buffer to, sn_layout to_layout, sn_buffer from, sn_layout from_layout,
                                     sn_extent extent, sn_stream stream);
 
-/** As sn_buffer_upload() and sn_buffer_download(), but never staged. `host_size` is
- * how many bytes the host memory has. */
+/** As sn_buffer_upload() and sn_buffer_download(), for a box. `host_size` is how many bytes the host memory has. These
+ * copies never go through the staging buffer. */
 SN_API sn_status sn_buffer_upload_box(sn_buffer to, sn_layout to_layout, const void *from, size_t host_size,
                                       sn_layout from_layout, sn_extent extent, sn_stream stream);
 SN_API sn_status sn_buffer_download_box(void *to, size_t host_size, sn_layout to_layout, sn_buffer from,

@@ -56,17 +56,18 @@ SN_API sn_status sn_device_attribute(sn_device device, int attribute, int *out);
 /** Gives the device's free and total memory, in bytes. What a pool keeps for reuse is not free. */
 SN_API sn_status sn_device_memory(sn_device device, size_t *free_bytes, size_t *total_bytes);
 
-/** Gives the device back the released memory that sennet's own pools and those from sn_pool_create() keep. An
- * allocation does this by itself before it reports SN_OUT_OF_MEMORY.
+/** Returns to the device the released memory that pools keep for reuse: sennet's own pools, and those from
+ * sn_pool_create(). An allocation does this by itself before it reports SN_OUT_OF_MEMORY.
  *
  * Memory that queued work still uses stays. Frees that were put off are made now, which can stall launches. */
 SN_API sn_status sn_device_trim(sn_device device);
 
-/** Waits for all of this process's work on the device. It is refused during a capture of sennet's, and ruins anyone
- * else's. */
+/** Waits for all of this process's work on the device. It gives SN_IN_USE while a capture from sn_capture_begin() is
+ * open, and it ruins any capture that other code has open. */
 SN_API sn_status sn_device_synchronize(sn_device device);
 
-/** Makes the device's primary context this thread's, for `<<<>>>` and other libraries. sennet itself never needs it. */
+/** Makes the device's primary context current on this thread, for `<<<>>>` and other libraries. sennet itself never
+ * needs that. */
 SN_API sn_status sn_device_make_current(sn_device device);
 
 /** Gives the device of this thread's context, or SN_NOT_FOUND when the thread has none. */
@@ -106,10 +107,10 @@ SN_API sn_status sn_device_scheduling(sn_device device, sn_scheduling *out);
 /** Tells whether `device` can be given access to memory on `peer`. */
 SN_API sn_status sn_device_can_access_peer(sn_device device, sn_device peer, bool *out);
 
-/** Lets work on `device` use the SN_MEMORY_DEVICE and SN_MEMORY_LEGACY buffers of `peer`, or stops that.
+/** Lets work on `device` use the SN_MEMORY_DEVICE and SN_MEMORY_LEGACY buffers of `peer`, or ends that access.
  *
- * Let such work finish before you stop it. Your own pools and ranges have their own access, and sn_buffer_copy() needs
- * none. */
+ * Let such work finish before you end the access. Pools and ranges that you made have their own access settings, and
+ * sn_buffer_copy() needs no access. */
 SN_API sn_status sn_device_set_peer_access(sn_device device, sn_device peer, bool enabled);
 
 #endif

@@ -19,14 +19,14 @@ typedef struct sn_event_options {
 /** Creates an event, which counts as finished until it is recorded. */
 SN_API sn_status sn_event_create(sn_device device, const sn_event_options *options, sn_event *out);
 
-/** Makes a handle for someone else's cudaEvent_t or CUevent, which must live until the handle is released, and any
- * graph or executable that has it. */
+/** Makes a handle for someone else's cudaEvent_t or CUevent. Keep that alive until you have released the handle, and
+ * every graph or executable that uses the event. */
 SN_API sn_status sn_event_borrow(sn_device device, void *cuda_event, sn_event *out);
 
 /** Gives a second owner a handle of its own. The event lives until both are released. */
 SN_API sn_status sn_event_retain(sn_event event, sn_event *out);
 
-/** Streams that wait for the event still do. */
+/** Returns at once. A stream that is waiting for the event goes on waiting. */
 SN_EXPORT sn_status sn_event_release(sn_event event);
 
 /** Gives the cudaEvent_t, which is a CUevent too. It is valid while you hold the handle. */

@@ -15,15 +15,19 @@ typedef enum sn_pinned_flags {
  * sn_buffer_host() gives the host's address, and sn_buffer_address() the device's, which may differ. */
 SN_API sn_status sn_buffer_create_pinned(sn_device device, size_t size, unsigned flags, sn_buffer *out);
 
-/** Pins your own memory, and makes a buffer of it. Keep the memory until sn_buffer_unregister() has returned or `done`
- * is called, which it is after any release. Bytes that are pinned already are SN_IN_USE. */
+/** Pins your own memory, and makes a buffer of it. Keep the memory until sn_buffer_unregister() has returned, or until
+ * `done` is called, which happens however the buffer is released. Bytes that are pinned already give SN_IN_USE. */
 SN_API sn_status sn_buffer_register(sn_device device, void *host, size_t size, const sn_wrap_options *options,
                                     sn_buffer *out);
 
-/** Waits for the buffer's work, then releases and unpins it, which stalls launches. The memory is yours again on
- * return.
+/** Waits for the buffer's work, then releases and unpins it. The memory is yours again on return.
  *
- * It is SN_IN_USE while a slice or a graph holds the memory. After that or SN_TIMEOUT, the buffer is as it was. */
+ * The driver unpins only on an idle device, and stalls launches until then. So this also waits for the work now queued
+ * on sennet's other streams, within `timeout_ms`. Work on streams that sennet does not know can hold it up for longer.
+ *
+ * It gives SN_IN_USE while a slice or a graph holds the memory. After that or SN_TIMEOUT, the buffer is as it was. Only
+ * if another thread takes the buffer up during the call can SN_IN_USE leave it released; `done` then says when the
+ * memory is free. */
 SN_API sn_status sn_buffer_unregister(sn_buffer buffer, int timeout_ms);
 
 /** Queues moving managed memory to a device, or with the null device to the host. */

@@ -23,8 +23,8 @@ SN_EXPORT sn_status sn_parcel_release(sn_parcel parcel);
 typedef struct sn_export_options {
     uint32_t struct_size;
     uint32_t read_only; /**< Nonzero makes importers map it read-only. Only SN_ROUTE_VIRTUAL can. */
-    uint32_t no_wait; /**< Nonzero skips the wait for queued work: for later slices of one buffer, or if an event orders
-                         the importer. */
+    uint32_t no_wait;   /**< Nonzero skips the wait for queued work. Use it for later slices of one buffer, or when the
+                           importer waits for an event. */
 } sn_export_options;
 
 /** Adds a buffer, after waiting for the work queued on it. A name that is taken is SN_IN_USE.
@@ -57,8 +57,8 @@ typedef struct sn_import_options {
 /** Each of these gives a new handle. However many buffers lie in one allocation, a process imports it once.
  *
  * They return SN_NOT_FOUND for an unknown name, SN_NO_DEVICE if this process cannot see the GPU, and SN_PEER_GONE if
- * the exporter has died and the route does not survive that. Hundreds of imports from a stopped exporter end in
- * SN_TIMEOUT, since it has to take note of each. */
+ * the exporter has died and the route does not survive that. The exporter must read a note about each import, so if it
+ * is stopped, imports give SN_TIMEOUT once some hundreds of notes are waiting. */
 SN_API sn_status sn_parcel_get_buffer(sn_parcel parcel, const char *name, const sn_import_options *options,
                                       sn_buffer *out);
 SN_API sn_status sn_parcel_get_pool(sn_parcel parcel, const char *name, sn_pool *out);
@@ -96,15 +96,19 @@ SN_API sn_status sn_parcel_item(sn_parcel parcel, size_t index, sn_item_info *in
 /** Sends the parcel, which stays yours, over a connected SOCK_STREAM or SOCK_SEQPACKET socket.
  *
  * One thread at a time may send on a socket, and one receive. SN_TIMEOUT means that nothing was sent, so you may try
- * again. Once begun, a parcel goes on for as long as it keeps moving. If it stands still for `timeout_ms`, or a second
- * if that is longer, the socket is shut down, so that no half parcel is ever read as a whole one, and the status is
- * SN_PEER_GONE. A peer that has closed its socket is SN_CLOSED. */
+ * again. Besides a full socket, the call waits out Linux's limit on descriptors that are sent but not yet received,
+ * which is `ulimit -n` for each user.
+ *
+ * Once begun, a parcel goes on for as long as it keeps moving. If it stands still for `timeout_ms`, or a second if that
+ * is longer, the socket is shut down, so that no half parcel is ever read as a whole one, and the status is
+ * SN_PEER_GONE. A peer that has closed its socket gives SN_CLOSED. */
 SN_API sn_status sn_parcel_send(sn_parcel parcel, int unix_socket, int timeout_ms);
 
-/** Receives one parcel, with timeouts as for sending. A peer that closed between parcels is SN_CLOSED.
+/** Receives one parcel, with timeouts as for sending. A peer that closed between parcels gives SN_CLOSED.
  *
- * One that is cut short or malformed is SN_BAD_MESSAGE, and one of a later version SN_UNSUPPORTED. After any failure
- * but SN_TIMEOUT, the socket is of no more use. */
+ * If this process has no room for the parcel's descriptors, the status is SN_LIMIT and the parcel stays in the socket,
+ * so call again once there is room. A parcel that is cut short or malformed gives SN_BAD_MESSAGE, and one of a later
+ * version SN_UNSUPPORTED. After any failure but SN_TIMEOUT and SN_LIMIT, the socket is of no more use. */
 SN_API sn_status sn_parcel_receive(int unix_socket, int timeout_ms, sn_parcel *out);
 
 #endif

@@ -12,13 +12,13 @@
 
 /** Makes `count` equal partitions that share no multiprocessor, or returns SN_LIMIT if the device has too few.
  *
- * Each has `multiprocessors`, rounded up to the device's step, which is 8 from compute capability 9. Unless `rest` is
- * null, it gets a partition of all the others, or the null handle if there are none. Nothing is reserved: the device's
- * other streams, and partitions from another call, run on the same multiprocessors. */
+ * Each has `multiprocessors`, rounded up to the device's step, which is 8 from compute capability 9 on. Unless `rest`
+ * is null, it gets a partition of the multiprocessors that are left over, or the null handle if there are none. Nothing
+ * is reserved: the device's other streams, and partitions from another call, run on the same multiprocessors. */
 SN_API sn_status sn_device_split(sn_device device, int multiprocessors, sn_partition *partitions, size_t count,
                                  sn_partition *rest);
 
-/** Its streams, and graphs that were captured on them, live on. */
+/** The partition's streams, and graphs that were captured on them, stay valid. */
 SN_EXPORT sn_status sn_partition_release(sn_partition partition);
 
 typedef struct sn_partition_info {

@@ -57,9 +57,10 @@ SN_API sn_status sn_pool_access(sn_pool pool, sn_device device, sn_access *out);
  * An imported pool cannot allocate, and a stream that is being captured is refused. */
 SN_API sn_status sn_pool_allocate(sn_pool pool, size_t size, sn_stream stream, sn_buffer *out);
 
-/** Releases a buffer behind the work now queued on `stream`, as well as behind the streams that have used it.
+/** Releases a buffer. Its memory is freed after the work now queued on `stream`, and on the streams that have used it.
  *
- * If only `stream` has, and nothing else holds the memory, its next allocation can reuse the bytes without waiting. */
+ * If no other stream has used it, and nothing else holds the memory, the next allocation on `stream` can reuse the
+ * bytes without waiting. */
 SN_API sn_status sn_buffer_release_on(sn_buffer buffer, sn_stream stream);
 
 /** Gives a new handle to the pool that a buffer came from, or SN_NOT_FOUND. */

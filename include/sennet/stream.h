@@ -23,8 +23,8 @@ SN_API sn_status sn_stream_borrow(sn_device device, void *cuda_stream, sn_stream
 /** Gives a second owner a handle of its own. The stream lives until both are released. */
 SN_API sn_status sn_stream_retain(sn_stream stream, sn_stream *out);
 
-/** Queued work still runs. A borrowed stream's owner may destroy it once its last handle is released, no call on
- * it is running, and no imported pointer or open capture keeps it. */
+/** Queued work still runs. The owner of a borrowed stream may destroy it once its last handle is released, provided
+ * that no call on it is running, and no imported pointer or open capture keeps it. */
 SN_EXPORT sn_status sn_stream_release(sn_stream stream);
 
 /** Gives the cudaStream_t, which is a CUstream too. It is valid while you hold the handle. */
@@ -46,15 +46,18 @@ SN_API sn_status sn_stream_synchronize(sn_stream stream, int timeout_ms);
 SN_API sn_status sn_stream_wait_event(sn_stream stream, sn_event event);
 
 /** Makes later work on the stream wait for all that is now queued on the other streams that have used the buffer's
- * memory. It is SN_IN_USE if one of them, or this one, is being captured. The host waits, for the whole device, only if
- * one was released in a capture or a callback. */
+ * memory. It gives SN_IN_USE if any of those streams, or this one, is being captured.
+ *
+ * The host does not wait, unless one of those streams was released during a capture or in a callback. It then waits for
+ * the whole device. */
 SN_API sn_status sn_stream_wait_buffer(sn_stream stream, sn_buffer buffer);
 
 /** Queues a call to `function`, on a thread of the driver's. Later work waits for it to return.
  *
  * The function may release handles. Any other sennet call fails there, and CUDA calls are not allowed. It must not wait
- * for other streams, whose callbacks may have to wait their turn. It is not called after a device fault.
- * sn_capture_begin()'s captures take it, but others refuse it. */
+ * for other streams, whose callbacks may be queued behind it. It is not called after a device fault.
+ *
+ * The call can be captured by sn_capture_begin(). In a capture that other code began, it gives SN_IN_USE. */
 SN_API sn_status sn_stream_call(sn_stream stream, void (*function)(void *), void *argument);
 
 #endif

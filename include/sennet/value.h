@@ -9,10 +9,10 @@
 
 typedef enum sn_value_action {
     SN_VALUE_WRITE = 0,
-    SN_VALUE_WAIT_AT_LEAST = 1, /**< Until the word less the value is not negative, so that it may wrap round. */
+    SN_VALUE_WAIT_AT_LEAST = 1, /**< Until (signed)(word - value) >= 0, so a counter may wrap round. */
     SN_VALUE_WAIT_EQUAL = 2,
     SN_VALUE_WAIT_ANY_BIT = 3,  /**< Until the word has one of the value's bits. */
-    SN_VALUE_WAIT_CLEAR_BIT = 4 /**< Until some bit is clear in both. */
+    SN_VALUE_WAIT_CLEAR_BIT = 4 /**< Until some bit is clear in both the word and the value. */
 } sn_value_action;
 
 typedef struct sn_value_step {
@@ -25,8 +25,11 @@ typedef struct sn_value_step {
 
 /** Queues one step or a batch. A write comes after the effects of all earlier work on the stream.
  *
- * Only the word ends a wait. Until then every stalling call waits too, so sennet puts off its own, except during a
- * replay. CUDA does not see this order, and may queue two streams as one: between streams, use an event instead. */
+ * Nothing but a change to the word ends a wait. Until then, any driver call that stalls (such as cudaFree) blocks too,
+ * so sennet puts its own off. It cannot do so for a wait inside a replayed graph.
+ *
+ * CUDA does not know that one stream depends on another through a word, and may run the two as one queue, which then
+ * hangs. Between streams, use an event instead. */
 SN_API sn_status sn_stream_values(sn_stream stream, const sn_value_step *steps, size_t count);
 
 #endif

@@ -19,8 +19,8 @@ typedef struct sn_physical_options {
 SN_API sn_status sn_physical_create(sn_device device, size_t size, const sn_physical_options *options,
                                     sn_physical *out);
 
-/** Takes over a CUmemGenericAllocationHandle of `size` bytes, which the driver cannot tell. On failure it stays yours.
- */
+/** Takes over a CUmemGenericAllocationHandle. Give its `size`, since the driver cannot tell. On failure the handle
+ * stays yours. */
 SN_API sn_status sn_physical_adopt(sn_device device, uint64_t native, size_t size, sn_physical *out);
 
 /** Gives a handle to the memory that is mapped at `address`, by sennet or by anything else. */
@@ -55,12 +55,13 @@ SN_EXPORT sn_status sn_range_release(sn_range range);
 /** Gives the first address. For work on a stream, take a buffer instead, so that unmapping waits for it. */
 SN_API sn_status sn_range_address(sn_range range, void **out);
 
-/** Maps the whole of `physical` at `offset`. No device may touch it until sn_range_set_access() says so. */
+/** Maps the whole of `physical` at `offset`. No device may touch it until sn_range_set_access() allows that. */
 SN_API sn_status sn_range_map(sn_range range, size_t offset, sn_physical physical);
 
-/** Unmaps whole mappings, after waiting up to `timeout_ms` for the work queued on the range's buffers.
+/** Unmaps whole mappings. It first waits up to `timeout_ms` for the work queued on the range's buffers, for other
+ * threads' uploads and downloads of those mappings, and for any other thread that is changing the range.
  *
- * A buffer over them gives SN_OUT_OF_RANGE when it is used, until something is mapped there again. */
+ * A buffer over the mappings gives SN_OUT_OF_RANGE when it is used, until something is mapped there again. */
 SN_API sn_status sn_range_unmap(sn_range range, size_t offset, size_t size, int timeout_ms);
 
 /** Sets a device's access to whole mappings. Taking access away first waits for the work queued on the range. */

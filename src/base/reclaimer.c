@@ -27,14 +27,14 @@ static int64_t run_jobs(struct job **list) {
         next = earlier(next, job->due);
         list = &job->next;
     }
-    /* However many jobs wait, polling them takes at most a fifth of a core. */
+    /* Rest for four times as long as this round took, so that polling many jobs uses at most a fifth of a core. */
     int64_t ended = now();
     return later(next, ended + earlier(4 * (ended - began), 100 * MILLISECOND));
 }
 
 static void *reclaim(void *unused) {
     is_reclaimer = true;
-    static struct job *jobs; /* What is left at exit stays in sight of a leak checker. */
+    static struct job *jobs; /* static, so that a leak checker can still reach the jobs that are left at exit */
     LOCK(&lock);
     for (int64_t next = 0; !exiting;) {
         flushing = flushes_served != flushes_asked;
@@ -49,15 +49,15 @@ static void *reclaim(void *unused) {
         next = run_jobs(&jobs);
         pthread_mutex_lock(&lock);
         running = false;
-        if (!flushing || !incoming) /* What one job hands to another belongs to the same hurry. */
+        if (!flushing || !incoming) /* A job that was submitted during a flush is part of that flush. */
             flushes_served = serving;
         pthread_cond_broadcast(&changed);
     }
     return unused;
 }
 
-/* This is registered after the driver's own exit handlers, so it runs before them. A job that is in the driver gets a
- * moment to come out. */
+/* This is registered after the driver's exit handlers, so it runs before them. It gives a job that is inside the driver
+ * 200 ms to return. */
 static void stop_at_exit(void) {
     if (forked || is_reclaimer)
         return;
@@ -87,7 +87,7 @@ void reclaimer_submit(struct job *job, bool (*run)(struct job *)) {
     LOCK(&lock);
     *incoming_end = job;
     incoming_end = &job->next;
-    if (start()) /* If not, the job stays queued for the next try. */
+    if (start()) /* If the thread cannot start, the job waits for the next submission or flush. */
         pthread_cond_broadcast(&changed);
 }
 

@@ -3,16 +3,16 @@
 
 #include "base/status.h"
 
-/* A job is embedded in what it cleans up, so handing one over cannot fail. */
+/* A job is a member of the object that it cleans up, so submitting one allocates nothing and cannot fail. */
 struct job {
-    /* Returns true when finished, and may then free the job. Otherwise it is run again later. */
+    /* Returns true when the job is finished, and may free it before it does. Otherwise it is run again later. */
     bool (*run)(struct job *);
     int64_t period; /* between runs; 0 backs off from 50 us to 10 ms */
     int64_t submitted, due;
     struct job *next;
 };
 
-/* Starts the thread now, for callers that can still report a failure. Submitting starts it too. */
+/* Starts the thread, for a caller that can still report a failure. Submitting a job starts it too, but silently. */
 sn_status reclaimer_start(void);
 void reclaimer_submit(struct job *job, bool (*run)(struct job *));
 

@@ -49,7 +49,7 @@ static void find_limits(void) {
         most_workers = smaller(most_workers, strtoul(setting, NULL, 10));
 }
 
-/* The main thread's CPUs stand for the process's, since the caller may be tied to one of them. */
+/* The calling thread may be pinned to one CPU, so the main thread's affinity is taken as the process's. */
 static size_t process_cpus(cpu_set_t *cpus) {
     return sched_getaffinity(getpid(), sizeof *cpus, cpus) == 0 ? (size_t)CPU_COUNT(cpus) : 0;
 }
@@ -61,7 +61,7 @@ size_t worker_pool_size(void) {
 }
 
 static void *help(void *unused) {
-    sigset_t faults; /* We touch the caller's memory, whose faults may have handlers. */
+    sigset_t faults; /* Workers touch the caller's memory, and the caller may handle faults in it. */
     sigemptyset(&faults), sigaddset(&faults, SIGSEGV), sigaddset(&faults, SIGBUS);
     pthread_sigmask(SIG_UNBLOCK, &faults, NULL);
     cpu_set_t had = {0}, cpus;
@@ -79,7 +79,7 @@ static void *help(void *unused) {
             had = cpus;
         pool.work(pool.job, worker);
         pthread_mutex_lock(&pool.lock);
-        pool.wanted = 0; /* Nothing is left to share out. */
+        pool.wanted = 0; /* All the work has been taken, so no more workers need to join. */
         if (--pool.working == 0)
             pthread_cond_signal(&pool.finished);
     }

@@ -5,7 +5,7 @@
 #include "share/lease.h"
 #include "share/route.h"
 
-/* Gives what is on the shelf, or else a new grant that has no descriptors yet. */
+/* Gives the table's grant with this id, or else a new grant that has no descriptors yet. */
 static sn_status find_or_begin(const struct grant_table *grants, enum grant_kind kind, struct id id,
                                struct device *device, size_t piece_count, struct grant **out, bool *found) {
     *found = (*out = grant_table_find(grants, id)) != NULL;
@@ -17,7 +17,7 @@ static sn_status find_or_begin(const struct grant_table *grants, enum grant_kind
     return SN_OK;
 }
 
-/* Declares `grant`, and returns from the function if the shelf has it. */
+/* Declares `grant`, and returns it from the function at once if the table has it. */
 #define BEGIN_GRANT(kind, serial, variant, device, piece_count)                \
     struct id id;                                                              \
     TRY(make_id(serial, variant, &id));                                        \
@@ -39,8 +39,8 @@ static sn_status add_piece(struct grant *grant, size_t index, struct physical *p
     return fd_adopt(fd, &grant->pieces[index].fd);
 }
 
-/* A buffer that maps its own memory is one allocation. In a range of the user's, only the mappings that the span
- * touches are, since the others may be unrelated. */
+/* Finds the mappings to export. A growable buffer is exported whole. From a user's range, only the mappings that the
+ * span touches are, since the others may be unrelated. */
 static sn_status find_mappings(struct range *range, const struct span *span, size_t *first, size_t *count) {
     TRY(check_within("the buffer that this is a slice of", span->offset, span->size, range->storage.size));
     if (range->count == 0)
@@ -70,7 +70,8 @@ static sn_status export_range(struct range *range, struct span *span, const stru
     return finish(&grant, out);
 }
 
-/* The descriptors would keep it alive, but its owner must not reuse it either, so it has a lease too. */
+/* Exports wrapped virtual memory. The descriptors would keep it alive, but its owner must not reuse it either, so it
+ * gets a lease too. */
 static sn_status export_foreign_mappings(struct storage *storage, const struct grant_table *grants, struct grant **out,
                                          uint64_t *base_offset) {
     size_t count = 0, size;
@@ -104,7 +105,7 @@ sn_status memory_handle(struct storage *storage, char handle[64], CUdeviceptr *b
     return status;
 }
 
-/* Legacy memory, or with a pool, memory from that. */
+/* Exports legacy memory, or memory from `pool` if that is not null. */
 static sn_status export_by_handle(struct storage *storage, struct pool *pool, const struct grant_table *grants,
                                   struct grant **out, uint64_t *base_offset) {
     CUdeviceptr base;

@@ -7,7 +7,7 @@
 #include "base/object.h"
 #include "base/process.h"
 
-/* The same thing has the same id in every parcel and every process. */
+/* Identifies an allocation, pool or event, in every parcel and every process. */
 struct id {
     uint64_t words[2];
 };
@@ -28,8 +28,8 @@ struct grant {
     sn_uuid device;
     uint64_t size;
     char handle[64];
-    struct grant *pool; /* of GRANT_POOLED */
-    int lease;          /* the importers' end, or -1 where the descriptors alone keep the memory alive */
+    struct grant *pool; /* for GRANT_POOLED, the grant of its pool */
+    int lease;          /* the importers' socket (see lease.h), or -1 if the pieces alone keep the memory alive */
     size_t piece_count; /* the mappings of GRANT_VIRTUAL, in order, or the one descriptor of GRANT_POOL */
     struct piece {
         int fd;
@@ -39,7 +39,7 @@ struct grant {
 
 sn_status grant_new(enum grant_kind kind, size_t piece_count, struct grant **out);
 
-/* The grants of one parcel, each once, and each pool ahead of its buffers. */
+/* The grants of one parcel. Each appears once, and a pool comes before its buffers. */
 struct grant_table {
     struct grant **items;
     size_t count, capacity, fd_count;
@@ -47,6 +47,6 @@ struct grant_table {
 
 /* Gives a reference, or null. */
 struct grant *grant_table_find(const struct grant_table *grants, struct id id);
-/* Adds a reference, unless the id is there, and gives its place. */
+/* Adds a reference to the grant, unless one with its id is there already, and gives the index. */
 sn_status grant_table_add(struct grant_table *grants, struct grant *grant, uint32_t *index);
 void grant_table_truncate(struct grant_table *grants, size_t count);

@@ -7,7 +7,7 @@
 /* The bits of an import's mode. A process imports a grant once for each mode that it asks for. */
 enum { READ_ONLY = 1, STREAMS_MAY_WAIT = 2, MAY_RECORD = 4 };
 
-/* The origin of a thing that was imported. It goes after the thing has been unmapped. */
+/* The `origin` of an imported storage, pool or event. It outlives that object, so its goodbye follows the unmapping. */
 struct import {
     struct object object;
     struct link link;
@@ -19,7 +19,8 @@ struct import {
     struct job job;
 };
 
-/* `importing` is held through a whole import, so that two threads never make the same one. */
+/* `importing` is held through a whole import, so that two threads never make the same one. `imports_lock` guards the
+ * list. */
 static pthread_mutex_t importing = PTHREAD_MUTEX_INITIALIZER, imports_lock = PTHREAD_MUTEX_INITIALIZER;
 static struct link *imports;
 
@@ -71,7 +72,7 @@ static sn_status map_pieces(const struct import *import, struct device *home, st
     return SN_OK;
 }
 
-/* Makes the thing, and gives it the import as its origin. */
+/* Opens the storage, pool or event, and gives it the import as its origin. */
 static sn_status open_object(struct import *import, struct device *home, struct pool *pool) {
     const struct grant *grant = import->grant;
     struct storage *storage = NULL;

@@ -31,6 +31,7 @@ struct lease {
     struct job job;
 };
 
+/* One import, by a process whose pidfd we have. */
 struct holder {
     struct link link;
     struct lease *lease;
@@ -39,7 +40,7 @@ struct holder {
     struct watch death;
 };
 
-static struct link *leases; /* under watcher_lock, as is all in them */
+static struct link *leases; /* watcher_lock guards the list, and every lease in it */
 
 static bool let_go(struct job *job) {
     struct lease *lease = CONTAINER_OF(job, struct lease, job);
@@ -145,7 +146,7 @@ sn_status lease_open(struct grant *grant, void *held, uint64_t base_offset, stru
         lease->held = ref(held);
         link_add(&leases, &TAKE(made)->link);
     }
-    /* The grant holds the other end, so the lease cannot end under us. */
+    /* The grant holds the other socket, so the lease cannot end during this call. */
     return recorder ? fault_watch_start(&lease->fault, recorder, hang_up) : SN_OK;
 }
 
@@ -159,7 +160,7 @@ void *lease_find(const struct grant *grant, uint64_t *base_offset) {
     return NULL;
 }
 
-/* An exporter that has gone needs no telling. */
+/* Returns false with errno set if the note could not be sent. If the exporter has gone, that counts as sent. */
 static bool send_note(const struct grant *grant, uint32_t type, uint64_t token, int fd) {
     struct note note = {htole32(NOTE_VERSION), htole32(type), token};
     return grant->lease < 0 || message_send(grant->lease, &note, sizeof note, &fd, 1) > 0 || errno == EPIPE ||

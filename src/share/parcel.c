@@ -5,7 +5,7 @@
 #include "share/route.h"
 #include "share/wire.h"
 
-/* The seed keeps a sender from picking names that collide. */
+/* The parcel's address is the seed, which keeps a sender from picking names that collide. */
 static size_t hash_of(const struct parcel *parcel, const char *name) {
     uint64_t hash = to_address(parcel);
     for (; *name; name++)

@@ -1,3 +1,4 @@
+/* A parcel in memory: its named items, and the grants that they refer to. */
 #pragma once
 
 #include "base/handle.h"
@@ -6,7 +7,7 @@
 struct item {
     sn_item_kind kind;
     bool read_only;
-    uint32_t grant; /* its place on the shelf, unless the item is bytes */
+    uint32_t grant; /* its index in the grant table, unless the item is bytes */
     uint64_t offset, size;
     const char *name;
     const void *bytes;
@@ -22,7 +23,7 @@ struct parcel {
     size_t count, capacity;
     struct item **by_name; /* a hash table of the items */
     size_t places;
-    size_t items_size; /* on the wire */
+    size_t items_size; /* the bytes that the items take on the wire */
 };
 
 sn_status parcel_new(struct parcel **out);

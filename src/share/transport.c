@@ -23,7 +23,7 @@ struct transfer {
     bool owns_fds;
 };
 
-/* Whatever stops a parcel half-way must stop the socket too, or the rest would be taken for the next one. */
+/* If a parcel stops half-way, the socket is shut down, or the rest of it would be taken for the next parcel. */
 static void transfer_end(struct transfer *transfer) {
     if (transfer->moved > 0 && !transfer->finished)
         shutdown(transfer->socket, SHUT_RDWR);
@@ -84,7 +84,7 @@ static size_t next_fd_count(size_t fds_left) {
     return fds_left == 0 ? 0 : (fds_left - 1) % MAX_MESSAGE_FDS + 1;
 }
 
-/* This and the next two return 0, or an errno. */
+/* Returns 0 or an errno, as the next two functions do. */
 static int send_message(struct transfer *transfer) {
     size_t fds_left = transfer->fd_count - transfer->fds_moved, fd_count = next_fd_count(fds_left);
     size_t size =

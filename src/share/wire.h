@@ -6,10 +6,10 @@
 enum { HEADER_SIZE = 32, GRANT_SIZE = 120, PIECE_SIZE = 8, ITEM_SIZE = 32 };
 
 size_t wire_size(const struct parcel *parcel);
-/* `fds` gets the shelf's descriptors, which stay the parcel's. */
+/* `fds` gets the descriptors of the parcel's grants, which stay the parcel's. */
 void wire_encode(const struct parcel *parcel, unsigned char *bytes, int *fds);
 
-/* Checks a header against the limits, and says how much belongs to it. */
+/* Checks a header against the limits, and gives the parcel's size and its number of descriptors. */
 sn_status wire_measure(const unsigned char header[HEADER_SIZE], size_t *size, size_t *fd_count);
 /* Takes the descriptors that it uses out of `fds`, leaving -1. */
 sn_status wire_decode(const unsigned char *bytes, size_t size, int *fds, size_t fd_count, struct parcel **out);

@@ -26,7 +26,7 @@ static sn_status round_trip(sn_buffer buffer, size_t size, uint64_t seed, sn_str
     return SN_OK;
 }
 
-/* A crew that is too small needs a cause outside the library, or it is a failure. */
+/* If there are too few workers to stage a copy, the cause must lie outside the library, or the test fails. */
 static void need_two_cpus(void) {
     if (worker_pool_size() >= 2)
         return;
@@ -119,7 +119,7 @@ static void set_quota(const char *group, const char *quota) {
     CHECK(file && fputs(quota, file) >= 0 && fclose(file) == 0);
 }
 
-COLD_TEST(crew_keeps_to_the_tightest_quota_above_it) {
+COLD_TEST(worker_pool_keeps_to_the_tightest_quota_above_it) {
     EQUAL(cpus_in_quota(folder, (char[]){"/a/b\n"}), MAX_WORKERS);
     set_quota("", "800000 100000\n");
     set_quota("/a", "250000 100000\n");

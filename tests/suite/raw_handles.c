@@ -1,4 +1,4 @@
-/* The raw handles between two sennet processes. tests/programs has the peers that do not use sennet. */
+/* The raw handles between two sennet processes. foreign.c tests the peers that do not use sennet. */
 #include "routes.h"
 
 PEER(raw_legacy_importer) {

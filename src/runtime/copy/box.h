@@ -5,7 +5,8 @@
 
 #include "runtime/memory/buffer.h"
 
-/* Fills in the layout's defaults, and gives the bytes from the box's first to its last. */
+/* Fills in the layout's defaults, checks that the box fits in `whole` bytes, and gives the distance from its first byte
+ * to its end. `what` names the memory in messages. */
 sn_status box_measure(const char *what, sn_layout *layout, sn_extent extent, size_t whole, size_t *out);
 /* Narrows a span to its box. */
 sn_status box_narrow(const char *what, struct span *span, sn_layout *layout, sn_extent extent);

@@ -1,5 +1,6 @@
-/* The bytes pass through a ring of pinned chunks. The crew moves them between that and the caller's memory, a piece at
- * a time. Only the caller talks to the driver, since threads that meet there put each other to sleep. */
+/* The bytes pass through a pinned staging buffer, whose chunks are used in turn. The device copies whole chunks. The
+ * workers move bytes between the chunks and the caller's memory, in smaller pieces. Only the calling thread calls the
+ * driver, since threads that queue copies at once put each other to sleep. */
 #include "runtime/copy/staging.h"
 
 #include <sennet/memory.h>
@@ -11,7 +12,7 @@
 #include "base/worker_pool.h"
 
 enum { CHUNKS = 8, MAX_CHUNK = 4 << 20, PIECE = 128 << 10 };
-/* These fill a PCIe 5 link. A download needs fewer, and more only get in each other's way. */
+/* This many workers fill a PCIe 5 link. A download needs fewer, and more would only slow each other. */
 enum { UPLOAD_WORKERS = 12, DOWNLOAD_WORKERS = 8, MIN_WORKERS = 4 };
 
 static pthread_mutex_t staging_lock = PTHREAD_MUTEX_INITIALIZER; /* held through a copy */
@@ -24,14 +25,15 @@ struct copy {
     size_t size, chunk;
     bool upload;
     CUevent moved[CHUNKS];
-    size_t queued, arrived; /* chunks that the device has been given, and has moved */
+    size_t queued, arrived; /* how many chunks have been queued on the stream, and how many copied */
     CUresult result;
-    _Alignas(64) atomic_size_t open; /* how far the crew may go, in bytes */
-    _Alignas(64) atomic_size_t next; /* how far it has taken pieces */
-    atomic_size_t done[CHUNKS];      /* the bytes of each chunk that it has moved */
+    _Alignas(64) atomic_size_t open; /* the workers may move bytes up to this offset */
+    _Alignas(64) atomic_size_t next; /* the offset of the next piece to take */
+    atomic_size_t done[CHUNKS];      /* how many bytes of each chunk the workers have moved */
 };
 
-/* A plain store would first fetch each line that it overwrites. For staging that costs nothing, since it is cached. */
+/* A memcpy with non-temporal stores, for downloads. A plain store would first fetch each cache line that it overwrites.
+ * Uploads do not need this, since the staging buffer stays in the cache. */
 static void copy_past_cache(char *to, const char *from, size_t size) {
     size_t done = 0;
 #ifdef __SSE2__
@@ -65,7 +67,7 @@ static bool move_piece(struct copy *copy) {
     return true;
 }
 
-/* Where the link is slow, a few hands keep up with it, and the rest go home. */
+/* A few workers can fill a slow link, so any other that is mostly idle leaves the job. */
 static void help(struct copy *copy, size_t worker) {
     for (int64_t began = now(), idle_since = began, idle = 0; copy->next < copy->size;) {
         int64_t time = now();
@@ -80,7 +82,8 @@ static void help(struct copy *copy, size_t worker) {
     }
 }
 
-/* An upload's chunk can go once the crew has filled it. A download's can once the crew has emptied its place. */
+/* An upload's chunk can be queued once the workers have filled it, and a download's once they have emptied the chunk
+ * that it overwrites. */
 static bool can_queue(const struct copy *copy, size_t size) {
     size_t done = copy->done[copy->queued % CHUNKS];
     return copy->upload ? done == size : copy->queued < CHUNKS || done == copy->chunk;
@@ -113,7 +116,7 @@ static void lead(struct copy *copy) {
     for (int64_t idle_since = now(); copy->arrived * copy->chunk < copy->size || copy->next < copy->size;) {
         size_t arrived = copy->arrived;
         if ((copy->result = queue_chunks(copy)) || (copy->result = note_arrivals(copy))) {
-            copy->next = copy->size; /* That sends the crew home. */
+            copy->next = copy->size; /* With no piece left, the workers stop. */
             return;
         }
         if (move_piece(copy) || copy->arrived > arrived)
@@ -128,7 +131,7 @@ static void run_worker(void *copy, size_t worker) {
 }
 
 static void copy_end(struct copy *copy) {
-    if (copy->result != CUDA_SUCCESS) /* The next copy needs the ring. */
+    if (copy->result != CUDA_SUCCESS) /* The next copy must not find this one still in the staging buffer. */
         driver.cuStreamSynchronize(copy->stream);
     for (size_t i = 0; i < CHUNKS && copy->moved[i]; i++)
         driver.cuEventDestroy(copy->moved[i]);
@@ -150,8 +153,9 @@ static sn_status copy_plainly(CUstream stream, CUdeviceptr on_device, char *on_h
     return DRIVER(cuStreamSynchronize, stream);
 }
 
-/* The driver moves the first page, and so waits for the stream, lest a busy one keep the crew from other copies. It
- * goes on for as long as one of those has the crew, and does it all where no memory can be pinned. */
+/* The first page is copied without staging, which waits for the stream. So a busy stream never keeps the workers from
+ * other threads' copies. While another copy has the workers, this one goes on without them, a chunk at a time. If the
+ * staging buffer cannot be allocated, the driver copies everything. */
 sn_status copy_staged(CUstream stream, CUdeviceptr on_device, char *on_host, size_t size, bool upload) {
     size_t workers = smaller(worker_pool_size(), upload ? UPLOAD_WORKERS : DOWNLOAD_WORKERS);
     for (size_t step = 4096; workers > 1 && size >= staging_threshold(upload); step = MAX_CHUNK) {

@@ -3,12 +3,12 @@
 
 #include "driver/driver.h"
 
-/* Waking the crew can take a millisecond, and a smaller copy is over by then. */
+/* The smallest copy that is staged. Waking the workers can take a millisecond, and a smaller copy is over by then. */
 static inline size_t staging_threshold(bool upload) {
     return (size_t)(upload ? 32 : 16) << 20;
 }
 
-/* Null until the first such copy, and then kept for good. */
+/* The pinned staging buffer. It is null until the first staged copy, and is never freed. */
 extern char *staging_buffer;
 
 /* Returns when the bytes have arrived. Call it in the device's context. */

@@ -20,7 +20,7 @@ sn_status check_copy(const struct span *to, const struct span *from) {
     return SN_OK;
 }
 
-/* Each side of a copy is reached by its own device, so a copy needs no peer access. */
+/* The device that reads or writes this side of a copy. Each side uses its own, so a copy needs no peer access. */
 static struct device *home_of(const struct span *span, const struct stream *stream) {
     return span->storage->kind >= SN_MEMORY_PINNED ? stream->device : span->storage->resource.device;
 }
@@ -51,7 +51,7 @@ sn_status sn_buffer_copy(sn_buffer to, sn_buffer from, sn_stream stream) {
 
 sn_status begin_host_copy(const struct span *span, struct stream *stream, bool upload) {
     TRY(refuse_if_capturing(stream, "copy with plain host memory"));
-    if (span->storage->layout) { /* Waiting for the stream must not hold up a resize. */
+    if (span->storage->layout) { /* Unlocked, so that waiting for the stream holds up no unmapping. */
         pthread_rwlock_unlock(span->storage->layout);
         driver.cuStreamSynchronize(stream->native);
         read_lock(span->storage->layout);
@@ -67,8 +67,8 @@ static sn_status is_pageable(const void *host, bool *out) {
     return SN_OK;
 }
 
-/* The driver may return before an upload has arrived, or before it has even read a pinned pointer, so this always
- * waits. */
+/* The driver may return before an upload has arrived, or before it has even read from pinned memory, so this always
+ * waits for the stream. */
 static sn_status copy_with_host(struct span *span, const void *host, size_t size, struct stream *stream, bool upload) {
     TRY(check_within("the buffer", 0, size, span->size));
     if (size == 0)

@@ -1,3 +1,4 @@
+/* Making a stream write a value to memory, or wait for one. */
 #include <sennet/value.h>
 
 #include "runtime/memory/buffer.h"

@@ -45,7 +45,8 @@ sn_status capture_of(struct stream *stream, uint64_t *out) {
     return SN_OK;
 }
 
-/* A replay cares which part of the memory is used only if that memory can be unmapped. */
+/* Whether an existing hold makes a new one needless. Which bytes are used matters only for memory that can be
+ * unmapped. */
 static bool covers(const struct hold *old, const struct hold *new) {
     return old->object == new->object && old->has_priority >= new->has_priority &&
            (!new->layout || (old->offset == new->offset && old->size == new->size && old->device == new->device &&
@@ -99,7 +100,7 @@ sn_status capture_fork(uint64_t id, struct stream *stream, CUevent event) {
     return DRIVER(cuStreamWaitEvent, stream->native, event, 0);
 }
 
-/* Dropping a hold can call a function of the user's, so this runs after the lock is given up. */
+/* Dropping a hold can call a user's function, so this must run after captures_lock is unlocked. */
 static void capture_free(struct capture **capture) {
     if (!*capture)
         return;
@@ -132,7 +133,7 @@ sn_status capture_begin(struct stream *stream) {
     return SN_OK;
 }
 
-/* Gives the stream's capture to the caller, or null if it has none. */
+/* Ends the stream's capture in the driver and gives it to the caller, or gives null if the stream has none. */
 static struct capture *detach(struct stream *stream, CUgraph *graph, CUresult *result) {
     LOCK(&captures_lock);
     struct capture *capture = TAKE(stream->capture);

@@ -1,5 +1,5 @@
-/* The captures that sn_capture_begin has opened. While a stream is in one, what its work uses becomes a hold of the
- * capture. graph/capture.c makes a graph of the result. */
+/* The captures that sn_capture_begin has opened. While a stream is being captured, each resource that its work uses
+ * becomes a hold of that capture (see hold.h). graph/capture.c makes a graph of the result. */
 #pragma once
 
 #include "runtime/core/hold.h"
@@ -13,7 +13,7 @@ sn_status capture_end(struct stream *stream, CUgraph *graph, struct holds *holds
 /* Ends the capture that began on this stream, if there is one, and throws its work away. */
 void capture_abandon(struct stream *stream);
 
-/* Gives the id of the capture of ours that the stream is in, or 0. */
+/* Gives the id of the capture that the stream is in, or 0 if it is in none that sennet began. */
 sn_status capture_of(struct stream *stream, uint64_t *out);
 /* Makes a stream join a capture, by waiting for an event that was recorded in it. */
 sn_status capture_fork(uint64_t id, struct stream *stream, CUevent event);

@@ -47,7 +47,7 @@ static sn_status learn_virtual_memory(struct device *device) {
         driver.cuMemGetAllocationGranularity(&device->page_size, &properties, CU_MEM_ALLOC_GRANULARITY_RECOMMENDED);
     if (result != CUDA_ERROR_NOT_SUPPORTED && result != CUDA_ERROR_INVALID_VALUE)
         return driver_check(result, "cuMemGetAllocationGranularity");
-    device->page_size = device->granularity; /* It cannot export, which each try will say. */
+    device->page_size = device->granularity; /* The device cannot export memory. Each export will say so. */
     return SN_OK;
 }
 
@@ -69,7 +69,7 @@ sn_status device_start(struct device *device) {
 
 static sn_status find_uuid(sn_uuid uuid, struct device **out) {
     sn_status status = find_devices();
-    if (status != SN_NO_DEVICE) /* With no GPU at all, the one that is wanted is still named. */
+    if (status != SN_NO_DEVICE) /* Even with no GPU at all, the message should name the one that is wanted. */
         TRY(status);
     for (*out = devices; *out < devices + device_count; ++*out)
         if (memcmp(&(*out)->uuid, &uuid, sizeof uuid) == 0)

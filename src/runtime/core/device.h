@@ -1,4 +1,4 @@
-/* Devices, and being a guest on the caller's thread. */
+/* Devices, and making a device's context current without disturbing the caller's. */
 #pragma once
 
 #include <sennet/device.h>
@@ -15,14 +15,14 @@ struct device {
     pthread_mutex_t lock;
     bool lacks_host_pools;
     atomic_bool has_exported;
-    atomic_size_t external_waits; /* queued waits that only something other than this process's GPU work can end */
+    atomic_size_t external_waits; /* how many external waits are queued; see begin_external_wait */
     atomic_bool is_stalling;      /* the reclaimer is in a stalling call, or about to be */
-    atomic_bool started;          /* The rest is valid from then on. */
+    atomic_bool started;          /* The fields below are valid once this is true. */
     CUcontext context;
-    CUstream housekeeping; /* never waits for anyone's work, so synchronizing it is quick */
+    CUstream housekeeping; /* an internal stream that waits for no other, so synchronizing it is quick */
     size_t granularity;
-    size_t page_size;                   /* the recommended granularity, which NCCL needs of what it registers */
-    int has_rdma;                       /* for virtual memory */
+    size_t page_size;                   /* the recommended granularity; NCCL registers only multiples of it */
+    int has_rdma;                       /* whether virtual memory can be a target of GPUDirect RDMA */
     _Atomic uint64_t peers;             /* a bit for each device whose plain allocations it can reach */
     _Atomic(CUmemoryPool) own_pools[2]; /* for device and for pinned buffers, made on first use */
 };
@@ -30,9 +30,10 @@ struct device {
 sn_status device_start(struct device *device);
 /* The handle of the device that the driver knows by this number, or SN_NO_DEVICE. */
 sn_status device_of_native(CUdevice native, sn_device *out);
-/* Each gives a device that has started. */
+/* Gives the device, started. */
 sn_status device_with_uuid(sn_uuid uuid, struct device **out);
-/* The one that `choice` names, which must be able to reach `home`'s memory, or `home` if it is null. */
+/* Gives the device that `choice` names, started, or `home` if `choice` is null. Fails if the chosen device cannot reach
+ * `home`'s memory. */
 sn_status device_choose(sn_device choice, struct device *home, struct device **out);
 
 #define RESOLVE_DEVICE(name, public) \
@@ -55,8 +56,9 @@ static inline CUmemAllocationProp allocation_properties(const struct device *dev
 sn_status require_feature(const struct device *device, CUdevice_attribute attribute, const char *what);
 sn_status check_access(sn_access access);
 
-/* The reclaimer puts these around a stalling call. Behind an outside wait, that could hold up the very thread that is
- * to end the wait, so then it may not begin. */
+/* The reclaimer puts these around a stalling call: one such as cuMemFree, which waits until the device is idle and
+ * blocks all launches meanwhile. While an external wait is queued, that could block the very thread that is to end the
+ * wait, so stall_begin then returns false and the call must be put off. */
 static inline bool stall_begin(struct device *device) {
     device->is_stalling = true;
     bool may_begin = device->external_waits == 0;
@@ -87,7 +89,8 @@ static inline void capture_restore(CUstreamCaptureMode *mode) {
 
 /* Makes the device's context current to the end of the scope. That is enough for queueing work. */
 #define ENTER_TO_QUEUE(device) GUARD(bool, context_pop) = context_push(device)
-/* Also relaxes the thread, without which allocating, freeing and querying ruin any capture in the process. */
+/* Also puts the thread in relaxed capture mode. Without that, allocating, freeing or querying would ruin a capture on
+ * any other thread. */
 #define ENTER(device)       \
     ENTER_TO_QUEUE(device); \
     GUARD(CUstreamCaptureMode, capture_restore) = capture_relax()

@@ -153,7 +153,7 @@ static sn_status refuse_if_captured(const struct event *event) {
 
 static sn_status query(struct event *event, bool *finished) {
     TRY(refuse_if_captured(event));
-    /* In this order, an event that fired just before its recorder died counts as finished. */
+    /* The recorders are checked first, so an event that fired just before its recorder died counts as finished. */
     bool orphaned = event->in_parcel && lost_recorders(event) > event->losses_at_record;
     CUresult result = driver.cuEventQuery(event->native);
     *finished = result == CUDA_SUCCESS;

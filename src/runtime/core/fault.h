@@ -1,4 +1,5 @@
-/* A process can outlive a device fault, so those whose peers wait on their work have the device looked at regularly. */
+/* Noticing a device fault. A process can outlive a fault while its peers wait for work that will never finish, so the
+ * reclaimer checks each watched device twice a second. */
 #pragma once
 
 #include "runtime/core/device.h"
@@ -10,5 +11,5 @@ struct fault_watch {
 };
 
 sn_status fault_watch_start(struct fault_watch *watch, struct device *device, void (*faulted)(struct fault_watch *));
-/* Accepts one that is zeroed. `faulted` is not running afterwards. */
+/* Does nothing to a watch that is still zeroed. On return, `faulted` is not running and will not be called. */
 void fault_watch_stop(struct fault_watch *watch);

@@ -1,5 +1,6 @@
-/* A graph runs its work again at each replay, so noting a stream once is not enough to keep its resources alive. The
- * graph keeps a hold on each instead, and every replay turns the holds into uses by the replaying stream. */
+/* A hold is a graph's reference to an object. A graph runs its work again at each replay, on any stream, so noting one
+ * stream at capture would not keep its resources alive. Each replay turns the holds into uses by the replaying
+ * stream. */
 #pragma once
 
 #include "runtime/core/resource.h"
@@ -17,7 +18,7 @@ struct hold {
     bool writing;
     size_t offset, size;
     struct device *device;
-    pthread_rwlock_t *layout; /* as in the storage: null if the memory cannot be unmapped */
+    pthread_rwlock_t *layout; /* the storage's lock, or null if the memory cannot be unmapped */
 };
 
 struct holds {
@@ -30,7 +31,7 @@ static inline struct hold hold_of_resource(struct resource *resource) {
 }
 
 sn_status holds_add(struct holds *holds, struct hold hold);
-/* Adds all of `from`. They keep their node numbers, unless `renumber` gives them all `node`. */
+/* Adds every hold in `from`. With `renumber` they all get the number `node`, and otherwise they keep their own. */
 sn_status holds_add_all(struct holds *holds, const struct holds *from, bool renumber, uint32_t node);
 void holds_truncate(struct holds *holds, size_t count);
 void holds_free(struct holds *holds);

@@ -1,4 +1,5 @@
-/* Green contexts. None is ever made current: its streams carry it, and all else stays in the primary context. */
+/* Partitions, which are the driver's green contexts. None is ever made current: a partition's streams run on it, and
+ * everything else stays in the primary context. */
 #include <sennet/partition.h>
 
 #include "runtime/core/stream.h"
@@ -23,13 +24,13 @@ static sn_status partition_create(struct device *device, CUdevResource *group, s
     CUdevResourceDesc description;
     TRY(DRIVER(cuDevResourceGenerateDesc, &description, group, 1));
     TRY(DRIVER(cuGreenCtxCreate, &partition->native, description, device->native, CU_GREEN_CTX_DEFAULT_STREAM));
-    partition->resource.stalls = true; /* The driver does not say otherwise, and a release must not wait. */
+    partition->resource.stalls = true; /* Destroying it may stall, for all that the driver documents. */
     return OPEN_HANDLE(partition, TAKE(partition), out);
 }
 
 static sn_status split(struct device *device, unsigned size, sn_partition *partitions, unsigned count,
                        sn_partition *rest) {
-    if (!driver.cuGreenCtxStreamCreate) /* It is newer than the others, which are of no use without it. */
+    if (!driver.cuGreenCtxStreamCreate) /* It is the newest of the calls, and the others are of no use without it. */
         return driver_lacks("cuGreenCtxStreamCreate");
     CUdevResource whole = {0}, groups[SN_MAX_PARTITIONS] = {0}, others = {0};
     TRY(DRIVER(cuDeviceGetDevResource, device->native, &whole, CU_DEV_RESOURCE_TYPE_SM));
@@ -91,7 +92,8 @@ sn_status sn_partition_create_stream(sn_partition partition, const sn_stream_opt
     stream->owned = true;
     TRY(tracker_open(stream->device, stream->native, true, &stream->tracker));
     TRY(resource_use(&p->resource, stream->tracker));
-    /* Every release leans on the primary context's events. A driver that refused them here would never finish one. */
+    /* Releases record the primary context's events on a stream, so if the driver refused that here, none would ever
+     * finish. */
     sn_status status = DRIVER(cuEventRecord, stream->tracker->event, stream->native);
     if (status == SN_INVALID_ARGUMENT)
         return fail(SN_UNSUPPORTED, "this driver records no event of the device's on a partition's stream; update it");

@@ -2,7 +2,7 @@
 
 #include "base/clock.h"
 
-/* How long a stalling call waits for a moment when it would hold nobody up. */
+/* How long a stalling call is put off in the hope that the device goes idle, so that it holds up no launch. */
 #define STALL_DELAY (2 * SECOND)
 
 void resource_init(struct resource *resource, const struct resource_type *type, struct device *device) {
@@ -25,7 +25,8 @@ void resource_free(struct resource *resource) {
     free(resource);
 }
 
-/* A capture cannot wait for work outside it, so there the host does. */
+/* Orders a stream's first use after the resource is ready. A captured stream cannot wait for work outside its capture,
+ * so the host waits instead. */
 static sn_status await_ready(struct resource *resource, struct tracker *tracker) {
     ENTER(tracker->device);
     if (tracker_takes_work(tracker))
@@ -123,7 +124,7 @@ void resource_dispose(struct object *object) {
         return;
     }
     resource->outcome = WORK_FINISHED;
-    /* Even what the reclaimer must finish is marked now, so that work queued later does not delay it. */
+    /* Polling marks each stream now, so that work queued later does not delay the retirement. */
     bool finished = poll_uses(&resource->uses, &resource->outcome) == FINISHED;
     if (finished && !resource->stalls)
         type->retire(resource, resource->outcome);
@@ -139,7 +140,7 @@ static bool is_known_idle(struct resource *resource) {
     return true;
 }
 
-/* Others may add uses meanwhile, so a wait works on a copy. */
+/* Other threads may add uses during a wait, so the wait works on a copy of the list. */
 static sn_status copy_uses(struct resource *resource, struct use **out) {
     LOCK(&resource->lock);
     size_t count = 0;

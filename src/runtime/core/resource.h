@@ -1,5 +1,6 @@
-/* A resource is anything that queued work can use: memory, a library, a callback. It notes which streams have, at no
- * driver call, and when its last reference goes it is retired behind them. */
+/* A resource is anything that queued work can use: memory, a library, a callback. It notes the streams that have used
+ * it, which takes no driver call. When its last reference goes it is retired: cleaned up once those streams have
+ * finished the work that they had queued by then. */
 #pragma once
 
 #include "runtime/core/tracker.h"
@@ -14,13 +15,14 @@ enum outcome {
 
 struct resource_type {
     struct object_type object; /* RESOURCE_OBJECT */
-    /* Optional: queues the clean-up on a stream that is behind all the work, so that the host need not watch it. */
+    /* Optional: queues the clean-up on a stream that is ordered after all the work, so that the host need not wait for
+     * it. */
     CUresult (*queue)(struct resource *, CUstream);
-    /* Cleans up the rest, in the device's context. The resource's memory is this function's to free or reuse. */
+    /* Does the rest of the clean-up, in the device's context. It frees or reuses the resource's struct. */
     void (*retire)(struct resource *, enum outcome);
 };
 
-/* Entries are reused but never unlinked, so that noting a use needs no lock. */
+/* One stream's use of a resource. Entries are reused but never unlinked, so the list can be searched with no lock. */
 struct use {
     _Atomic(struct tracker *) tracker;
     _Atomic(struct use *) next;
@@ -71,5 +73,5 @@ static inline bool resource_is_used(struct resource *resource) {
 
 /* Waits for all that is now queued on the streams that have used it. */
 sn_status resource_synchronize(struct resource *resource, int64_t deadline);
-/* The same, but it is another lane that waits. */
+/* Makes the stream of `waiter` wait for that work instead of the host. The host waits only if a tracker is lost. */
 sn_status resource_join(struct resource *resource, struct tracker *waiter);

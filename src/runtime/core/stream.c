@@ -19,7 +19,8 @@ static void stream_destroy(struct object *object) {
     free(stream);
 }
 
-/* A release in a callback is finished later, by when a borrowed stream's owner may have destroyed it. */
+/* A release inside a callback is finished later, on the reclaimer. By then a borrowed stream's owner may have destroyed
+ * it, so it is marked now. */
 static void stream_closing(struct object *object) {
     struct stream *stream = (struct stream *)object;
     if (--stream->handles == 0 && !stream->owned && this_thread.in_callback)
@@ -144,7 +145,7 @@ sn_status sn_stream_synchronize(sn_stream stream, int timeout_ms) {
     TRY(refuse_if_capturing(s, "synchronize"));
     if (deadline == NEVER)
         return DRIVER(cuStreamSynchronize, s->native);
-    /* A mark, so that what other threads queue meanwhile is not waited for. */
+    /* Waiting for a mark leaves out the work that other threads queue meanwhile. */
     CUevent mark = NULL;
     enum progress progress;
     for (int64_t began = now();
@@ -189,7 +190,7 @@ sn_status begin_external_wait(struct stream *stream, struct callback **out) {
     {
         ENTER_TO_QUEUE(device);
         LOCK(&stream->tracker->lock);
-        if (!tracker_takes_work(stream->tracker)) /* A capture only notes the wait. */
+        if (!tracker_takes_work(stream->tracker)) /* A captured wait does not run yet. */
             return SN_OK;
     }
     TRY(callback_new(device, end_external_wait, device, out));

@@ -1,3 +1,4 @@
+/* Streams, and the host functions that are queued on them. */
 #pragma once
 
 #include <sennet/stream.h>
@@ -11,26 +12,28 @@ struct stream {
     bool owned;
     atomic_size_t handles;
     struct tracker *tracker;
-    struct resource *partition; /* that it runs on, or null */
+    struct resource *partition; /* the partition that it runs on, or null */
     struct capture *capture;    /* the capture that began on this stream, or null; see capture.c */
 };
 
-/* A user's function. It does not free itself when it runs, since after a fault it never does. */
+/* A user's function, as a resource. It is freed when it is retired and not when it runs, since after a device fault it
+ * never runs. */
 struct callback {
     struct resource resource;
     void (*function)(void *);
     void *argument;
-    bool at_retirement; /* that is when to call it */
+    bool at_retirement; /* call it when it is retired, not from the stream */
 };
 
 sn_status callback_new(struct device *device, void (*function)(void *), void *argument, struct callback **out);
 void callback_run(void *callback);
 
-/* Call it before queueing a wait for a word or a semaphore, and drop what it gives afterwards. Until the stream has got
- * that far, the reclaimer makes no stalling call. */
+/* An external wait is a stream's wait for a value or a semaphore, which the host or another process must end. Call this
+ * before queueing one, and drop the reference in `*out` afterwards. Until the stream has got past the wait, the
+ * reclaimer makes no stalling call. */
 sn_status begin_external_wait(struct stream *stream, struct callback **out);
 
-/* Gives one that has neither a native stream nor a lane yet. */
+/* Gives a stream object that has neither a native stream nor a tracker yet. */
 sn_status stream_new(struct device *device, struct stream **out);
 /* Makes a handle, which takes over one reference. */
 sn_status stream_open(struct stream *stream, sn_stream *out);

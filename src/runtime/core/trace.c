@@ -1,4 +1,5 @@
-/* NVTX has no library. A tool names its own in the environment, and fills in a table of callbacks for each module. */
+/* NVTX has no library to link to. A profiler names its own library in the environment, and that fills in a table of
+ * callbacks for each NVTX module. */
 #include <dlfcn.h>
 #include <sennet/trace.h>
 #include <sys/syscall.h>
@@ -59,7 +60,7 @@ static callback find(unsigned module, unsigned which) {
     return callbacks[module][which];
 }
 
-/* Calls the tool, if there is one and it cares, as a function of the given type. */
+/* Calls the profiler's callback, if it has set one, as a function of the given type. */
 #define TELL(module, which, result, parameters, ...) \
     (find(module, which) ? ((result(*) parameters)find(module, which))(__VA_ARGS__) : (result)0)
 
@@ -110,7 +111,7 @@ static sn_status tell_profiler(sn_device device, bool start) {
     ENTER(d);
     CUresult (*call)(void) = start ? driver.cuProfilerStart : driver.cuProfilerStop;
     return call ? driver_check(call(), start ? "cuProfilerStart" : "cuProfilerStop")
-                : SN_OK; /* No profiler can be there. */
+                : SN_OK; /* A driver without these calls has no profiler. */
 }
 
 sn_status sn_profiler_start(sn_device device) {

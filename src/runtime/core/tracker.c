@@ -1,5 +1,5 @@
-/* A stream that others know is watched only through events. Querying it would ruin a capture that began a moment
- * before, while recording an event adds nothing to one. */
+/* A stream that other code can reach is watched only through events. Querying it would ruin a capture that began a
+ * moment before, while recording an event adds nothing to one. */
 #include "runtime/core/tracker.h"
 
 #include "runtime/core/timed_lock.h"
@@ -54,7 +54,7 @@ static CUresult record(struct tracker *tracker, CUevent event) {
     return result ? result : check_not_capturing(tracker);
 }
 
-/* A free waits for the whole device, and unlike cuCtxSynchronize spares captures. */
+/* Waits until the device is idle. cuMemFree does that, and unlike cuCtxSynchronize it ruins no capture. */
 static bool drain_device(struct device *device) {
     if (!stall_begin(device))
         return false;

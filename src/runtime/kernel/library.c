@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "base/process.h"
+#include "runtime/core/file_signal.h"
 
 #define BYTE_ORDER_MARK "\xef\xbb\xbf"
 
@@ -22,6 +23,7 @@ static sn_status compile(struct library *library, const char *image) {
     library->values[0] = library->log;
     library->options[1] = CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES;
     library->values[1] = to_pointer(sizeof library->log - 1);
+    WITHOUT_FILE_SIGNAL(); /* The driver caches what it compiles. */
     TRY(DRIVER(cuLibraryLoadData, &library->native, image, library->options, library->values, 2, NULL, NULL, 0));
     library->resource.stalls = true;
     return DRIVER(cuLibraryGetModule, &(CUmodule){0}, library->native); /* Brings any error out now. */

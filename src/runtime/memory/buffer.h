@@ -1,4 +1,5 @@
-/* A buffer is a view of a storage. Each way of getting memory is a type of storage. */
+/* A storage is a resource that is memory, and a buffer is a handle to a part of one. Each way of getting memory is a
+ * type of storage. */
 #pragma once
 
 #include <sennet/buffer.h>
@@ -15,12 +16,12 @@ struct storage {
     bool imported, borrowed, is_frame;
     bool portable;            /* every device can reach it */
     uint64_t graph;           /* the serial of the only graph that it exists in, or 0 */
-    struct resource *parent;  /* optional: counts each use as its own; the storage's type keeps it alive */
-    pthread_rwlock_t *layout; /* optional: held by calls that use the memory, where it can be unmapped under them */
-    struct object *origin;    /* optional: let go of after the memory has gone */
+    struct resource *parent;  /* optional: a pool, which notes each use too; the storage's type keeps it alive */
+    pthread_rwlock_t *layout; /* for memory that can be unmapped: calls that use it hold this for reading */
+    struct object *origin;    /* optional: a reference that is dropped after the memory is freed */
 };
 
-/* The size of a view that follows its storage's. */
+/* A view of this size always covers the whole storage, as that grows and shrinks. */
 #define WHOLE SIZE_MAX
 
 /* A buffer while a call is using it. */
@@ -34,10 +35,9 @@ struct span {
 
 struct storage_type {
     struct resource_type resource;
-    /* Optional: says whether a device may use a span. By default, its own may, and peers if it is a plain allocation.
-     */
+    /* Optional: checks that a device may use a span. The default is admit_peers. */
     sn_status (*admit)(const struct span *, struct device *, bool writing);
-    /* Optional: is told of each new slice. If it fails, the slice is released. */
+    /* Optional: is called with each new slice's handle. If it fails, the slice is released. */
     sn_status (*sliced)(struct storage *, uint64_t id);
 };
 
@@ -75,13 +75,15 @@ static inline struct hold hold_of_span(const struct span *span, struct device *d
 }
 
 sn_status span_check(const struct span *span, struct device *device, bool writing);
-/* Notes a use that has been checked for `device`. A capture of ours holds the span instead. */
+/* Notes that the stream uses a span that has been checked for `device`. During a capture, it adds a hold instead. */
 sn_status span_note(const struct span *span, struct stream *stream, struct device *device, bool writing);
-/* Both, for the stream's own device. */
+/* span_check and then span_note, for the stream's own device. */
 sn_status span_use(const struct span *span, struct stream *stream, bool writing);
-/* The same for what the user takes a raw value of, which outlasts any capture. */
+/* span_use, for a span whose raw address the user takes. That address outlasts a capture, so the use is noted even
+ * during one. */
 sn_status span_lend(const struct span *span, struct stream *stream);
 sn_status span_slice(const struct span *whole, size_t offset, size_t size, sn_buffer *out);
+/* Admits the memory's own device, any device for portable or managed memory, and peers for a plain allocation. */
 sn_status admit_peers(const struct span *span, struct device *device);
 sn_status admit_no_peers(const struct span *span, struct device *device, bool writing);
 

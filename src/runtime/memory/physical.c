@@ -84,8 +84,8 @@ sn_status physical_at(struct device *device, CUdeviceptr address, CUdeviceptr *b
     return SN_OK;
 }
 
-/* An export takes 0.6 ms or more when the process has no exported descriptor open, and 0.04 ms otherwise. So one is
- * kept for good, to a page that is never used. */
+/* An export takes 0.6 ms or more when the process has no exported descriptor open, and 0.04 ms otherwise. So this keeps
+ * one open for good, to a page that is never used. */
 static void keep_exports_quick(struct device *device) {
     CUmemAllocationProp properties = allocation_properties(device, true);
     CUmemGenericAllocationHandle page;

@@ -20,10 +20,10 @@ sn_status physical_create(struct device *device, size_t size, bool exportable, s
 /* The same, but if memory is short it waits for the reclaimer only until the deadline. */
 sn_status physical_create_by(struct device *device, size_t size, bool exportable, int64_t deadline,
                              struct physical **out);
-/* Exportable memory, or null where that would mean making room. */
+/* Gives exportable memory, or null if the device has too little free. It makes no room. */
 sn_status physical_create_if_room(struct device *device, size_t size, struct physical **out);
 sn_status physical_import(struct device *device, int fd, size_t size, struct physical **out);
-/* Also gives the address that the mapping begins at. */
+/* Gives the memory that is mapped at `address`, and the address that its mapping begins at. */
 sn_status physical_at(struct device *device, CUdeviceptr address, CUdeviceptr *base, struct physical **out);
 
 /* The descriptor is the caller's, to close with `close`. */

@@ -41,7 +41,7 @@ sn_status sn_buffer_create_pinned(sn_device device, size_t size, unsigned flags,
     return buffer_open(storage, (struct view){.size = size}, out);
 }
 
-/* The caller may free the memory as soon as we return, so this cannot be left to the reclaimer. */
+/* The caller may free the memory as soon as its call returns, so unpinning cannot be left to the reclaimer. */
 static void unregister_now(struct plain *plain) {
     unregister(to_address(plain->storage.host));
     plain->free = NULL;
@@ -57,7 +57,7 @@ sn_status sn_buffer_register(sn_device device, void *host, size_t size, const sn
     TRY(check_allocation_size(size));
     ENTER(d);
     NEW_STORAGE(plain, plain, &plain_type, d);
-    int read_only = 0; /* Where the device can, it also takes memory that the host cannot write. */
+    int read_only = 0; /* With this flag, the driver also takes memory that the host cannot write. */
     if (chosen.read_only)
         TRY(DRIVER(cuDeviceGetAttribute, &read_only, CU_DEVICE_ATTRIBUTE_READ_ONLY_HOST_REGISTER_SUPPORTED, d->native));
     unsigned flags =

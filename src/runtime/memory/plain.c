@@ -6,7 +6,7 @@ static void retire_plain(struct resource *resource, enum outcome outcome) {
     struct plain *plain = (struct plain *)resource;
     if (plain->free)
         plain->free(plain->storage.host ? to_address(plain->storage.host) : plain->storage.address);
-    if (on_reclaimer()) /* The owner may wait for a thread that is waiting for the stall. */
+    if (on_reclaimer()) /* `done` may wait for a thread that is itself waiting for the stall to end. */
         stall_end(resource->device);
     if (plain->owner.done)
         plain->owner.done(plain->owner.argument);
@@ -99,7 +99,7 @@ sn_status wrap(struct device *device, sn_memory kind, CUdeviceptr address, size_
     plain->storage.kind = kind;
     plain->storage.borrowed = true;
     TRY(buffer_open(ref(plain), (struct view){0, size, owner.read_only}, out));
-    plain->owner = owner; /* Only now, since a failure must not call the owner. */
+    plain->owner = owner; /* Set last, since a failure must not call the owner's `done`. */
     return SN_OK;
 }
 

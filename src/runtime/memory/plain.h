@@ -7,12 +7,12 @@
 
 struct plain {
     struct storage storage;
-    CUresult (*free)(CUdeviceptr); /* is given the host's address, if the storage has one */
+    CUresult (*free)(CUdeviceptr); /* gets the host address, if the storage has one */
     sn_wrap_options owner;
 };
 extern const struct storage_type plain_type;
 
-/* Every one of the driver's plain frees stalls. */
+/* Sets the driver call that frees the memory. All such calls stall, so the reclaimer makes them. */
 void free_with(struct plain *plain, CUresult (*function)(CUdeviceptr));
 sn_status wrap(struct device *device, sn_memory kind, CUdeviceptr address, size_t size, sn_wrap_options owner,
                sn_buffer *out);
@@ -28,5 +28,5 @@ struct pointer {
 };
 sn_status pointer_query(CUdeviceptr address, struct pointer *out);
 
-/* The storage is the whole allocation that the handle names. */
+/* Opens a legacy IPC handle. The storage covers the whole allocation that the handle names. */
 sn_status legacy_import(struct device *device, CUipcMemHandle handle, struct storage **out);

@@ -6,8 +6,8 @@
 static pthread_mutex_t pools_lock = PTHREAD_MUTEX_INITIALIZER;
 static struct link *pools;
 
-/* The driver promises to wait for frees that are still queued, but can crash in a later synchronize when it has to. So
- * a pool counts its buffers' uses as its own. */
+/* The driver promises that destroying a pool waits for frees that are still queued, but can then crash in a later
+ * synchronize. So a pool notes its buffers' uses as its own, and is retired only behind them. */
 static void retire(struct resource *resource, enum outcome outcome) {
     struct pool *pool = (struct pool *)resource;
     if (pool->owned)
@@ -58,7 +58,7 @@ static void take_ownership(struct pool *pool) {
     link_add(&pools, &pool->link);
 }
 
-/* Gives null for a pool of ours that has been released. Hold the list's lock. */
+/* Gives null if sennet made the pool and it has been released. Hold pools_lock. */
 static sn_status find_or_borrow(struct device *device, CUmemoryPool native, struct pool **out) {
     EACH(pool, pool, pools)
         if (pool->native == native && ((*out = ref_if_alive(&pool->resource.object) ? pool : NULL) || pool->owned))
@@ -86,7 +86,8 @@ static CUresult make_own_pool(struct device *device, const CUmemPoolProps *prope
         return result;
     CUmemAccessDesc access = {device_location(device), CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
     result = keep_everything(pool);
-    /* Otherwise an allocation could reuse what a busy stream has freed, and make our own stream wait for that one. */
+    /* Otherwise an allocation could reuse what a busy stream has freed, and make the housekeeping stream wait for
+     * it. */
     result = result ? result
                     : driver.cuMemPoolSetAttribute(pool, CU_MEMPOOL_ATTR_REUSE_ALLOW_INTERNAL_DEPENDENCIES, &(int){0});
     result = result || !on_host ? result : driver.cuMemPoolSetAccess(pool, &access, 1);

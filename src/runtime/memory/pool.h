@@ -12,10 +12,10 @@ struct pool {
     bool owned, shareable, imported;
     atomic_bool keeps_all; /* it has no limit and no threshold, and no other process uses it */
     atomic_size_t handles;
-    struct link link;      /* among all */
-    pthread_mutex_t lock;  /* over `pointers`, and the driver's imports and frees of them */
+    struct link link;      /* in the list of all pools */
+    pthread_mutex_t lock;  /* guards `pointers`, and the driver's imports and frees of them */
     struct link *pointers; /* imported into this pool */
-    struct object *origin; /* optional: let go of after the pool has gone */
+    struct object *origin; /* optional: a reference that is dropped after the pool is destroyed */
 };
 
 static inline bool pool_allows_caching(const struct pool *pool) {
@@ -27,7 +27,8 @@ static inline bool pool_allows_caching(const struct pool *pool) {
 sn_status pool_open(struct pool *pool, sn_pool *out);
 /* Empties the pools that sennet has made on a device. */
 void trim_pools(struct device *device);
-/* Gives ours if we own that pool, and otherwise one that borrows it. Gives null if ours has been released. */
+/* Gives sennet's pool for a native one, or else a new pool that borrows it. Gives null if sennet made the pool and it
+ * has been released. */
 sn_status pool_of_native(struct device *device, CUmemoryPool native, struct pool **out);
 /* The descriptor is the caller's, to close with `close`. */
 sn_status pool_export(struct pool *pool, int *fd);
@@ -43,12 +44,13 @@ sn_status own_pool(struct device *device, sn_memory kind, CUmemoryPool *out);
 void flush_caches(struct device *device);
 sn_status own_pool_allocate(struct device *device, CUmemoryPool pool, sn_memory kind, size_t size,
                             struct storage **out);
-/* The storage is the whole allocation. `stream` may be null. */
+/* Imports a pointer. The storage covers its whole allocation. `stream` may be null. */
 sn_status pool_import_pointer(struct pool *pool, CUmemPoolPtrExportData data, struct stream *stream,
                               struct storage **out);
-/* Call it once that import is sure to succeed. A failed one frees the pointer only if there has been no other. */
+/* Says who frees an imported pointer. Call it once the import is sure to succeed. An import that fails earlier frees
+ * the pointer only if no borrowed import of it exists. */
 void pool_settle_ownership(struct storage *storage, bool borrowed);
-/* Gives a reference to the pool that ours or wrapped memory is from, or null. */
+/* Gives a reference to the pool that the memory came from, even if it is wrapped, or null. */
 sn_status storage_pool(struct storage *storage, struct pool **out);
 /* Gives the stream that an imported pointer is freed behind, or null. */
 struct stream *storage_stream(struct storage *storage);

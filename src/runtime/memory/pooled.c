@@ -3,7 +3,8 @@
 #include "runtime/memory/pool.h"
 #include "runtime/memory/pressure.h"
 
-/* The driver gives every import of a pointer the same address and takes one free for all, so we do the counting. */
+/* The driver gives every import of a pointer the same address, and one free ends them all. So imports are counted
+ * here. */
 struct imported_pointer {
     struct link link;
     CUdeviceptr address;
@@ -13,13 +14,13 @@ struct imported_pointer {
 
 struct pooled {
     struct storage storage;
-    struct pool *pool; /* null for the device's own */
+    struct pool *pool; /* null for the pools behind sn_buffer_create */
     struct imported_pointer *pointer;
     struct stream *stream;
-    struct link link; /* among a lane's spares */
+    struct link link; /* in a tracker's cache */
 };
 
-/* What a stream may keep for itself. Each spare counts as at least a sixteenth of that, so the list stays short. */
+/* The size of a stream's cache. Each entry counts as at least a sixteenth of it, so the list stays short. */
 enum { CACHE_BYTES = 64 << 20, SMALLEST_ENTRY = CACHE_BYTES / 16 };
 
 static size_t cached_size(const struct pooled *pooled) {
@@ -31,7 +32,7 @@ static CUresult queue_free(struct resource *resource, CUstream stream) {
     return address ? driver.cuMemFreeAsync(address, stream) : CUDA_SUCCESS;
 }
 
-/* The exporter may free a pointer only after its importers have, so this waits for that. */
+/* The exporter may free a pointer only after its importers have, so this returns only when the free is done. */
 static void drop_import(struct pool *pool, struct imported_pointer *pointer) {
     LOCK(&pool->lock);
     if (--pointer->imports > 0)
@@ -63,7 +64,7 @@ static sn_status admit(const struct span *span, struct device *device, bool writ
     return access == SN_ACCESS_NONE ? admit_peers(span, device) : SN_OK;
 }
 
-/* One whose work is known to be done is not freed behind what its stream has queued since. */
+/* If the entry's work has finished, it is freed at once, and not behind what its stream has queued since. */
 static void free_cached(struct pooled *entry) {
     struct resource *resource = &entry->storage.resource;
     struct device *device = resource->device;
@@ -81,8 +82,8 @@ static void free_cache(struct link *entries) {
         free_cached(entry);
 }
 
-/* Memory that one stream alone has used is safe for that stream's next allocation as it is. Keeping it there spares
- * both the driver's calls and the heap's. The oldest spares make way for it, and go to `evicted`. */
+/* Memory that only one stream has used is safe for that stream's next allocation, with no wait. Caching it saves both
+ * driver calls and heap allocations. The oldest entries make way for it, and are moved to `evicted`. */
 static bool add_to_cache(struct pooled *pooled, struct link **evicted) {
     struct resource *resource = &pooled->storage.resource;
     struct tracker *tracker = resource->uses.tracker;

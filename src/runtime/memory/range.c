@@ -23,7 +23,7 @@ static void retire(struct resource *resource, enum outcome outcome) {
     storage_free(&range->storage);
 }
 
-/* The number of the first mapping that ends after `offset`. */
+/* The index of the first mapping that ends after `offset`. */
 static size_t first_after(const struct range *range, size_t offset) {
     size_t low = 0, high = range->count;
     while (low < high) {

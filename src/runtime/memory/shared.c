@@ -1,7 +1,8 @@
 /* SN_MEMORY_SHARED: ranges that map their own memory, once or step by step. */
 #include "runtime/memory/range.h"
 
-/* A step costs much the same whatever its size, so each adds at least an eighth, where the device has room for that. */
+/* Mapping a step costs much the same whatever its size, so each step adds at least an eighth to the buffer, if the
+ * device has room for that. */
 static sn_status grow(struct range *range, size_t size, int64_t deadline) {
     struct device *device = range->storage.resource.device;
     size_t mapped = range->count ? mapping_end(&range->mappings[range->count - 1]) : 0;
