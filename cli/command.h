@@ -1,4 +1,4 @@
-/* A command, and what its command line asks of it. */
+/* The tool's commands, and the request that a command line is parsed into. */
 #pragma once
 
 #include <sennet/sennet.h>
@@ -16,13 +16,16 @@ enum option_flag {
     OPTION_DEVICE = 1 << 7,
     OPTION_TIMEOUT = 1 << 8,
     OPTION_HELP = 1 << 9,
+    OPTION_RAW = 1 << 10,
+    OPTION_DENSE = 1 << 11,
 };
 
 struct request {
     char **names;
     size_t name_count;
-    unsigned given; /* the options that were on the command line */
-    sn_part part;
+    const char *path; /* of the FILE argument, or null */
+    unsigned given;   /* the options that were on the command line */
+    sn_part part;     /* from --shape and --dtype */
     int consumers;
     uint32_t slots;
     uint64_t count;
@@ -32,7 +35,7 @@ struct request {
 
 struct command {
     const char *name, *synopsis, *summary, *details;
-    enum { NO_NAMES, ONE_NAME, ANY_NAMES } names;
+    enum { NO_ARGUMENTS, NAME_AND_FILE, ANY_NAMES } arguments;
     unsigned options;
     bool (*run)(const struct request *request); /* If this gives false, failure() says why. */
 };

@@ -1,4 +1,5 @@
-/* sennet doctor. This process never calls the library, which would not survive its forks. */
+/* sennet doctor. Each check runs in two forked processes. The parent never calls the library, because a process that
+ * has used it cannot fork children that do. */
 #include <errno.h>
 #include <signal.h>
 #include <stdatomic.h>
@@ -12,25 +13,27 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "checks.h"
 #include "command.h"
 #include "report.h"
-#include "trials.h"
+#include "signals.h"
 
 enum { DEFAULT_TIMEOUT_MS = 30000, POLL_MS = 5, SECONDS_TO_DIE = 2 };
 enum role { EXPORTER, IMPORTER, ROLES };
 static const char *const role_names[ROLES] = {"exporter", "importer"};
 
-static const char driver_remedy[] = "See `sennet info` and nvidia-smi: no route can work until the device starts.";
+static const char limit_remedy[] = "Raise the resource limit that was reached. `ulimit -a` shows them all.";
+static const char driver_remedy[] = "See `sennet info` and nvidia-smi: nothing can be shared until the device starts.";
 
-/* In memory that is shared with the trial's processes. */
+/* What the two processes of a check report, through memory that they share with the parent. */
 struct findings {
     atomic_int failures;
-    struct account {
+    struct report {
         char driver[16];
         bool is_ready;    /* It has its device, if it needs one. */
         bool is_to_blame; /* It was the first to fail. */
         char why[FAILURE_SIZE];
-    } accounts[ROLES];
+    } reports[ROLES];
 };
 
 struct child {
@@ -42,51 +45,51 @@ struct child {
 struct doctor {
     const struct request *request;
     pid_t process;
+    char name[32]; /* for the listener and the channel */
     int timeout_ms;
-    struct findings *findings; /* for each trial, since a process that will not die might write to its own late */
+    struct findings
+        *findings; /* One for each check, since a process that outlasts SIGKILL may still write to its own. */
     const char *driver;
     int tried, failed;
 };
 
-static bool start_device(int ordinal, struct side *side, struct account *account) {
+static bool start_device(int ordinal, struct side *side, struct report *report) {
     const char *driver;
     if (!ok(sn_driver_name(&driver)))
         return false;
-    snprintf(account->driver, sizeof account->driver, "%s", driver);
+    snprintf(report->driver, sizeof report->driver, "%s", driver);
     return ok(sn_device_get(ordinal, &side->device)) && ok(sn_stream_create(side->device, NULL, &side->stream));
 }
 
-static _Noreturn void play(const struct doctor *doctor, size_t index, enum role role, int socket) {
+static _Noreturn void run_side(const struct doctor *doctor, size_t index, enum role role, int socket) {
     if (prctl(PR_SET_PDEATHSIG, SIGKILL) == 0 && getppid() != doctor->process)
         _exit(EXIT_FAILURE);
-    const struct trial *trial = &trials[index];
+    const struct check *check = &checks[index];
     struct findings *findings = &doctor->findings[index];
-    struct account *account = &findings->accounts[role];
-    char name[32];
-    snprintf(name, sizeof name, "doctor-%d", doctor->process);
-    struct side side = {.socket = socket, .name = name, .seed = (unsigned)index};
+    struct report *report = &findings->reports[role];
+    struct side side = {.socket = socket, .name = doctor->name, .seed = (unsigned)index};
 
-    account->is_ready = !trial->needs_device || start_device(doctor->request->device, &side, account);
-    if (account->is_ready && (role == EXPORTER ? trial->exporter : trial->importer)(&side))
+    report->is_ready = !check->needs_device || start_device(doctor->request->device, &side, report);
+    if (report->is_ready && (role == EXPORTER ? check->exporter : check->importer)(&side))
         _exit(EXIT_SUCCESS);
-    snprintf(account->why, sizeof account->why, "%s", failure());
-    account->is_to_blame = atomic_fetch_add(&findings->failures, 1) == 0;
+    snprintf(report->why, sizeof report->why, "%s", failure());
+    report->is_to_blame = atomic_fetch_add(&findings->failures, 1) == 0;
     _exit(EXIT_FAILURE);
 }
 
 static bool start(const struct doctor *doctor, size_t index, struct child children[ROLES]) {
     int sockets[ROLES];
     if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, sockets) != 0)
-        return fail("cannot create a socket: %s", strerror(errno));
+        return fail_system(errno, "cannot create a socket");
     bool started = true;
     for (enum role role = 0; role < ROLES && started; role++) {
         pid_t process = fork();
         if (process == 0) {
             close(sockets[!role]);
-            play(doctor, index, role, sockets[role]);
+            run_side(doctor, index, role, sockets[role]);
         }
         children[role] = (struct child){.process = process, .is_running = process > 0};
-        started = process > 0 || fail("cannot start a process: %s", strerror(errno));
+        started = process > 0 || fail_system(errno, "cannot start a process");
     }
     close(sockets[EXPORTER]);
     close(sockets[IMPORTER]);
@@ -103,15 +106,16 @@ static void await(struct child children[ROLES], double seconds) {
     }
 }
 
-/* A process that is stuck in the kernel's driver may outlast SIGKILL, so this wait has its limit too. */
-static void stop(struct child children[ROLES]) {
+/* A process that is stuck in the kernel's driver may outlast SIGKILL, so this wait has a time limit too. */
+static void kill_children(struct child children[ROLES]) {
     for (struct child *child = children; child < children + ROLES; child++)
         if (child->is_running)
             kill(child->process, SIGKILL);
     await(children, SECONDS_TO_DIE);
 }
 
-/* A sudden end comes first, since the other side's failure is then only its echo. */
+/* Tells whether the check passed, and if not, which side caused the failure. A crash is looked for first, because it
+ * makes the other side fail too. */
 static bool judge(const struct doctor *doctor, const struct findings *findings, const struct child children[ROLES],
                   enum role *culprit) {
     for (*culprit = 0; *culprit < ROLES; ++*culprit) {
@@ -119,56 +123,59 @@ static bool judge(const struct doctor *doctor, const struct findings *findings, 
         if (WIFSIGNALED(status))
             return fail("the %s died of signal %d (%s)", role_names[*culprit], WTERMSIG(status),
                         strsignal(WTERMSIG(status)));
-        if (status != 0 && !*findings->accounts[*culprit].why)
+        if (status != 0 && !*findings->reports[*culprit].why)
             return fail("the %s exited with status %d", role_names[*culprit], WEXITSTATUS(status));
     }
     for (*culprit = 0; *culprit < ROLES; ++*culprit)
-        if (findings->accounts[*culprit].is_to_blame)
-            return fail("in the %s, %s", role_names[*culprit], findings->accounts[*culprit].why);
-    *culprit = findings->accounts[EXPORTER].is_ready ? IMPORTER : EXPORTER;
+        if (findings->reports[*culprit].is_to_blame)
+            return fail("in the %s, %s", role_names[*culprit], findings->reports[*culprit].why);
+    *culprit = findings->reports[EXPORTER].is_ready ? IMPORTER : EXPORTER;
     if (children[EXPORTER].is_running || children[IMPORTER].is_running)
         return fail("it hung for %g s, and was killed (--timeout allows longer)", doctor->timeout_ms / 1000.0);
     return true;
 }
 
-/* `why` and `remedy` are null if it passed. */
-static void print_result(const struct doctor *doctor, const struct trial *trial, const char *why, const char *remedy) {
+/* `why` and `remedy` are null if the check passed. */
+static void print_result(const struct doctor *doctor, const struct check *check, const char *why, const char *remedy) {
     if (doctor->request->given & OPTION_JSON) {
-        printf("%s{\"name\": \"%s\", \"ok\": %s, \"error\": ", doctor->tried ? ", " : "", trial->name, json_bool(!why));
+        printf("%s{\"name\": \"%s\", \"ok\": %s, \"error\": ", doctor->tried ? ", " : "", check->name, json_bool(!why));
         print_json_string(why);
         printf(", \"remedy\": ");
         print_json_string(remedy);
         printf("}");
     } else {
-        printf("%-8s%-11s%s\n", why ? "FAILED" : "ok", trial->name, trial->subject);
+        printf("%-8s%-11s%s\n", why ? "FAILED" : "ok", check->name, check->subject);
         if (why)
             printf("        Why: %s\n        %s\n", why, remedy);
     }
 }
 
-static void attempt(struct doctor *doctor, size_t index) {
+static void run_check(struct doctor *doctor, size_t index) {
     const struct findings *findings = &doctor->findings[index];
     struct child children[ROLES] = {0};
-    const char *remedy = "Raise the limits on open files and processes: see ulimit.";
+    const char *remedy = limit_remedy;
+    defer_stop(); /* Processes that are killed in the middle of a check would leave its name behind. */
     bool passed = start(doctor, index, children);
     if (passed) {
         await(children, doctor->timeout_ms / 1000.0);
         enum role culprit;
         passed = judge(doctor, findings, children, &culprit);
-        remedy =
-            findings->accounts[culprit].is_ready || !trials[index].needs_device ? trials[index].remedy : driver_remedy;
+        if (!strstr(failure(), "ulimit"))
+            remedy = findings->reports[culprit].is_ready || !checks[index].needs_device ? checks[index].remedy
+                                                                                        : driver_remedy;
     }
-    stop(children);
-    if (*findings->accounts[EXPORTER].driver)
-        doctor->driver = findings->accounts[EXPORTER].driver;
-    print_result(doctor, &trials[index], passed ? NULL : failure(), passed ? NULL : remedy);
+    kill_children(children);
+    allow_stop();
+    if (*findings->reports[EXPORTER].driver)
+        doctor->driver = findings->reports[EXPORTER].driver;
+    print_result(doctor, &checks[index], passed ? NULL : failure(), passed ? NULL : remedy);
     doctor->tried++;
     doctor->failed += !passed;
 }
 
-static size_t find_trial(const char *name) {
-    for (size_t i = 0; i < TRIAL_COUNT; i++)
-        if (strcmp(name, trials[i].name) == 0)
+static size_t find_check(const char *name) {
+    for (size_t i = 0; i < CHECK_COUNT; i++)
+        if (strcmp(name, checks[i].name) == 0)
             return i;
     refuse_usage("unknown check \"%s\"; see `sennet doctor --help`", name);
 }
@@ -185,23 +192,26 @@ static void print_summary(const struct doctor *doctor) {
 }
 
 static bool run(const struct request *request) {
-    bool is_named[TRIAL_COUNT] = {0};
+    bool is_named[CHECK_COUNT] = {0};
     for (size_t i = 0; i < request->name_count; i++)
-        is_named[find_trial(request->names[i])] = true;
-    size_t size = TRIAL_COUNT * sizeof(struct findings);
+        is_named[find_check(request->names[i])] = true;
+    size_t size = CHECK_COUNT * sizeof(struct findings);
     struct doctor doctor = {.request = request,
                             .process = getpid(),
                             .timeout_ms = request->given & OPTION_TIMEOUT ? request->timeout_ms : DEFAULT_TIMEOUT_MS,
                             .findings = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0)};
     if (doctor.findings == MAP_FAILED)
-        return fail("cannot map memory: %s", strerror(errno));
-    signal(SIGCHLD, SIG_DFL); /* If it came to us ignored, children would leave no status. */
+        return fail_system(errno, "cannot map memory");
+    /* Containers that share a folder of names may each have a process 1, so the name has the time in it too. */
+    snprintf(doctor.name, sizeof doctor.name, "doctor-%d-%04x", doctor.process,
+             (uint16_t)(uint64_t)(seconds_now() * 1e6));
+    signal(SIGCHLD, SIG_DFL); /* If SIGCHLD were inherited as ignored, children would leave no exit status. */
 
     if (request->given & OPTION_JSON)
         printf("{\"checks\": [");
-    for (size_t i = 0; i < TRIAL_COUNT && flush_output(); i++)
+    for (size_t i = 0; i < CHECK_COUNT && flush_output(); i++)
         if (is_named[i] || request->name_count == 0)
-            attempt(&doctor, i);
+            run_check(&doctor, i);
     print_summary(&doctor);
     munmap(doctor.findings, size);
     return doctor.failed == 0 || fail("%d of %d checks failed", doctor.failed, doctor.tried);
@@ -212,8 +222,8 @@ const struct command doctor_command = {
     .synopsis = "[OPTIONS] [CHECK...]",
     .summary = "Try each way of sharing between two processes, and explain what fails",
     .details = "The checks are names, virtual, read-only, growable, pool, legacy, event and channel. With none named,\n"
-               "all are run. Each has two fresh processes, which are killed after the timeout (30 seconds).",
-    .names = ANY_NAMES,
+               "all are run. Each has two fresh processes, which are killed after the timeout (default 30 seconds).",
+    .arguments = ANY_NAMES,
     .options = OPTION_JSON | OPTION_DEVICE | OPTION_TIMEOUT,
     .run = run,
 };

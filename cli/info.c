@@ -14,7 +14,7 @@ struct machine {
 };
 
 /* Nothing here starts a context, which would take memory on every GPU. */
-static bool survey(struct machine *machine) {
+static bool describe_machine(struct machine *machine) {
     if (!ok(sn_driver_name(&machine->driver)) || !ok(sn_driver_version(&machine->version)) ||
         !ok(sn_device_count(&machine->gpu_count)))
         return false;
@@ -30,7 +30,7 @@ static bool survey(struct machine *machine) {
     return true;
 }
 
-/* As nvidia-smi prints it, and CUDA_VISIBLE_DEVICES takes it. */
+/* This is the form that nvidia-smi prints and CUDA_VISIBLE_DEVICES takes. */
 static void print_uuid(sn_uuid uuid) {
     printf("GPU");
     for (size_t i = 0; i < sizeof uuid.bytes; i++)
@@ -67,7 +67,7 @@ static void print_json(const struct machine *machine) {
 
 static bool run(const struct request *request) {
     struct machine machine = {0};
-    bool succeeded = survey(&machine);
+    bool succeeded = describe_machine(&machine);
     if (succeeded)
         (request->given & OPTION_JSON ? print_json : print_text)(&machine);
     free(machine.gpus);
@@ -79,7 +79,7 @@ const struct command info_command = {
     .synopsis = "[OPTIONS]",
     .summary = "Show the driver and its devices",
     .details = "Where there is no GPU, this shows the software device. SENNET_DRIVER=cuda says why there is none.",
-    .names = NO_NAMES,
+    .arguments = NO_ARGUMENTS,
     .options = OPTION_JSON,
     .run = run,
 };

@@ -57,6 +57,7 @@ static bool observe(struct channel *channel) {
     return channel->status == SN_OK;
 }
 
+/* Observes a channel twice, to measure its rate. */
 static void *sample(void *argument) {
     struct channel *channel = argument;
     if (!observe(channel))
@@ -72,7 +73,8 @@ static void *sample(void *argument) {
     return NULL;
 }
 
-/* All at once, so that any number of channels take one interval, and any number of stopped ones take one timeout. */
+/* Each channel gets a thread, so that the listing takes one interval or one timeout, however many channels there are.
+ */
 static void sample_all(struct channel *first, int timeout_ms) {
     for (struct channel *channel = first; channel; channel = channel->next) {
         channel->timeout_ms = timeout_ms;
@@ -85,7 +87,7 @@ static void sample_all(struct channel *first, int timeout_ms) {
             sample(channel);
 }
 
-/* Keeps the channels that have a producer. A dead one's leftovers are a failure only if they were asked for by name. */
+/* Drops the channels that could not be observed. One whose producer has died is a failure only if the user named it. */
 static bool keep_live(struct channel **link, bool were_named) {
     size_t failures = 0;
     for (struct channel *channel; (channel = *link);) {
@@ -171,9 +173,10 @@ const struct command ls_command = {
     .name = "ls",
     .synopsis = "[OPTIONS] [NAME...]",
     .summary = "List the live channels, with their rates, consumers and lag",
-    .details = "A NAME with a slash is a path. With none, this lists the folder of names. LAG is in frames, for the\n"
-               "slowest consumer. A producer that is silent for the timeout (1 second) is shown as not answering.",
-    .names = ANY_NAMES,
+    .details = "With no NAME, this lists every channel in the folder of names. A NAME with a slash is a path.\n"
+               "LAG is how many frames the slowest consumer is behind. A producer that is silent for the\n"
+               "timeout (default 1 second) is shown as not answering.",
+    .arguments = ANY_NAMES,
     .options = OPTION_JSON | OPTION_TIMEOUT,
     .run = run,
 };

@@ -1,6 +1,5 @@
 /* The command-line tool: picks a command, runs it, and turns the outcome into an exit status. */
 #include <fcntl.h>
-#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -8,6 +7,7 @@
 
 #include "command.h"
 #include "report.h"
+#include "signals.h"
 
 static const struct command *const commands[] = {&info_command, &ls_command,      &doctor_command,
                                                  &send_command, &receive_command, NULL};
@@ -17,11 +17,13 @@ static void print_help(FILE *to) {
     for (const struct command *const *command = commands; *command; command++)
         fprintf(to, "  %-9s%s\n", (*command)->name, (*command)->summary);
     fprintf(to, "\nEach command has its own --help.\n"
-                "SENNET_DRIVER is cuda, soft (no GPU) or auto, the default. SENNET_DIR is the folder of names.\n");
+                "SENNET_DRIVER chooses the driver: cuda, soft (needs no GPU) or auto, the default.\n"
+                "SENNET_DIR is the folder that holds the names of channels.\n");
 }
 
-/* The library would otherwise be given a closed standard descriptor's number, and frames would go into its socket.
- * Each is opened the wrong way round, so that using it still fails. */
+/* If a standard descriptor were left closed, one of the library's sockets could get its number, and frames would be
+ * written into that. Standard input is opened for writing and the others for reading, so that using them still fails.
+ */
 static void reserve_standard_descriptors(void) {
     for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
         if (fcntl(fd, F_GETFD) < 0)
@@ -55,12 +57,12 @@ static bool run(int argc, char **argv) {
 }
 
 int main(int argc, char **argv) {
+    catch_signals();
     if (argc < 2) {
         print_help(stderr);
         return EXIT_USAGE;
     }
     reserve_standard_descriptors();
-    signal(SIGPIPE, SIG_IGN);
     const char *driver = getenv("SENNET_DRIVER");
     if (!driver || !*driver)
         setenv("SENNET_DRIVER", "auto", 1);

@@ -1,4 +1,4 @@
-/* From a command line to a request. */
+/* Parses a command line into a request, and prints the help on its options. */
 #include <errno.h>
 #include <getopt.h>
 #include <inttypes.h>
@@ -6,28 +6,30 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "command.h"
 #include "report.h"
-
-#define DIGITS "0123456789"
+#include "spelling.h"
 
 static const struct known_option {
     enum option_flag flag;
     const char *name, *value, *help;
 } known[] = {
     {OPTION_JSON, "json", "", "print JSON"},
-    {OPTION_SHAPE, "shape", "N,N,...", "a frame's dimensions, outermost first, as in 1080,1920,3"},
-    {OPTION_DTYPE, "dtype", "TYPE", "its elements, such as float16 or int32 (uint8)"},
-    {OPTION_CONSUMERS, "consumers", "N", "wait for this many consumers first (1)"},
-    {OPTION_SLOTS, "slots", "N", "frames in the ring (8)"},
+    {OPTION_SHAPE, "shape", "N,N,...", "a frame's dimensions, outermost first, as in 1080,1920,3 or 1080x1920x3"},
+    {OPTION_DTYPE, "dtype", "TYPE", "the type of a frame's elements, such as float16, bf16 or int32 (default uint8)"},
+    {OPTION_RAW, "raw", "", "take the input as raw frames, even if it looks like a NumPy file"},
+    {OPTION_CONSUMERS, "consumers", "N", "wait for this many consumers before the first frame (default 1)"},
+    {OPTION_SLOTS, "slots", "N", "how many frames the channel's ring holds (default 8)"},
+    {OPTION_DENSE, "dense", "", "write the elements of each part in turn, with no padding"},
     {OPTION_LATEST, "latest", "", "skip to the newest frame, and never hold the producer back"},
     {OPTION_COUNT, "count", "N", "stop after this many frames"},
     {OPTION_DEVICE, "device", "N", "the GPU to use, as numbered by `sennet info`"},
-    {OPTION_TIMEOUT, "timeout", "SECONDS", "the longest to wait for another process"},
-    {OPTION_HELP, "help", "", "print this"},
+    {OPTION_TIMEOUT, "timeout", "SECONDS", "give up after waiting this long for another process"},
+    {OPTION_HELP, "help", "", "print this help"},
 };
-enum { KNOWN_COUNT = sizeof known / sizeof *known };
+enum { KNOWN_COUNT = COUNT_OF(known) };
 
 static bool takes(const struct command *command, const struct known_option *option) {
     return option->flag & (command->options | OPTION_HELP);
@@ -60,32 +62,7 @@ static int parse_timeout(const char *text) {
     return (int)(seconds * 1000);
 }
 
-static void parse_shape(char *text, sn_part *part) {
-    for (part->rank = 0; text; part->rank++) {
-        if (part->rank == SN_MAX_RANK)
-            refuse_usage("--shape has more than %d dimensions, which is the limit", SN_MAX_RANK);
-        char *comma = strchr(text, ',');
-        if (comma)
-            *comma = '\0';
-        part->shape[part->rank] = parse_number("each dimension of --shape", text, 1, PTRDIFF_MAX);
-        if (comma)
-            *comma = ','; /* This is argv, which ps shows. */
-        text = comma ? comma + 1 : NULL;
-    }
-}
-
-static sn_element parse_dtype(const char *text) {
-    char names[FAILURE_SIZE] = "";
-    for (sn_element element = 0; sn_element_name(element); element++) {
-        if (strcmp(text, sn_element_name(element)) == 0)
-            return element;
-        size_t used = strlen(names);
-        snprintf(names + used, sizeof names - used, "%s%s", used ? ", " : "", sn_element_name(element));
-    }
-    refuse_usage("unknown --dtype \"%.100s\"; the known ones are %s", text, names);
-}
-
-static void apply(struct request *request, enum option_flag flag, char *value) {
+static void apply(struct request *request, enum option_flag flag, const char *value) {
     request->given |= flag;
     switch (flag) {
     case OPTION_SHAPE:
@@ -110,18 +87,33 @@ static void apply(struct request *request, enum option_flag flag, char *value) {
         request->timeout_ms = parse_timeout(value);
         break;
     case OPTION_JSON:
+    case OPTION_RAW:
+    case OPTION_DENSE:
     case OPTION_LATEST:
     case OPTION_HELP:
         break;
     }
 }
 
-static void check_names(const struct command *command, const struct request *request) {
-    size_t wanted = command->names == ONE_NAME;
-    if (request->name_count < wanted)
+/* Without quotes, the shell makes three arguments of the shape 4, 4, 3. */
+static bool is_rest_of_shape(const char *argument) {
+    return *argument && !argument[strspn(argument, DIGITS ",xX]\u00d7")] && access(argument, F_OK) != 0;
+}
+
+static void take_arguments(const struct command *command, struct request *request) {
+    if (command->arguments == ANY_NAMES)
+        return;
+    size_t most = command->arguments == NAME_AND_FILE ? 2 : 0;
+    if (most > 0 && request->name_count == 0)
         refuse_usage("%s needs a channel's name; see `sennet %s --help`", command->name, command->name);
-    if (request->name_count > wanted && command->names != ANY_NAMES)
-        refuse_usage("unexpected argument \"%s\"; see `sennet %s --help`", request->names[wanted], command->name);
+    for (size_t i = 1; i < request->name_count && (request->given & OPTION_SHAPE); i++)
+        if (is_rest_of_shape(request->names[i]))
+            refuse_usage("there is no file \"%s\"; if that is part of --shape, put the whole shape in quotes",
+                         request->names[i]);
+    if (request->name_count > most)
+        refuse_usage("unexpected argument \"%s\"; see `sennet %s --help`", request->names[most], command->name);
+    if (request->name_count == 2)
+        request->path = request->names[--request->name_count];
 }
 
 struct request parse_request(const struct command *command, int argc, char **argv) {
@@ -141,6 +133,6 @@ struct request parse_request(const struct command *command, int argc, char **arg
     request.names = argv + optind;
     request.name_count = (size_t)(argc - optind);
     if (!(request.given & OPTION_HELP))
-        check_names(command, &request);
+        take_arguments(command, &request);
     return request;
 }

@@ -1,56 +1,117 @@
 /* sennet receive */
+#include <errno.h>
+#include <stdlib.h>
 #include <unistd.h>
 
 #include "command.h"
+#include "dense.h"
+#include "files.h"
+#include "progress.h"
 #include "report.h"
-#include "transfer.h"
+#include "signals.h"
+#include "stage.h"
 
-static bool join(const struct request *request, sn_consumer *consumer) {
+struct receiver {
+    const struct request *request;
+    struct output output;
+    sn_consumer consumer;
+    sn_device device;
+    struct stage stage;
+    void *packed; /* for a part without its padding */
+    size_t packed_size;
+};
+
+static bool join(struct receiver *receiver) {
+    const struct request *request = receiver->request;
     sn_consumer_options options = {
         .struct_size = sizeof options, .latest = (request->given & OPTION_LATEST) != 0, .max_held = 1};
     if ((request->given & OPTION_DEVICE) && !ok(sn_device_get(request->device, &options.device)))
         return false;
-    return ok(sn_consumer_open(request->names[0], &options, request->timeout_ms, consumer));
+    return ok(sn_consumer_open(request->names[0], &options, request->timeout_ms, &receiver->consumer)) &&
+           ok(sn_consumer_device(receiver->consumer, &receiver->device));
 }
 
-static bool pump(const struct request *request, sn_consumer consumer, sn_device device, struct stage *stage) {
-    bool reader_has_left = false;
-    for (uint64_t received = 0; received < request->count && !reader_has_left; received++) {
+static bool write_dense_part(struct receiver *receiver, const sn_part *part) {
+    size_t size;
+    if (!dense_size(part->element, part->rank, part->shape, &size)) /* Strides of 0 let a part exceed its frame. */
+        return fail("part \"%s\" is too large for --dense: its size in bytes overflows", part->name);
+    if (size == 0 || is_dense(part))
+        return output_write(&receiver->output, (char *)receiver->stage.bytes + part->offset, size);
+    if (size > receiver->packed_size) {
+        free(receiver->packed);
+        receiver->packed = malloc(size);
+        receiver->packed_size = receiver->packed ? size : 0;
+    }
+    if (!receiver->packed)
+        return fail_system(ENOMEM, "cannot hold the %zu dense bytes of part \"%s\"", size, part->name);
+    copy_to_dense(receiver->packed, receiver->stage.bytes, part);
+    return output_write(&receiver->output, receiver->packed, size);
+}
+
+/* Writes the frame that is in the stage. A signal lets the frame finish, so that the output ends with a whole one. */
+static bool write_frame(struct receiver *receiver, size_t size, const sn_part *parts, size_t part_count) {
+    defer_stop();
+    bool succeeded = part_count > 0 || output_write(&receiver->output, receiver->stage.bytes, size);
+    for (size_t i = 0; i < part_count; i++)
+        succeeded = succeeded && write_dense_part(receiver, &parts[i]);
+    allow_stop();
+    return succeeded;
+}
+
+static bool receive_frames(struct receiver *receiver) {
+    static sn_part parts[SN_MAX_PARTS]; /* A frame's own are gone once it is released. */
+    const struct request *request = receiver->request;
+    struct stage *stage = &receiver->stage;
+    progress_start("received", 0, request->given & OPTION_COUNT ? request->count : 0);
+    for (uint64_t received = 0; received < request->count && !receiver->output.reader_has_left; received++) {
         SN_SCOPED sn_buffer frame = {0};
         sn_frame_info info = {.struct_size = sizeof info};
-        sn_status status = sn_consumer_receive(consumer, request->timeout_ms, &frame, &info);
+        sn_status status = sn_consumer_receive(receiver->consumer, request->timeout_ms, &frame, &info);
         if (status == SN_CLOSED)
             break;
-        if (!ok(status) || !stage_reserve(stage, device, info.size) ||
+        if (!ok(status) || !stage_reserve(stage, receiver->device, info.size) ||
             !ok(sn_buffer_copy(stage->buffer, frame, stage->stream)))
             return false;
-        sn_release(frame); /* The slot goes back after the copy, however long the write takes. */
+        size_t part_count = request->given & OPTION_DENSE ? info.part_count : 0;
+        for (size_t i = 0; i < part_count; i++)
+            parts[i] = info.parts[i];
+        sn_release(frame); /* The producer gets the slot back after the copy, however long the write takes. */
         if (!ok(sn_stream_synchronize(stage->stream, SN_FOREVER)) ||
-            !write_output(stage->bytes, info.size, &reader_has_left))
+            !write_frame(receiver, info.size, parts, part_count))
             return false;
+        progress_add_frame();
     }
     return true;
 }
 
+/* The output is opened before joining, so that a bad path costs the producer no frames. It is emptied only after
+ * joining, so that a mistyped name costs the user no file. */
 static bool run(const struct request *request) {
-    if (isatty(STDOUT_FILENO))
-        refuse_usage("raw frames would garble the terminal; redirect standard output to a file or a pipe");
-    SN_SCOPED sn_consumer consumer = {0};
-    sn_device device;
-    struct stage stage = {0};
-    bool succeeded = note_driver() && join(request, &consumer) && ok(sn_consumer_device(consumer, &device)) &&
-                     pump(request, consumer, device, &stage);
-    stage_release(&stage);
+    if (request->path && (has_extension(request->path, ".npy") || has_extension(request->path, ".npz")))
+        refuse_usage("receive writes raw frames, so numpy.load could not read \"%s\"; give the file another "
+                     "extension, and read it with numpy.fromfile",
+                     request->path);
+    struct receiver receiver = {request};
+    if (!output_open(&receiver.output, request->path))
+        return false;
+    if (isatty(receiver.output.fd))
+        refuse_usage("raw frames would garble the terminal; name a file, or redirect standard output");
+    bool succeeded = note_driver() && join(&receiver) && output_clear(&receiver.output) && receive_frames(&receiver) &&
+                     output_close(&receiver.output);
+    progress_end();
+    free(receiver.packed);
+    stage_release(&receiver.stage);
+    sn_release(receiver.consumer);
     return succeeded;
 }
 
 const struct command receive_command = {
     .name = "receive",
-    .synopsis = "NAME [OPTIONS]",
-    .summary = "Write a channel's raw frames to standard output",
-    .details = "It waits for the producer first, and stops when the channel ends or the output is closed.\n"
-               "It uses the producer's GPU, unless --device names one with peer access to that.",
-    .names = ONE_NAME,
-    .options = OPTION_LATEST | OPTION_COUNT | OPTION_DEVICE | OPTION_TIMEOUT,
+    .synopsis = "NAME [FILE] [OPTIONS]",
+    .summary = "Write a channel's raw frames to a file or standard output",
+    .details = "The command waits for the producer, and stops when the channel ends or the output is closed.\n"
+               "It uses the producer's GPU, unless --device names another that has peer access to it.",
+    .arguments = NAME_AND_FILE,
+    .options = OPTION_DENSE | OPTION_LATEST | OPTION_COUNT | OPTION_DEVICE | OPTION_TIMEOUT,
     .run = run,
 };

@@ -19,6 +19,30 @@ bool fail(const char *format, ...) {
     return false;
 }
 
+static const char *limit_behind(int error) {
+    switch (error) {
+    case EMFILE:
+        return "; raise the limit on open files (ulimit -n)";
+    case EFBIG:
+        return "; raise the limit on file size (ulimit -f)";
+    case EAGAIN:
+        return "; raise the limit on processes (ulimit -u) or on memory (ulimit -v)";
+    case ENOMEM:
+        return "; check the limit on memory (ulimit -v)";
+    default:
+        return "";
+    }
+}
+
+bool fail_system(int error, const char *format, ...) {
+    char what[FAILURE_SIZE / 2];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(what, sizeof what, format, arguments);
+    va_end(arguments);
+    return fail("%s: %s%s", what, strerror(error), limit_behind(error));
+}
+
 bool ok(sn_status status) {
     return status == SN_OK || fail("%s", sn_last_error());
 }
@@ -27,7 +51,7 @@ const char *failure(void) {
     return reason;
 }
 
-/* In one write, since the two ends of a channel often share a terminal. */
+/* A note is one write, so that the notes of a producer and a consumer on the same terminal do not mix. */
 __attribute__((format(printf, 1, 0))) static void write_note(const char *format, va_list arguments) {
     char line[FAILURE_SIZE];
     vsnprintf(line, sizeof line, format, arguments);
@@ -61,7 +85,7 @@ bool flush_output(void) {
     static int first_error; /* The stream remembers that it failed, but not why. */
     if ((fflush(stdout) != 0 || ferror(stdout)) && !first_error)
         first_error = errno ? errno : EIO;
-    return !first_error || first_error == EPIPE || fail("cannot write to standard output: %s", strerror(first_error));
+    return !first_error || first_error == EPIPE || fail_system(first_error, "cannot write to standard output");
 }
 
 /* Gives the length of the UTF-8 character that `text` begins with, or 0 if it is malformed. */

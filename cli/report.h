@@ -1,18 +1,25 @@
-/* What the tool says. A function that can fail gives false, having left the reason with fail() or ok(). */
+/* The tool's messages. A function that fails records the reason with fail() or ok(), and returns false. */
 #pragma once
 
 #include <sennet/core.h>
 
+#define COUNT_OF(array) (sizeof(array) / sizeof *(array))
+#define DIGITS "0123456789"
 #define PRINTF_LIKE __attribute__((format(printf, 1, 2)))
 
-enum { FAILURE_SIZE = 1024 };
+/* This has room for the library's longest message, and for the tool's own words around it. */
+enum { FAILURE_SIZE = 4096 + 512 };
 
-/* Keeps a reason for failure(), and gives false. */
+/* Records a reason for failure(), and returns false. */
 PRINTF_LIKE bool fail(const char *format, ...);
 
-/* Tells whether a call of the library's succeeded, and keeps its message if not. */
+/* The same for a system call's `error`. This adds its description, and names the resource limit that can cause it. */
+__attribute__((format(printf, 2, 3))) bool fail_system(int error, const char *format, ...);
+
+/* Tells whether a library call succeeded, and records its message if not. */
 bool ok(sn_status status);
 
+/* Gives the reason that this thread recorded last. */
 const char *failure(void);
 
 /* Writes a line to standard error. */
@@ -21,7 +28,7 @@ PRINTF_LIKE void note(const char *format, ...);
 /* Writes a line to standard error, and exits with EXIT_USAGE. */
 PRINTF_LIKE _Noreturn void refuse_usage(const char *format, ...);
 
-/* Starts the driver, and notes which it is. */
+/* Starts the driver, and writes its name to standard error. */
 bool note_driver(void);
 
 /* Fails if anything printed so far was lost, unless that is because the reader has left. */
@@ -32,5 +39,5 @@ void print_json_string(const char *text);
 
 const char *json_bool(bool value);
 
-/* Of CLOCK_MONOTONIC. */
+/* Reads CLOCK_MONOTONIC. */
 double seconds_now(void);

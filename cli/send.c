@@ -1,68 +1,31 @@
 /* sennet send */
-#include <inttypes.h>
 #include <pthread.h>
-#include <signal.h>
-#include <stdio.h>
-#include <string.h>
 
 #include "command.h"
+#include "progress.h"
 #include "report.h"
-#include "transfer.h"
+#include "signals.h"
+#include "source.h"
+#include "stage.h"
 
-/* One is read into while the other is copied from. */
+/* The input is read into one stage while the GPU copies from the other. */
 enum { STAGES = 2 };
 
-/* The main thread and the one that takes signals may each end the channel. The lock is held to start or end it. */
+/* The main thread and the thread that takes signals may each end the channel. The lock is held to start or end it. */
 static pthread_mutex_t channel_lock = PTHREAD_MUTEX_INITIALIZER;
 static sn_producer producer;
-static sigset_t stop_signals;
 
-/* A null `reason` ends it in good order. */
+/* A null `reason` ends the channel in good order, and any other as failed. */
 static void end_channel(const char *reason) {
     if (producer.id && reason && sn_producer_fail(producer, reason) != SN_OK)
         note("%s", sn_last_error());
     sn_release(producer);
 }
 
-/* A handler could not call the library. The lock is kept, so that the main thread never reports its dead handle. */
-static void *await_signal(void *unused) {
-    int number;
-    sigwait(&stop_signals, &number);
-    char reason[64];
-    snprintf(reason, sizeof reason, "it was stopped by signal %d (%s)", number, strsignal(number));
+/* This keeps the lock until the process ends, so that the main thread cannot report the released handle as an error. */
+static void end_channel_on_signal(const char *reason) {
     pthread_mutex_lock(&channel_lock);
     end_channel(reason);
-    pthread_sigmask(SIG_UNBLOCK, &stop_signals, NULL);
-    raise(number); /* A shell stops its script only if we die of the signal. */
-    return NULL;
-}
-
-/* This comes before the driver starts its threads, so that they inherit the mask. */
-static bool take_signals(void) {
-    static const int numbers[] = {SIGHUP, SIGINT, SIGTERM};
-    sigemptyset(&stop_signals);
-    for (size_t i = 0; i < sizeof numbers / sizeof *numbers; i++) {
-        struct sigaction inherited;
-        if (sigaction(numbers[i], NULL, &inherited) == 0 && inherited.sa_handler != SIG_IGN) /* as under nohup */
-            sigaddset(&stop_signals, numbers[i]);
-    }
-    pthread_sigmask(SIG_BLOCK, &stop_signals, NULL);
-    pthread_t thread;
-    int error = pthread_create(&thread, NULL, await_signal, NULL);
-    if (error)
-        return fail("cannot start a thread: %s", strerror(error));
-    pthread_detach(thread);
-    return true;
-}
-
-static size_t frame_size_of(const sn_part *part) {
-    if (part->rank == 0)
-        refuse_usage("send needs --shape; see `sennet send --help`");
-    size_t size = sn_element_size(part->element);
-    for (size_t i = 0; i < part->rank; i++)
-        if (__builtin_mul_overflow(size, part->shape[i], &size) || size > PTRDIFF_MAX)
-            refuse_usage("--shape is too large: a frame's size in bytes overflows");
-    return size;
 }
 
 static bool start_channel(const struct request *request, sn_device device, size_t size) {
@@ -73,8 +36,8 @@ static bool start_channel(const struct request *request, sn_device device, size_
     return ok(status);
 }
 
-static bool publish(const struct request *request, const struct stage *stage) {
-    sn_frame_info info = {.struct_size = sizeof info, .part_count = 1, .parts = &request->part};
+static bool publish(const struct request *request, const struct stage *stage, const sn_part *part) {
+    sn_frame_info info = {.struct_size = sizeof info, .part_count = 1, .parts = part};
     SN_SCOPED sn_buffer frame = {0};
     return ok(sn_producer_loan(producer, request->timeout_ms, &frame)) &&
            ok(sn_buffer_copy(frame, stage->buffer, stage->stream)) && ok(sn_producer_publish(producer, frame, &info));
@@ -84,51 +47,53 @@ static bool consumers_have_left(const struct request *request) {
     return request->consumers > 0 && sn_producer_await_consumers(producer, 1, 0) == SN_TIMEOUT;
 }
 
-static bool pump(const struct request *request, const struct stage stages[STAGES]) {
+static bool send_frames(const struct request *request, struct source *source, const struct stage stages[STAGES]) {
+    progress_start("sent", input_remaining(&source->input), 0);
     for (uint64_t sent = 0;; sent++) {
         const struct stage *stage = &stages[sent % STAGES];
-        size_t got;
-        if (!ok(sn_stream_synchronize(stage->stream, SN_FOREVER)) || !read_input(stage->bytes, stage->size, &got))
+        bool has_ended;
+        if (!ok(sn_stream_synchronize(stage->stream, SN_FOREVER)) || !source_read(source, stage->bytes, &has_ended))
             return false;
-        if (got == 0)
+        if (has_ended || consumers_have_left(request))
             return true;
-        if (got < stage->size)
-            return fail("the input ended in frame %" PRIu64 ", after %zu of its %zu bytes; check --shape and --dtype",
-                        sent + 1, got, stage->size);
-        if (consumers_have_left(request))
-            return true;
-        if (!publish(request, stage))
+        if (!publish(request, stage, &source->part))
             return false;
+        progress_add_frame();
     }
 }
 
 static bool run(const struct request *request) {
-    size_t size = frame_size_of(&request->part);
+    struct source source;
     sn_device device;
     struct stage stages[STAGES] = {0};
-    bool succeeded = take_signals() && note_driver() && ok(sn_device_get(request->device, &device)) &&
-                     start_channel(request, device, size);
+    bool succeeded = source_open(&source, request) && clean_up_on_stop(end_channel_on_signal) && note_driver() &&
+                     ok(sn_device_get(request->device, &device)) && start_channel(request, device, source.frame_size);
     for (size_t i = 0; i < STAGES; i++)
-        succeeded = succeeded && stage_reserve(&stages[i], device, size);
+        succeeded = succeeded && stage_reserve(&stages[i], device, source.frame_size);
     succeeded = succeeded && ok(sn_producer_await_consumers(producer, request->consumers, request->timeout_ms)) &&
-                pump(request, stages);
+                send_frames(request, &source, stages);
 
     pthread_mutex_lock(&channel_lock);
     end_channel(succeeded ? NULL : failure());
     producer = (sn_producer){0};
     pthread_mutex_unlock(&channel_lock);
+    progress_end();
     for (size_t i = 0; i < STAGES; i++)
         stage_release(&stages[i]);
+    source_release(&source);
     return succeeded;
 }
 
 const struct command send_command = {
     .name = "send",
-    .synopsis = "NAME --shape N,N,... [OPTIONS]",
-    .summary = "Publish raw frames from standard input on a channel",
-    .details = "It waits for a consumer first, and stops when the input ends or every consumer has left.\n"
-               "With --consumers 0 it starts at once, and goes on whoever comes and goes.",
-    .names = ONE_NAME,
-    .options = OPTION_SHAPE | OPTION_DTYPE | OPTION_CONSUMERS | OPTION_SLOTS | OPTION_DEVICE | OPTION_TIMEOUT,
+    .synopsis = "NAME [FILE] [OPTIONS]",
+    .summary = "Publish frames from a file or standard input on a channel",
+    .details = "The input is raw frames, which need --shape, or a .npy array, which has its own shape and type.\n"
+               "An array is one frame, unless --shape gives its last dimensions: then it is a stack of frames.\n"
+               "The command waits for a consumer, and stops when the input ends or every consumer has left.\n"
+               "With --consumers 0 it starts at once, and goes on with or without consumers.",
+    .arguments = NAME_AND_FILE,
+    .options =
+        OPTION_SHAPE | OPTION_DTYPE | OPTION_RAW | OPTION_CONSUMERS | OPTION_SLOTS | OPTION_DEVICE | OPTION_TIMEOUT,
     .run = run,
 };

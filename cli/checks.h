@@ -1,4 +1,4 @@
-/* What the doctor tries. Each trial has two sides, which run in processes of their own. */
+/* The checks of `sennet doctor`. Each has two sides, which run in separate processes. */
 #pragma once
 
 #include <sennet/core.h>
@@ -6,17 +6,17 @@
 struct side {
     int socket;       /* to the other side */
     const char *name; /* for a listener or a channel */
-    unsigned seed;    /* of the bytes, so that no trial can pass on what another left in memory */
+    unsigned seed;    /* of the test pattern, so that bytes left in memory by one check cannot make another pass */
     sn_device device;
     sn_stream stream;
 };
 
-struct trial {
+struct check {
     const char *name, *subject, *remedy;
     bool needs_device;
     bool (*exporter)(const struct side *side);
     bool (*importer)(const struct side *side);
 };
 
-enum { TRIAL_COUNT = 8 };
-extern const struct trial trials[TRIAL_COUNT];
+enum { CHECK_COUNT = 8 };
+extern const struct check checks[CHECK_COUNT];

@@ -1,24 +1,25 @@
-/* A side waits for the other only on their socket, which stays open until a failure has been recorded. So neither is
- * left waiting, and the first failure is always the cause. */
-#include "trials.h"
+/* A side waits for the other only by reading their socket, and a side that fails records why before its socket closes.
+ * So neither is left waiting, and the first failure that is recorded is always the cause. */
+#include "checks.h"
 
 #include <sennet/sennet.h>
 #include <unistd.h>
 
 #include "report.h"
 
-/* What is shared starts inside its allocation and crosses a page of 2 MiB, since routes differ in both. */
+/* The shared bytes start inside their allocation and cross a 2 MiB page, since each route handles those in its own way.
+ */
 enum { OFFSET = 4352, SIZE = 3 << 20, WHOLE = OFFSET + SIZE, FIRST_STEP = 1 << 20 };
 enum { SLOTS = 2, FRAMES = SLOTS + 1 };
 enum { OFFER, REPLY };
 
 static uint8_t host[SIZE];
 
-static bool tell(const struct side *side) {
+static bool notify_peer(const struct side *side) {
     return write(side->socket, "", 1) == 1 || fail("the other process has gone");
 }
 
-static bool hear(const struct side *side) {
+static bool await_peer(const struct side *side) {
     return read(side->socket, &(char){0}, 1) == 1 || fail("the other process has gone");
 }
 
@@ -33,7 +34,7 @@ static bool write_pattern(const struct side *side, sn_buffer buffer, unsigned ro
     return ok(sn_buffer_upload(buffer, host, SIZE, side->stream));
 }
 
-static bool check_pattern(const struct side *side, sn_buffer buffer, unsigned round) {
+static bool verify_pattern(const struct side *side, sn_buffer buffer, unsigned round) {
     if (!ok(sn_buffer_download(host, buffer, SIZE, side->stream)))
         return false;
     for (uint32_t i = 0; i < SIZE; i++)
@@ -45,31 +46,31 @@ static bool check_pattern(const struct side *side, sn_buffer buffer, unsigned ro
 static bool listen_by_name(const struct side *side) {
     SN_SCOPED sn_listener listener = {0};
     int socket;
-    if (!ok(sn_listener_create(side->name, NULL, &listener)) || !tell(side) || !hear(side) ||
+    if (!ok(sn_listener_create(side->name, NULL, &listener)) || !notify_peer(side) || !await_peer(side) ||
         !ok(sn_listener_accept(listener, SN_FOREVER, &socket)))
         return false;
     close(socket);
-    return tell(side);
+    return notify_peer(side);
 }
 
 static bool connect_by_name(const struct side *side) {
     int socket;
-    if (!hear(side) || !ok(sn_listener_connect(side->name, 0, &socket)))
+    if (!await_peer(side) || !ok(sn_listener_connect(side->name, 0, &socket)))
         return false;
-    bool succeeded = tell(side) && hear(side);
+    bool succeeded = notify_peer(side) && await_peer(side);
     close(socket);
     return succeeded;
 }
 
-/* The importer's reply shows that it has the memory itself, and not a copy. */
+/* The importer writes a reply into the memory, which shows that it has the memory itself and not a copy. */
 static bool offer(const struct side *side, sn_buffer whole, bool read_only) {
     sn_export_options options = {.struct_size = sizeof options, .read_only = read_only};
     SN_SCOPED sn_buffer part = {0};
     SN_SCOPED sn_parcel parcel = {0};
     return ok(sn_buffer_slice(whole, OFFSET, SIZE, &part)) && write_pattern(side, part, OFFER) &&
            ok(sn_parcel_create(&parcel)) && ok(sn_parcel_put_buffer(parcel, "memory", part, &options)) &&
-           ok(sn_parcel_send(parcel, side->socket, SN_FOREVER)) && hear(side) &&
-           check_pattern(side, part, read_only ? OFFER : REPLY);
+           ok(sn_parcel_send(parcel, side->socket, SN_FOREVER)) && await_peer(side) &&
+           verify_pattern(side, part, read_only ? OFFER : REPLY);
 }
 
 static bool offer_new(const struct side *side, sn_memory kind, bool read_only) {
@@ -106,35 +107,36 @@ static bool offer_pooled(const struct side *side) {
 static bool take(const struct side *side, sn_buffer *buffer) {
     SN_SCOPED sn_parcel parcel = {0};
     return ok(sn_parcel_receive(side->socket, SN_FOREVER, &parcel)) &&
-           ok(sn_parcel_get_buffer(parcel, "memory", NULL, buffer)) && check_pattern(side, *buffer, OFFER);
+           ok(sn_parcel_get_buffer(parcel, "memory", NULL, buffer)) && verify_pattern(side, *buffer, OFFER);
 }
 
 static bool take_writable(const struct side *side) {
     SN_SCOPED sn_buffer buffer = {0};
-    return take(side, &buffer) && write_pattern(side, buffer, REPLY) && tell(side);
+    return take(side, &buffer) && write_pattern(side, buffer, REPLY) && notify_peer(side);
 }
 
 static bool take_read_only(const struct side *side) {
     SN_SCOPED sn_buffer buffer = {0};
     return take(side, &buffer) &&
            (sn_buffer_fill(buffer, 0, side->stream) == SN_DENIED || fail("a write to the memory was not refused")) &&
-           tell(side);
+           notify_peer(side);
 }
 
 static void hold_stream(void *side) {
-    hear(side);
+    await_peer(side);
 }
 
-/* The stream is held until the importer has seen the event pending: one that is not shared at all reads as finished. */
+/* An event that is not shared at all reads as finished, so the stream is held until the importer has seen it pending.
+ */
 static bool record_event(const struct side *side) {
     sn_event_options options = {.struct_size = sizeof options, .flags = SN_EVENT_INTERPROCESS};
     SN_SCOPED sn_event event = {0};
     SN_SCOPED sn_parcel parcel = {0};
     return ok(sn_event_create(side->device, &options, &event)) && ok(sn_parcel_create(&parcel)) &&
            ok(sn_parcel_put_event(parcel, "event", event)) && ok(sn_parcel_send(parcel, side->socket, SN_FOREVER)) &&
-           hear(side) && ok(sn_stream_call(side->stream, hold_stream, (void *)side)) &&
-           ok(sn_event_record(event, side->stream)) && tell(side) &&
-           ok(sn_stream_synchronize(side->stream, SN_FOREVER)) && hear(side);
+           await_peer(side) && ok(sn_stream_call(side->stream, hold_stream, (void *)side)) &&
+           ok(sn_event_record(event, side->stream)) && notify_peer(side) &&
+           ok(sn_stream_synchronize(side->stream, SN_FOREVER)) && await_peer(side);
 }
 
 static bool await_event(const struct side *side) {
@@ -142,20 +144,21 @@ static bool await_event(const struct side *side) {
     SN_SCOPED sn_event event = {0};
     bool finished;
     return ok(sn_parcel_receive(side->socket, SN_FOREVER, &parcel)) &&
-           ok(sn_parcel_get_event(parcel, "event", NULL, &event)) && tell(side) && hear(side) &&
+           ok(sn_parcel_get_event(parcel, "event", NULL, &event)) && notify_peer(side) && await_peer(side) &&
            ok(sn_event_query(event, &finished)) && (!finished || fail("the event fired before its work had run")) &&
-           tell(side) && ok(sn_event_synchronize(event, SN_FOREVER)) && tell(side);
+           notify_peer(side) && ok(sn_event_synchronize(event, SN_FOREVER)) && notify_peer(side);
 }
 
 static bool produce(const struct side *side) {
     sn_producer_options options = {.struct_size = sizeof options, .slots = SLOTS};
     SN_SCOPED sn_producer producer = {0};
-    if (!ok(sn_producer_create(side->device, side->name, SIZE, &options, &producer)) || !tell(side) || !hear(side))
+    if (!ok(sn_producer_create(side->device, side->name, SIZE, &options, &producer)) || !notify_peer(side) ||
+        !await_peer(side))
         return false;
     for (unsigned round = 0; round < FRAMES; round++) {
         SN_SCOPED sn_buffer frame = {0};
         if (!ok(sn_producer_loan(producer, SN_FOREVER, &frame)) || !write_pattern(side, frame, round) ||
-            !ok(sn_producer_publish(producer, frame, NULL)) || !tell(side) || !hear(side))
+            !ok(sn_producer_publish(producer, frame, NULL)) || !notify_peer(side) || !await_peer(side))
             return false;
     }
     return true;
@@ -163,25 +166,25 @@ static bool produce(const struct side *side) {
 
 static bool consume(const struct side *side) {
     SN_SCOPED sn_consumer consumer = {0};
-    if (!hear(side) || !ok(sn_consumer_open(side->name, NULL, SN_FOREVER, &consumer)) || !tell(side))
+    if (!await_peer(side) || !ok(sn_consumer_open(side->name, NULL, SN_FOREVER, &consumer)) || !notify_peer(side))
         return false;
     for (unsigned round = 0; round < FRAMES; round++) {
         SN_SCOPED sn_buffer frame = {0};
-        if (!hear(side) || !ok(sn_consumer_receive(consumer, SN_FOREVER, &frame, NULL)) ||
-            !check_pattern(side, frame, round) || !tell(side))
+        if (!await_peer(side) || !ok(sn_consumer_receive(consumer, SN_FOREVER, &frame, NULL)) ||
+            !verify_pattern(side, frame, round) || !notify_peer(side))
             return false;
     }
     return true;
 }
 
-const struct trial trials[] = {
+const struct check checks[] = {
     {"names", "the folder of names", "Set SENNET_DIR to a short path, of a folder that this user can write to.", false,
      listen_by_name, connect_by_name},
     {"virtual", "virtual memory", "Update the driver, or share from a pool or SN_MEMORY_LEGACY instead.", true,
      offer_virtual, take_writable},
-    {"read-only", "read-only virtual memory", "Mend `virtual` if that fails too. Otherwise export without read_only.",
+    {"read-only", "read-only virtual memory", "Fix `virtual` if that fails too. Otherwise export without read_only.",
      true, offer_read_only, take_read_only},
-    {"growable", "growable virtual memory", "Mend `virtual` if that fails too. Otherwise allocate the full size.", true,
+    {"growable", "growable virtual memory", "Fix `virtual` if that fails too. Otherwise allocate the full size.", true,
      offer_growable, take_writable},
     {"pool", "a shareable pool", "Update the driver, or share SN_MEMORY_SHARED instead.", true, offer_pooled,
      take_writable},
@@ -191,6 +194,6 @@ const struct trial trials[] = {
     {"event", "an interprocess event",
      "Use a channel, which needs no events. In a container, try the host's IPC and PID namespaces.", true, record_event,
      await_event},
-    {"channel", "a channel", "Mend `names` and `virtual` if they fail too. Otherwise update the driver.", true, produce,
+    {"channel", "a channel", "Fix `names` and `virtual` if they fail too. Otherwise update the driver.", true, produce,
      consume},
 };
