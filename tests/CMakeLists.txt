@@ -1,7 +1,8 @@
 sennet_kernels(test_kernels)
 
 # The harness links the library's objects, not the library, so that it can count calls and make them fail.
-add_library(harness OBJECT main.c peers.c hooks.c leaks.c driver_objects.c work.c routes.c frames.c stand_ins.c pictures.c)
+add_library(harness OBJECT
+    main.c peers.c hooks.c leaks.c driver_objects.c work.c routes.c frames.c stand_ins.c pictures.c)
 target_compile_definitions(harness PRIVATE IMAGE_KERNELS="${CMAKE_CURRENT_BINARY_DIR}/images.fatbin")
 target_include_directories(harness PUBLIC . ${PROJECT_BINARY_DIR})
 target_link_libraries(harness PUBLIC sennet_objects test_kernels)
@@ -44,6 +45,7 @@ find_package(CUDAToolkit 12.8 QUIET)
 if(CUDAToolkit_FOUND)
     add_library(fake_profiler MODULE fakes/profiler.c)
     target_link_libraries(fake_profiler CUDA::toolkit)
+    add_dependencies(suite fake_profiler)
 endif()
 
 include(examples/examples.cmake)

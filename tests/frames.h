@@ -13,7 +13,7 @@ sn_consumer new_consumer(const sn_consumer_options *options);
 sn_channel_stats stats_of(sn_producer producer);
 sn_buffer loan(sn_producer producer);
 void publish_on(sn_producer producer, sn_stream on);
-/* Also waits for them to be whole. */
+/* Publishes `count` frames, and waits until their kernels have finished. */
 void publish(sn_producer producer, int count);
 /* Receives a frame, and checks its number and bytes. */
 sn_buffer take(sn_consumer consumer, uint64_t sequence);
@@ -21,5 +21,5 @@ void expect_frames(sn_consumer consumer, uint64_t first, uint64_t last);
 void expect_no_frame(sn_consumer consumer);
 void expect_no_slot(sn_producer producer);
 
-/* The control words that this process's only consumer or producer writes. */
+/* Finds the control block that this process's only consumer or producer writes. */
 void *own_control(const char *side);

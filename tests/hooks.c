@@ -1,4 +1,5 @@
-/* The linker sends the library's calls to these functions through here. */
+/* Counts the library's allocations and wake-ups, and makes calls fail on request. The linker's --wrap option routes the
+ * library's calls through these functions. */
 #include <errno.h>
 #include <sys/eventfd.h>
 

@@ -5,7 +5,7 @@
 
 #define KERNEL extern "C" __global__ void
 
-/* A thread for each point, whose `w` is the level. No dimensions means a fetch by index. */
+/* Each thread samples one point, whose `w` is the mipmap level. With 0 dimensions, it fetches by index. */
 KERNEL sample(cudaTextureObject_t texture, int dimensions, int has_levels, float4 *points) {
     float4 p = points[threadIdx.x];
     points[threadIdx.x] = has_levels        ? tex2DLod<float4>(texture, p.x, p.y, p.w)
@@ -25,7 +25,7 @@ KERNEL scan(cudaTextureObject_t texture, uchar4 *pixels) {
     pixels[blockIdx.x * blockDim.x + threadIdx.x] = tex2D<uchar4>(texture, threadIdx.x + 0.5f, blockIdx.x + 0.5f);
 }
 
-/* Each block lingers, so that the next must go elsewhere. */
+/* Each block runs for a while, so that the next one is scheduled on another multiprocessor. */
 KERNEL note_multiprocessor(unsigned char *seen) {
     unsigned id;
     asm volatile("mov.u32 %0, %%smid;" : "=r"(id));

@@ -1,3 +1,4 @@
+/* Registers the tests, runs the one that is named on the command line, and reports its failure. */
 #include <ftw.h>
 #include <inttypes.h>
 #include <stdarg.h>
@@ -72,7 +73,7 @@ void use_device(void) {
     while (count-- > 0) {
         OK(sn_device_get(count, &device));
         if (!on_gpu)
-            free_memory(); /* Starts it. */
+            free_memory(); /* This starts the device, which would later look like a leak. */
     }
     stream = new_stream();
     work_start();
@@ -110,7 +111,7 @@ int main(int count, char **arguments) {
     CHECK(setrlimit(RLIMIT_NOFILE, &files) == 0);
     setenv("SENNET_DRIVER", running->start == SOFT ? "soft" : "auto", running->start == SOFT);
     static char made[] = "/tmp/sennet-test-XXXXXX";
-    if (count > 2) { /* a peer */
+    if (count > 2) { /* A peer is given its test's folder. */
         prctl(PR_SET_PDEATHSIG, SIGKILL);
         folder = arguments[2];
     } else {

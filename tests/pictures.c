@@ -6,7 +6,7 @@ static const sn_launch_config each_pixel = {sizeof each_pixel, .grid = {PICTURE_
 void need_image_kernels(void) {
     if (!on_gpu || access(IMAGE_KERNELS, R_OK) != 0)
         skip_test("this needs a GPU, and a build with the CUDA toolkit and no sanitizer");
-    alarm(30); /* for the driver's waits that take no timeout */
+    alarm(30); /* Some of the driver's waits take no timeout. */
     SN_SCOPED sn_library library = {0};
     OK(sn_library_load_file(device, IMAGE_KERNELS, &library));
     OK(sn_library_kernel(library, "sample", &sample_kernel));

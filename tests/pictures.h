@@ -7,7 +7,7 @@ enum { PICTURE_WIDTH = 96, PICTURE_HEIGHT = 40, PICTURE_PIXELS = PICTURE_WIDTH *
 #define PICTURE_SIZE (PICTURE_PIXELS * sizeof(uint32_t))
 #define PICTURE FORMAT(.components = 4, .width = PICTURE_WIDTH, .height = PICTURE_HEIGHT)
 
-/* Loads the kernels, or skips the test where they cannot run. It then has half a minute to finish. */
+/* Loads the kernels, or skips the test where they cannot run. The test then has half a minute to finish. */
 void need_image_kernels(void);
 extern sn_kernel sample_kernel, paint_kernel, scan_kernel, corner_kernel, gather_kernel, multiprocessor_kernel;
 
@@ -19,6 +19,6 @@ void expect_picture(const char *file, int line, const uint32_t *pixels, unsigned
 void paint(sn_array array, unsigned seed, sn_stream on);
 void scan(sn_buffer to, sn_texture from, sn_stream on);
 
-/* What these give is valid until the next call. */
+/* These download a picture. The result is valid until the next call. */
 const uint32_t *pixels_in(sn_buffer buffer);
 const uint32_t *pixels_seen_in(sn_array array);

@@ -20,7 +20,7 @@ sn_buffer new_shareable(enum route route, size_t size) {
     } else if (route == POOLED) {
         SN_SCOPED sn_pool pool = new_shareable_pool();
         OK(sn_pool_allocate(pool, size, stream, &buffer));
-    } else { /* It begins inside its allocation, as a tensor from a caching allocator does. */
+    } else { /* The buffer begins inside its allocation, as a tensor from a caching allocator does. */
         sn_buffer owner = new_shareable(route - WRAPPED_SHARED + GROWN, size + KiB);
         OK(sn_buffer_wrap(device, (char *)address_of(owner) + KiB, size,
                           OPTIONS(sn_wrap_options, .done = release_owner, .argument = to_pointer(owner.id)), &buffer));

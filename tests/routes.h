@@ -1,4 +1,4 @@
-/* Every way in which a buffer can cross to another process, and two peers to be at the other end. */
+/* Every route by which a buffer can reach another process, and two ready-made peers: an importer and an exporter. */
 #pragma once
 
 #include "harness.h"
@@ -6,26 +6,27 @@
 enum route { SHARED, GROWN, POOLED, LEGACY, WRAPPED_SHARED, WRAPPED_POOLED, WRAPPED_LEGACY, ROUTE_COUNT };
 #define EACH_ROUTE(route) for (enum route route = SHARED; route < ROUTE_COUNT; route++)
 
-/* Gives the only handle to that memory, and to whatever it came from. */
+/* Makes a buffer that is shared by this route. Releasing it also frees the pool or allocation that it came from. */
 sn_buffer new_shareable(enum route route, size_t size);
 sn_pool new_shareable_pool(void);
 sn_parcel new_parcel(void);
-/* Names the buffer for the seed of the pattern that it holds. */
+/* In these parcels, a buffer's name is the seed of the pattern that it holds. */
 void put(sn_parcel parcel, unsigned seed, sn_buffer buffer);
 sn_buffer get(sn_parcel parcel, unsigned seed);
 sn_parcel parcel_with(unsigned seed, sn_buffer buffer);
 void send_and_release(sn_parcel parcel, int socket);
 sn_parcel receive(int socket);
 
-/* An importer gets each buffer of a parcel, checks its pattern, and holds it until told to check again and let go. */
+/* At import_in, an importer gets each buffer of the parcel and checks its pattern. At release_in, it checks the
+ * patterns again and releases the buffers. */
 struct peer start_importer(void);
-/* Gives the sum of the sizes. */
+/* Returns the total size of the buffers. */
 size_t import_in(struct peer importer, sn_parcel parcel);
 void release_in(struct peer importer);
 
-/* An exporter sends a parcel with 1 MiB of pattern 1, which it has let go of. */
+/* At export_from, an exporter sends a parcel with 1 MiB of pattern 1, and releases its own handles. */
 struct peer start_exporter(void);
 sn_parcel export_from(struct peer exporter, enum route route);
 
-/* For either. */
+/* Tells an importer or an exporter to exit, and waits for it. */
 void dismiss(struct peer peer);

@@ -6,14 +6,14 @@ enum { MAX_GATES = 64, GATE_LIMIT_US = 15000000 };
 static const char *const kernel_names[] = {"wait_for_flag", "write_pattern", "check_pattern", "scale",
                                            "count_threads", "add_up",        "fault"};
 static sn_kernel kernels[COUNT_OF(kernel_names)];
-static sn_buffer flags; /* one for each gate, and the first is never set */
+static sn_buffer flags; /* One flag for each gate. The first is never set, and delay_stream waits on it. */
 static const sn_launch_config one_thread = {sizeof one_thread, .grid = {1}, .block = {1}};
 
 const char *kernels_path(void) {
     return on_gpu ? KERNELS_PTX : KERNELS_SOFT;
 }
 
-/* Loading waits for an idle device, so it is all done before any gate is shut. */
+/* Loading a kernel waits until the device is idle, so all of them are loaded before a test can shut a gate. */
 void work_start(void) {
     SN_SCOPED sn_library library = {0};
     OK(sn_library_load_file(device, kernels_path(), &library));

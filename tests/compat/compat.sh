@@ -25,9 +25,10 @@ build_release() {
     # Debug builds are quicker to make.
     cmake -S "$old/source" -B "$old/build" -DCMAKE_BUILD_TYPE=Debug -DCMAKE_SKIP_RPATH=ON >/dev/null
     cmake --build "$old/build" --parallel "$(nproc)" --target sennet_tool $examples >/dev/null
-    SKBUILD_CMAKE_BUILD_TYPE=Debug sh "$old/source/python/develop.sh" "$old/python" install ||
-        fail "the release's Python package did not build"
     sh python/develop.sh "$build/python" install || fail "today's Python package did not build"
+    python=$(sh python/develop.sh "$build/python" -c 'import sys; print(sys.executable)')
+    PYTHON=$python SKBUILD_CMAKE_BUILD_TYPE=Debug sh "$old/source/python/develop.sh" "$old/python" install ||
+        fail "the release's Python package did not build"
 }
 
 # The examples have no run path, so LD_LIBRARY_PATH picks their library.

@@ -1,4 +1,4 @@
-/* Holds our constants, pinned signatures and layouts against the toolkit's headers. */
+/* Checks our constants, pinned signatures and layouts against the toolkit's headers. */
 #include <cuda.h>
 #include <cudaGLTypedefs.h>
 #include <cudaProfilerTypedefs.h>
@@ -10,7 +10,7 @@
 #define CONSTANT(name, value) _Static_assert((name) == (value), #name);
 #include "driver/constants.h"
 
-/* Public numbers that go to the driver as they are. */
+/* These public constants are passed to the driver unchanged. */
 CONSTANT(CU_EVENT_BLOCKING_SYNC, (int)SN_EVENT_BLOCKING)
 CONSTANT(CU_EVENT_DISABLE_TIMING, (int)SN_EVENT_NO_TIMING)
 CONSTANT(CU_EVENT_INTERPROCESS, (int)SN_EVENT_INTERPROCESS)

@@ -1,4 +1,4 @@
-# Holds our declarations of the driver against the toolkit's headers.
+# Checks our declarations of the driver against the toolkit's headers.
 if(NOT CUDAToolkit_FOUND)
     sennet_skipped_test(declarations_match_the_toolkit "there is no CUDA toolkit of 12.8 or later")
     return()

@@ -1,4 +1,4 @@
-/* Stands in for libcuda.so.1. FAKE_DRIVER says which kind of trouble it is. */
+/* Stands in for libcuda.so.1. The variable FAKE_DRIVER chooses how it fails. */
 #include <stdint.h>
 #include <stdlib.h>
 #include <string.h>

@@ -1,4 +1,4 @@
-/* An NVTX tool, written against the toolkit's own declarations, that notes what it is told. */
+/* An NVTX tool, written against the toolkit's own declarations, that records each call made to it. */
 #define NVTX_NO_IMPL
 #include <nvtx3/nvToolsExt.h>
 #include <stdio.h>

@@ -25,7 +25,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     memcpy(bytes, data + 2, size);
     int fds[8], given[8];
     size_t count = data[0] % 8;
-    if (size >= HEADER_SIZE && data[0] >= 8) { /* Mostly the header is put right, so that the rest is reached. */
+    if (size >= HEADER_SIZE && data[0] >= 8) { /* Most inputs get a valid header, to reach the items. */
         memcpy(bytes, "SNPARCEL\1\0\0", 12);
         memcpy(bytes + 12, &(uint32_t){htole32((uint32_t)count)}, 4);
         memcpy(bytes + 16, &(uint64_t){htole64(size)}, 8);

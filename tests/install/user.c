@@ -1,7 +1,7 @@
-/* A user's program, as C or as C++. It has a function of the same name as one inside the library. */
+/* A user's program, as C or as C++. One of its functions shares a name with a private one in the library. */
 #include <sennet/sennet.h>
 
-/* abidiff sees no constant that is not part of a function's type. */
+/* abidiff sees only the constants that are part of a function's type, so the others are pinned here. */
 typedef char constants_are_as_released[SN_FOREVER + 1 == 0 && SN_EVENT_BLOCKING == 1 && SN_EVENT_NO_TIMING == 2 &&
                                                SN_EVENT_INTERPROCESS == 4 && SN_PINNED_PORTABLE == 1 &&
                                                SN_PINNED_WRITE_COMBINED == 4 && SN_KERNEL_MAX_DYNAMIC_SHARED == 8

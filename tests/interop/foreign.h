@@ -1,4 +1,4 @@
-/* For the programs that stand for other people's. A peer's socket to the test is descriptor 3. */
+/* Helpers for the test programs that use CUDA directly. A peer's socket to the test is descriptor 3. */
 #pragma once
 
 #include <stdint.h>
@@ -12,7 +12,7 @@
 #define WORDS 1024
 #define BYTES (WORDS * sizeof(uint32_t))
 
-/* For anything that gives 0 when all is well. */
+/* Checks any call that returns 0 on success. */
 #define MUST(call) must((int)(call), #call, __LINE__)
 static inline void must(int result, const char *call, int line) {
     if (result != 0) {

@@ -1,5 +1,5 @@
-# sennet beside Vulkan and OpenGL. Each is a suite of its own, since it links a loader. CMAKE_PREFIX_PATH can point to
-# unpacked packages.
+# The tests with Vulkan and with OpenGL. Each set is a program of its own, because it links to that API's loader.
+# CMAKE_PREFIX_PATH can point to unpacked packages.
 function(graphics_suite name header)
     find_path(${name}_INCLUDE ${header})
     set(needs ${${name}_INCLUDE})

@@ -60,7 +60,7 @@ static const uint32_t *read_gl_buffer(GLuint name) {
     return pixels;
 }
 
-/* The picture is its last level. */
+/* The texture's last mipmap level holds the picture. */
 static GLuint new_gl_texture(int levels, unsigned seed) {
     GLuint name;
     draw_picture(pixels, seed);
@@ -78,7 +78,7 @@ static const uint32_t *read_gl_texture(GLuint name) {
     return pixels;
 }
 
-/* The kernel is late, and on a second stream, so only the unmap puts it before OpenGL's read. */
+/* The kernel is delayed and runs on a second stream, so only the unmap can order it before OpenGL's read. */
 TEST(opengl_buffer_is_filled_by_a_kernel) {
     start();
     SN_SCOPED sn_stream other = new_stream();

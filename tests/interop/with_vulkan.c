@@ -14,9 +14,9 @@ static uint32_t family;
 static VkQueue queue;
 static VkCommandPool pool;
 static VkBuffer staging;
-static uint32_t *staged; /* its bytes */
+static uint32_t *staged; /* the staging buffer's bytes */
 
-/* One or the other, as Vulkan and as sennet know it. */
+/* A buffer or an image, with both Vulkan's handle and sennet's. */
 struct shared {
     VkBuffer buffer;
     VkImage image;
@@ -210,7 +210,7 @@ static VkFence submit_copy(const struct shared *shared, bool to_shared, VkSemaph
     return fence;
 }
 
-/* The host waits only at the end of a round. The kernel that writes is late, so Vulkan must really wait for it. */
+/* The host waits only at the end of a round. The kernel that writes is delayed, so Vulkan must really wait for it. */
 static void go_both_ways(struct shared shared, sn_semaphore_kind kind) {
     SN_SCOPED sn_semaphore filled = {0}, painted = {0};
     SN_SCOPED sn_buffer seen = new_buffer(SN_MEMORY_DEVICE, PICTURE_SIZE);
@@ -244,7 +244,7 @@ static void go_both_ways(struct shared shared, sn_semaphore_kind kind) {
     OK(sn_release(shared.our_buffer) | sn_release(shared.our_array));
 }
 
-/* So that the driver's clean-up is part of the test. */
+/* Waits for the driver's clean-up, so that a failure in it fails the test. */
 static void finish(void) {
     OK(sn_stream_synchronize(stream, PATIENCE));
     reclaimer_flush();

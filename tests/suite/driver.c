@@ -1,4 +1,4 @@
-/* Loading a driver, and being a guest in a process. */
+/* Loading a driver, describing devices, and leaving the rest of the process undisturbed. */
 #include <dlfcn.h>
 #include <sys/wait.h>
 
@@ -231,7 +231,7 @@ TEST(after_a_fault_only_releases_work) {
     sn_buffer buffers[SN_MEMORY_MANAGED + 1];
     for (sn_memory kind = SN_MEMORY_DEVICE; kind <= SN_MEMORY_MANAGED; kind++)
         OK(sn_buffer_fill(buffers[kind] = new_buffer(kind, KiB), 1, other));
-    delay_stream(other, 20000); /* It is still reading its flag when the fault comes. */
+    delay_stream(other, 20000); /* This kernel is still reading its flag when the fault comes. */
     fault_the_device(stream);
     FAILS(SN_DEVICE_FAULT, "restart", sn_stream_synchronize(stream, PATIENCE));
     FAILS(SN_DEVICE_FAULT, "", sn_stream_synchronize(other, SN_FOREVER));

@@ -1,4 +1,4 @@
-/* The C in the README and the manual, each block with the variables that it takes for granted. */
+/* Runs the C code of the README and the manual. Each test declares the variables that its block of code assumes. */
 #include "frames.h"
 #include "pictures.h"
 

@@ -1,10 +1,11 @@
-/* Random sequences of calls in two processes, against a model that is an array of bytes for each allocation. */
+/* Makes random sequences of calls in two processes, and compares the memory with a model: an array of bytes for each
+ * allocation. PROPERTY_SEED chooses the sequences. */
 #include "routes.h"
 
 enum { VIEWS = 12, REMOTES = 4, STEPS = 1500, CELLS = 24, MAPPED = ROUTE_COUNT };
 #define CELL (256 * KiB) /* Only each cell's first byte is written or read. */
 
-/* A byte of 0 is one that nothing has written. */
+/* In the model, a byte of 0 means that nothing has written that cell. */
 struct model {
     uint8_t cells[CELLS];
     sn_range range; /* while pages are still being mapped into it */
@@ -70,7 +71,7 @@ static void replace(struct view_model *view, struct view_model with) {
     *view = with;
 }
 
-/* Maps one more page, and makes the view one of all that are mapped. */
+/* Maps one more page, and widens the view to all the mapped pages. */
 static void map_more(struct view_model *view, struct model *model) {
     SN_SCOPED sn_physical physical = {0};
     sn_buffer buffer;
