@@ -108,7 +108,7 @@ static void capture_free(struct capture **capture) {
     holds_free(&(*capture)->holds);
     free(*capture);
 }
-#define CAPTURE_FREED __attribute__((cleanup(capture_free)))
+#define CAPTURE_FREED __attribute__((cleanup(capture_free), unused))
 
 sn_status capture_begin(struct stream *stream) {
     TRY(refuse_default_stream(stream));
