@@ -57,7 +57,7 @@ include(tool/tool.cmake)
 sennet_test(includes_point_one_way sh ${CMAKE_CURRENT_SOURCE_DIR}/layout/includes.sh)
 
 # These tests use other compilers or none, so a sanitizer or coverage would see nothing of them.
-foreach(group declarations growth install interop python)
+foreach(group declarations growth install interop mistakes python)
     if(is_instrumented)
         sennet_skipped_test(uninstrumented_${group} "only a build with no sanitizer and no coverage has these tests")
     else()

@@ -67,8 +67,17 @@ SN_API sn_status sn_launch_shape(sn_kernel kernel, size_t count, sn_launch_confi
 
 /** @def SN_ARGS
  * The arguments of one sn_launch() call: buffers, textures, surfaces, and values of any other type. Each is evaluated
- * once. */
+ * once.
+ *
+ * Arguments that can only be mistakes do not compile:
+ *
+ * - a pointer to a handle, or an array of handles. Write `SN_ARGS(buffer)`, not `SN_ARGS(&buffer)`;
+ * - in C++, an object with a destructor, such as a std::vector or a smart pointer. Pass the buffer or the device
+ *   pointer that it owns;
+ * - in C++, an object that only stands for handles, such as `std::ref(buffer)` or a std::array of buffers. */
 #ifdef __cplusplus
+#include <type_traits>
+
 #define SN_ARGS(...) sn_args_of_(__VA_ARGS__)
 
 /** @cond */
@@ -78,15 +87,57 @@ template <size_t N> struct sn_arg_list_ {
         return sn_args{items, N};
     }
 };
-#define SN_ARG_CASE_(type, kind)                              \
-    inline sn_arg sn_arg_of_(const sn_##type &handle) {       \
-        return sn_arg{&handle, sizeof handle, SN_ARG_##kind}; \
+
+/* Whether T is a handle, or leads to one through any depth of pointers and arrays. */
+template <typename T> struct sn_leads_to_handle_;
+template <typename T> struct sn_is_handle_ : std::false_type {};
+template <typename T> struct sn_is_handle_<T *> : sn_leads_to_handle_<T> {};
+template <typename T>
+struct sn_leads_to_handle_ : sn_is_handle_<typename std::remove_cv<typename std::remove_all_extents<T>::type>::type> {};
+
+#define SN_ARG_CASE_(type, kind)                                     \
+    template <> struct sn_is_handle_<sn_##type> : std::true_type {}; \
+    inline sn_arg sn_arg_of_(const sn_##type &handle) {              \
+        return sn_arg{&handle, sizeof handle, SN_ARG_##kind};        \
     }
 SN_ARG_KINDS_(SN_ARG_CASE_)
+
+/* Whether T converts to a handle. A type that converts to anything at all does not count. */
+#define SN_OR_CONVERTS_(type, kind) || std::is_convertible<T &, sn_##type>::value
+template <typename T> constexpr bool sn_converts_to_handle_() {
+    return (false SN_ARG_KINDS_(SN_OR_CONVERTS_)) && !std::is_convertible<T &, sn_args>::value;
+}
+
+/* Whether T is a container of handles, or an iterator over them. */
+template <typename T> sn_leads_to_handle_<typename T::value_type> sn_holds_handles_(int);
+template <typename T> std::false_type sn_holds_handles_(...);
+
+/* What a std::reference_wrapper refers to. Any other type stands for itself. */
+template <typename T> struct sn_type_ { typedef T type; };
+template <typename T>
+typename std::enable_if<std::is_convertible<T, typename T::type &>::value, sn_type_<typename T::type>>::type
+sn_referent_(int);
+template <typename T> sn_type_<T> sn_referent_(...);
+
+/* nvcc gives a `__host__ __device__` lambda a destructor, although the lambda is a value. */
+#ifdef __CUDACC_EXTENDED_LAMBDA__
+#define SN_IS_NVCC_LAMBDA_(T) __nv_is_extended_host_device_lambda_closure_type(T)
+#else
+#define SN_IS_NVCC_LAMBDA_(T) false
+#endif
+
 template <typename T> sn_arg sn_arg_of_(const T &value) {
+    static_assert(!sn_leads_to_handle_<T>::value,
+                  "SN_ARGS: pass the handle itself, not a pointer to a handle or an array of handles");
+    static_assert(!std::is_array<T>::value || sn_leads_to_handle_<T>::value,
+                  "SN_ARGS: a kernel cannot take an array; pass &array[0], or put the array in a struct");
+    typedef typename decltype(sn_referent_<T>(0))::type referent;
+    static_assert(std::is_trivially_destructible<referent>::value || SN_IS_NVCC_LAMBDA_(T),
+                  "SN_ARGS: a kernel cannot take an object with a destructor; pass the buffer or pointer that it owns");
+    static_assert(!sn_converts_to_handle_<T>() && !decltype(sn_holds_handles_<referent>(0))::value,
+                  "SN_ARGS: pass the handle itself, not an object that wraps it");
     return sn_arg{&value, sizeof(T), SN_ARG_VALUE};
 }
-template <typename T, size_t N> sn_arg sn_arg_of_(const T (&)[N]) = delete; /* Pass &array[0]. */
 template <typename... T> sn_arg_list_<sizeof...(T)> sn_args_of_(const T &...values) {
     return {{sn_arg_of_(values)..., sn_arg{nullptr, 0, SN_ARG_VALUE}}};
 }
@@ -96,10 +147,18 @@ template <typename... T> sn_arg_list_<sizeof...(T)> sn_args_of_(const T &...valu
     ((sn_args){(const sn_arg[]){SN_EACH_(SN_ARG_, __VA_ARGS__){NULL, 0, SN_ARG_VALUE}}, SN_COUNT_(__VA_ARGS__)})
 
 /** @cond */
-/* An array of one element gives any expression an address, and the comma makes an array decay to a pointer. */
-#define SN_ARG_TYPE_(x) __typeof__((void)0, (x))
+/* A pointer to a handle selects this struct in place of an sn_arg_kind, so the compiler's error shows its name. */
+struct sn_pass_the_handle_not_a_pointer_to_it {
+    char unused;
+};
 // clang-format off
-#define SN_ARG_CASE_(type, kind) sn_##type: SN_ARG_##kind,
+#define SN_REFUSE_(type) type: (struct sn_pass_the_handle_not_a_pointer_to_it){0},
+#define SN_REFUSE_POINTERS_(type) SN_REFUSE_(type *) SN_REFUSE_(type **) SN_REFUSE_(type *const *) SN_REFUSE_(type (*)[])
+#define SN_ARG_CASE_(type, kind) sn_##type: SN_ARG_##kind, SN_REFUSE_POINTERS_(sn_##type) \
+    SN_REFUSE_POINTERS_(const sn_##type) SN_REFUSE_(volatile sn_##type *) SN_REFUSE_(const volatile sn_##type *)
+
+/* The comma makes an array decay to a pointer. An array of one element then gives any expression an address. */
+#define SN_ARG_TYPE_(x) __typeof__((void)0, (x))
 #define SN_ARG_(position, x) \
     {(SN_ARG_TYPE_(x)[1]){x}, sizeof(SN_ARG_TYPE_(x)), \
      _Generic((x), SN_ARG_KINDS_(SN_ARG_CASE_) default: SN_ARG_VALUE)},
