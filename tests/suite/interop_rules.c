@@ -1,4 +1,6 @@
 /* The checks and lifetimes of Vulkan's and OpenGL's objects, which need neither. interop/ has the real things. */
+#include <sys/eventfd.h>
+
 #include "stand_ins.h"
 
 /* A copy that was left open would show as a leak at the end. */
@@ -23,6 +25,20 @@ SOFT_TEST(imported_descriptor_stays_the_callers) {
     FAILS(SN_INVALID_ARGUMENT, "not what Vulkan", sn_external_import_buffer(device, fd, KiB, NULL, &(sn_buffer){0}));
     EQUAL(close(stand_in.reused), 0);
     FAILS(SN_INVALID_ARGUMENT, "not open", sn_external_import_buffer(device, -1, KiB, NULL, &(sn_buffer){0}));
+}
+
+/* Every eventfd has the same inode, as does every descriptor that WSL 2's driver exports. */
+SOFT_TEST(refused_import_closes_no_other_file_with_its_inode) {
+    use_device();
+    use_stand_ins();
+    CLOSED int fd = FD_OPEN(eventfd(0, 0));
+    CLOSED int other = FD_OPEN(eventfd(0, 0));
+    stand_in.refuses_imports = true;
+    FAILS(SN_INVALID_ARGUMENT, "not what Vulkan", sn_external_import_buffer(device, fd, KiB, NULL, &(sn_buffer){0}));
+    stand_in.reuses_refused = other;
+    FAILS(SN_INVALID_ARGUMENT, "not what Vulkan", sn_external_import_buffer(device, fd, KiB, NULL, &(sn_buffer){0}));
+    EQUAL(close(stand_in.reused), 0);
+    EQUAL(fcntl(fd, F_GETSIG), 0);
 }
 
 SOFT_TEST(imported_memory_has_bounds_and_may_be_read_only) {
@@ -116,6 +132,43 @@ SOFT_TEST(unmapping_follows_every_stream_and_ends_every_use) {
     stand_in.lacks_gl_context = false;
     OK(sn_gl_unregister(gl, PATIENCE));
     FAILS(SN_BAD_HANDLE, "released", sn_release(gl));
+}
+
+static atomic_bool is_waiting;
+static __typeof__(driver.cuEventQuery) real_query;
+static _Thread_local bool is_the_waiter;
+
+static CUresult note_query(CUevent event) {
+    if (is_the_waiter)
+        is_waiting = true;
+    return real_query(event);
+}
+
+static void *unregister_patiently(void *gl) {
+    is_the_waiter = true;
+    FAILS(SN_IN_USE, "another thread mapped", sn_gl_unregister(*(sn_gl *)gl, SN_FOREVER));
+    return NULL;
+}
+
+SOFT_TEST(gl_call_does_not_wait_behind_another_threads_unregister) {
+    use_device();
+    use_stand_ins();
+    real_query = driver.cuEventQuery;
+    driver.cuEventQuery = note_query;
+    sn_gl gl;
+    SN_SCOPED sn_buffer first = {0}, second = {0};
+    OK(sn_gl_register_buffer(device, 1, NULL, &gl));
+    struct gate gate = shut_gate(stream);
+    OK(sn_gl_map_buffer(gl, stream, &first));
+    OK(sn_gl_unmap(gl, stream));
+    pthread_t waiter = start_thread(unregister_patiently, &gl);
+    EVENTUALLY(is_waiting);
+    FAILS(SN_TIMEOUT, "running", sn_gl_unregister(gl, 0));
+    OK(sn_gl_map_buffer(gl, stream, &second));
+    OK(sn_gl_unmap(gl, stream));
+    open_gate(gate);
+    join_thread(waiter);
+    OK(sn_gl_unregister(gl, PATIENCE));
 }
 
 static void *release_and_register(void *gl) {

@@ -3,7 +3,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <sys/stat.h>
+#include <signal.h>
 #include <unistd.h>
 
 #include "runtime/image/array.h"
@@ -32,11 +32,21 @@ static sn_status copy_descriptor(int fd, int *out) {
                           : fail_errno("cannot copy descriptor %d", fd);
 }
 
-/* Some failures close the copy and some do not, so it is closed here only if it is still that file. */
+/* Whether two descriptors share one open file. Inodes cannot tell: every export has the inode of the driver's device,
+ * or under WSL 2 that of every eventfd. So this changes a setting of one open file, and looks for it in the other. The
+ * setting is the signal for asynchronous I/O, where 0 and SIGIO both mean SIGIO. */
+static bool is_copy_of(int copy, int fd) {
+    int setting = fcntl(fd, F_GETSIG), mark = setting == 0 ? SIGIO : 0;
+    if (setting < 0 || fcntl(copy, F_GETSIG) != setting || fcntl(fd, F_SETSIG, mark) != 0)
+        return false;
+    bool follows = fcntl(copy, F_GETSIG) == mark;
+    fcntl(fd, F_SETSIG, setting);
+    return follows;
+}
+
+/* Some failed imports close the copy and some do not. Once it is closed, its number may be another thread's file. */
 static sn_status settle_import(sn_status status, int copy, int fd) {
-    struct stat ours, theirs;
-    if (status != SN_OK && fstat(copy, &ours) == 0 && fstat(fd, &theirs) == 0 && ours.st_dev == theirs.st_dev &&
-        ours.st_ino == theirs.st_ino)
+    if (status != SN_OK && is_copy_of(copy, fd))
         close(copy);
     return BLAME_ARGUMENT(status, "; descriptor %d is not what Vulkan exports for this, on this GPU", fd);
 }

@@ -2,7 +2,7 @@
  * the reclaimer can count on that. So a released one becomes an orphan, until its own thread is here again. */
 #include <sennet/gl.h>
 
-#include "base/clock.h"
+#include "runtime/core/timed_lock.h"
 #include "runtime/image/array.h"
 
 enum { TEXTURE_2D = 0x0de1, TEXTURE_3D = 0x806f, TEXTURE_RECTANGLE = 0x84f5, RENDERBUFFER = 0x8d41 };
@@ -28,6 +28,7 @@ struct gl {
     pthread_mutex_t lock; /* over the mapping and the registration's own fields */
     struct registration *registration;
     struct gl_mapping *mapping;
+    uint64_t map_count;
     unsigned levels;
     bool is_image, read_only;
 };
@@ -150,17 +151,36 @@ static sn_status check_unmapped(const struct registration *registration) {
     return registration->is_mapped ? fail(SN_IN_USE, "the object is mapped; unmap it first") : SN_OK;
 }
 
+/* An unmap holds the lock while it waits for other threads' uploads and downloads of the mapping. */
+#define LOCK_GL_BY(gl, deadline) \
+    LOCK_BY(&(gl)->lock, deadline, fail(SN_TIMEOUT, "another thread is mapping, unmapping or unregistering the object"))
+
+static sn_status count_maps(struct gl *gl, int64_t deadline, uint64_t *out) {
+    LOCK_GL_BY(gl, deadline);
+    *out = gl->map_count;
+    return check_unmapped(gl->registration);
+}
+
+static sn_status unregister_unless_remapped(struct gl *gl, uint64_t map_count, int64_t deadline) {
+    LOCK_GL_BY(gl, deadline);
+    TRY(check_unmapped(gl->registration));
+    if (gl->map_count != map_count)
+        return fail(SN_IN_USE, "another thread mapped the object during the wait; stop using it first");
+    TRY(DRIVER(cuGraphicsUnregisterResource, gl->registration->native));
+    gl->registration->native = NULL;
+    return SN_OK;
+}
+
+/* It waits without the lock, so that no other thread's call on the object waits behind it. */
 sn_status sn_gl_unregister(sn_gl gl, int timeout_ms) {
     BEGIN();
     RESOLVE(gl, g, gl);
     DEADLINE(deadline, timeout_ms);
-    struct registration *registration = g->registration;
-    ENTER(registration->resource.device);
-    LOCK(&g->lock);
-    TRY(check_unmapped(registration));
-    TRY(resource_synchronize(&registration->resource, deadline));
-    TRY(DRIVER(cuGraphicsUnregisterResource, registration->native));
-    registration->native = NULL;
+    ENTER(g->registration->resource.device);
+    uint64_t map_count;
+    TRY(count_maps(g, deadline, &map_count));
+    TRY(resource_synchronize(&g->registration->resource, deadline));
+    TRY(unregister_unless_remapped(g, map_count, deadline));
     handle_close(gl.id);
     unregister_orphans();
     return SN_OK;
@@ -231,6 +251,7 @@ static sn_status map(sn_gl gl, sn_stream stream, bool as_image, uint64_t *id) {
     }
     registration->is_mapped = true;
     registration->thread = this_threads_serial();
+    g->map_count++;
     g->mapping = TAKE(mapping);
     return SN_OK;
 }
