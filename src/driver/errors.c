@@ -1,9 +1,9 @@
 /* From the driver's codes to statuses and messages. */
 #include <errno.h>
-#include <signal.h>
 
 #include "base/process.h"
 #include "driver/driver.h"
+#include "driver/file_signal.h"
 
 // clang-format off
 static const CUresult faults[] = {
@@ -23,8 +23,9 @@ static sn_status explain_code(CUresult result) {
     if (is_fault(result))
         return fail_faulted();
     if (result == CUDA_ERROR_STREAM_CAPTURE_UNJOINED)
-        return fail(SN_INVALID_ARGUMENT,
-                    "a stream forked from the capture and was not joined back; wait for an event of its");
+        return fail(
+            SN_INVALID_ARGUMENT,
+            "a stream forked from the capture and was not joined back; wait for an event that is recorded on it");
     if (result >= CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED && result <= CUDA_ERROR_CAPTURED_EVENT)
         return fail(SN_IN_USE, "a capture does not allow this, and may be ruined");
     switch (result) {
@@ -57,9 +58,9 @@ static sn_status explain_code(CUresult result) {
     case CUDA_ERROR_INVALID_IMAGE:
     case CUDA_ERROR_INVALID_PTX:
     case CUDA_ERROR_INVALID_SOURCE:
-        return fail(SN_INVALID_ARGUMENT, "the driver cannot load the image");
+        return fail(SN_INVALID_ARGUMENT, "the driver cannot load the binary");
     case CUDA_ERROR_NO_BINARY_FOR_GPU:
-        return fail(SN_UNSUPPORTED, "the image has no code for this device; build it for this one");
+        return fail(SN_UNSUPPORTED, "the binary has no code for this device; build it for this one");
     case CUDA_ERROR_UNSUPPORTED_PTX_VERSION:
         return fail(SN_UNSUPPORTED, "the PTX is newer than the driver; update the driver or use an older nvcc");
     case CUDA_ERROR_NOT_FOUND:
@@ -93,8 +94,7 @@ static sn_status explain_code(CUresult result) {
  * gives the errno of the limit behind a failure, or 0 if there seems to be none. */
 static int limit_behind(CUresult result) {
     int code = errno;
-    sigset_t pending; /* The runtime blocks this signal around calls that make files. */
-    if (sigpending(&pending) == 0 && sigismember(&pending, SIGXFSZ) && code == EFBIG)
+    if (code == EFBIG && file_signal_is_pending())
         return EFBIG;
     switch (result) {
     case CUDA_ERROR_OPERATING_SYSTEM:
@@ -104,6 +104,9 @@ static int limit_behind(CUresult result) {
     case CUDA_ERROR_OUT_OF_MEMORY:
     case CUDA_ERROR_MAP_FAILED:
     case CUDA_ERROR_UNKNOWN:
+    case CUDA_ERROR_NO_DEVICE:
+    case CUDA_ERROR_DEVICE_UNAVAILABLE:
+    case CUDA_ERROR_JIT_COMPILER_NOT_FOUND:
         return descriptors_are_exhausted() ? EMFILE : 0;
     case CUDA_ERROR_INVALID_VALUE:
     case CUDA_ERROR_INVALID_HANDLE:
@@ -122,6 +125,12 @@ sn_status driver_failed(CUresult result, const char *call) {
         name = "error";
     explain_more(" (%s: %s %u)", call, name, result);
     return status;
+}
+
+sn_status require_descriptors(const char *who) {
+    if (!descriptors_are_exhausted())
+        return SN_OK;
+    return fail(SN_LIMIT, "%s ran out of descriptors; raise the limit on open files (ulimit -n)", who);
 }
 
 sn_status driver_lacks(const char *call) {

@@ -1,10 +1,12 @@
 /* Picks a provider and fills the driver table from it, once. */
 #include <dlfcn.h>
+#include <errno.h>
 #include <sennet/driver.h>
 #include <stdio.h>
 
 #include "base/process.h"
 #include "driver/driver.h"
+#include "driver/file_signal.h"
 
 enum { OLDEST_DRIVER = 12000 };
 enum need { REQUIRED, OPTIONAL, HARDWARE, FOREIGN };
@@ -22,6 +24,25 @@ static const struct entry {
 
 struct driver driver;
 static bool gpu_is_absent; /* as opposed to there, with a driver that does not work */
+
+static sn_status start_driver(void) {
+    static bool met_a_limit;
+    WITHOUT_FILE_SIGNAL();
+    errno = 0;
+    CUresult result = driver.cuInit(0);
+    /* A start that fails closes what it had opened, so errno may be the only sign that descriptors ran out. */
+    if (result != CUDA_SUCCESS && (errno == EMFILE || errno == ENFILE))
+        result = CUDA_ERROR_OPERATING_SYSTEM;
+    sn_status status = driver_check(result, "cuInit");
+    if (status == SN_OK)
+        return SN_OK;
+    if (met_a_limit && status != SN_LIMIT)
+        explain_more("; its first start met a limit of the process (ulimit -n or -u), so raise that and restart");
+    if ((met_a_limit |= status == SN_LIMIT))
+        return SN_LIMIT;
+    gpu_is_absent = result == CUDA_ERROR_NO_DEVICE || result == CUDA_ERROR_STUB_LIBRARY;
+    return status == SN_NO_DEVICE || status == SN_FORKED ? status : SN_NO_DRIVER;
+}
 
 static sn_status fill_table(struct provider provider) {
     driver = (struct driver){.provider = provider};
@@ -41,16 +62,14 @@ static sn_status fill_table(struct provider provider) {
             return fail(SN_NO_DRIVER, "the driver lacks %s; reinstall or update it", entry->name);
         memcpy((char *)&driver + entry->offset, &function, sizeof function);
     }
-    CUresult result = driver.cuInit(0);
-    sn_status status = driver_check(result, "cuInit");
-    gpu_is_absent = result == CUDA_ERROR_NO_DEVICE || result == CUDA_ERROR_STUB_LIBRARY;
-    return status == SN_OK || status == SN_NO_DEVICE || status == SN_FORKED ? status : SN_NO_DRIVER;
+    return start_driver();
 }
 
 /* Never libcuda.so, which is often the toolkit's stub. The library stays open: a started driver cannot be unloaded. */
 static sn_status load_cuda(void) {
     void *library = dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL);
     if (!library) {
+        TRY(require_descriptors("loading the NVIDIA driver"));
         explain("cannot load the NVIDIA driver (%s); install it, or set SENNET_DRIVER=soft to run without a GPU",
                 dlerror());
         library = dlopen("/usr/lib/wsl/lib/libcuda.so.1", RTLD_NOW | RTLD_LOCAL);
@@ -68,6 +87,7 @@ static sn_status load_cuda(void) {
 }
 
 static sn_status load_chosen(void) {
+    gpu_is_absent = false;
     const char *choice = secure_getenv("SENNET_DRIVER");
     if (!choice || !*choice || strcmp(choice, "cuda") == 0)
         return load_cuda();
@@ -80,26 +100,35 @@ static sn_status load_chosen(void) {
     }
     sn_status status = fill_table(soft_provider);
     if (status != SN_OK)
-        explain_more("; check the SENNET_SOFT_ variables");
+        explain_more("; check the SENNET_SOFT_ variables, which <sennet/soft.h> describes");
     return status;
 }
 
+static atomic_bool is_settled; /* The two variables below never change again. */
 static sn_status load_status;
 static char load_message[512];
 
-/* The outcome is kept for every caller, and the first caller's own message is left as it was. */
-static void load_once(void) {
+/* Keeps the outcome for every later caller. The exception is SN_LIMIT, since the process may have room next time. */
+static sn_status settle(void) {
+    static pthread_mutex_t load_lock = PTHREAD_MUTEX_INITIALIZER;
     guard_against_fork();
+    LOCK(&load_lock);
+    if (is_settled)
+        return SN_OK;
     struct thread_state saved = this_thread;
     load_status = load_chosen();
+    if (load_status == SN_LIMIT)
+        return SN_LIMIT;
     if (load_status != SN_OK)
         snprintf(load_message, sizeof load_message, "%.500s", failure_reason());
-    this_thread = saved;
+    this_thread = saved; /* A load that succeeds must leave sn_last_error() as it was. */
+    is_settled = true;
+    return SN_OK;
 }
 
 sn_status driver_load(void) {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, load_once);
+    if (!is_settled)
+        TRY(settle());
     return load_status == SN_OK ? SN_OK : fail(load_status, "%s", load_message);
 }
 

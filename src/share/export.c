@@ -1,5 +1,5 @@
 /* Picks the route that a piece of memory allows, and makes its grant. */
-#include "runtime/core/file_signal.h"
+#include "driver/file_signal.h"
 #include "runtime/memory/plain.h"
 #include "runtime/memory/range.h"
 #include "share/lease.h"
@@ -98,7 +98,7 @@ sn_status memory_handle(struct storage *storage, char handle[64], CUdeviceptr *b
     TRY(DRIVER(cuMemGetAddressRange, base, size, storage->address));
     WITHOUT_FILE_SIGNAL();
     if (storage->kind == SN_MEMORY_LEGACY)
-        return DRIVER(cuIpcGetMemHandle, (CUipcMemHandle *)handle, *base);
+        return legacy_export(*base, (CUipcMemHandle *)handle);
     sn_status status = DRIVER(cuMemPoolExportPointer, (CUmemPoolPtrExportData *)handle, *base);
     if (status == SN_INVALID_ARGUMENT)
         return fail(SN_UNSUPPORTED, "the buffer's pool is not shareable, or has yet to be exported");

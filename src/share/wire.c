@@ -117,10 +117,12 @@ static bool is_lease(int fd) {
     return getsockopt(fd, SOL_SOCKET, SO_TYPE, &type, &(socklen_t){sizeof type}) == 0 && type == SOCK_SEQPACKET;
 }
 
-/* The driver's are devices, and the software device's are files. Whether it really is one shows on import. */
+/* The driver exports character devices, or under WSL 2 anonymous inodes, which have no file type. The software device
+ * exports regular files. Only the import shows whether a descriptor really is memory. */
 static bool may_be_memory(int fd) {
     struct stat status;
-    return fstat(fd, &status) == 0 && (S_ISCHR(status.st_mode) || S_ISREG(status.st_mode));
+    return fstat(fd, &status) == 0 &&
+           (S_ISCHR(status.st_mode) || S_ISREG(status.st_mode) || (status.st_mode & S_IFMT) == 0);
 }
 
 static sn_status take_piece(struct reader *reader, bool (*is_right)(int), struct piece *out) {

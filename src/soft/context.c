@@ -23,6 +23,7 @@ size_t sn_soft_live_objects(void) {
     if (forked)
         return 0;
     LOCK(&soft.lock);
+    close_unused_exports();
     return soft.live_objects;
 }
 
@@ -37,10 +38,28 @@ CUresult check_rules(unsigned rules) {
     return soft.fault;
 }
 
+static CUresult choose_machine(void) {
+    static const char *const names[] = {
+        [MACHINE_USUAL] = "",        [MACHINE_VGPU] = "vgpu",     [MACHINE_WSL] = "wsl",
+        [MACHINE_JETSON] = "jetson", [MACHINE_PASCAL] = "pascal", [MACHINE_VOLTA] = "volta"};
+    const char *name = secure_getenv("SENNET_SOFT_MACHINE");
+    for (size_t i = 0; i < COUNT_OF(names); i++)
+        if (strcmp(name ? name : "", names[i]) == 0) {
+            soft.machine = (enum machine)i;
+            return CUDA_SUCCESS;
+        }
+    return CUDA_ERROR_INVALID_VALUE;
+}
+
+int compute_major(void) {
+    return soft.machine == MACHINE_PASCAL ? 6 : soft.machine == MACHINE_VOLTA ? 7 : 0;
+}
+
 CUresult soft_cuInit(unsigned flags) {
     SOFT_CALL(GIVES_BACK);
     if (soft.device_count > 0)
         return CUDA_SUCCESS;
+    CHECK(choose_machine());
     const char *list = secure_getenv("SENNET_SOFT_DEVICES"), *memory = secure_getenv("SENNET_SOFT_MEMORY");
     ONLY_IF(!memory || (*memory && !memory[strspn(memory, "0123456789")]), INVALID_VALUE);
     soft.memory = (memory ? strtoull(memory, NULL, 10) : 16384) << 20;
@@ -110,22 +129,24 @@ CUresult soft_cuDeviceGetUuid(CUuuid *out, CUdevice device) {
 
 CUresult soft_cuDeviceGetAttribute(int *out, CUdevice_attribute attribute, CUdevice device) {
     /* The rest are 0, which for a feature means that it is missing. */
-    static const int values[148] = {[CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK] = 1024,
-                                    [CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_X] = 1024,
-                                    [CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_Y] = 1024,
-                                    [CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_Z] = 64,
-                                    [CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_X] = INT32_MAX,
-                                    [CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_Y] = 65535,
-                                    [CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_Z] = 65535,
-                                    [CU_DEVICE_ATTRIBUTE_MANAGED_MEMORY] = 1,
-                                    [CU_DEVICE_ATTRIBUTE_CAN_USE_64_BIT_STREAM_MEM_OPS] = 1,
-                                    [CU_DEVICE_ATTRIBUTE_READ_ONLY_HOST_REGISTER_SUPPORTED] = 1,
-                                    [CU_DEVICE_ATTRIBUTE_WARP_SIZE] = 32,
-                                    [CU_DEVICE_ATTRIBUTE_TEXTURE_ALIGNMENT] = 512,
-                                    [CU_DEVICE_ATTRIBUTE_TEXTURE_PITCH_ALIGNMENT] = 32,
-                                    [CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT] = 1,
-                                    [CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED] = 1,
-                                    [CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED] = 1};
+    const int values[148] = {[CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK] = 1024,
+                             [CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_X] = 1024,
+                             [CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_Y] = 1024,
+                             [CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_Z] = 64,
+                             [CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_X] = INT32_MAX,
+                             [CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_Y] = 65535,
+                             [CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_Z] = 65535,
+                             [CU_DEVICE_ATTRIBUTE_MANAGED_MEMORY] = 1,
+                             [CU_DEVICE_ATTRIBUTE_CAN_USE_64_BIT_STREAM_MEM_OPS] = 1,
+                             [CU_DEVICE_ATTRIBUTE_READ_ONLY_HOST_REGISTER_SUPPORTED] = 1,
+                             [CU_DEVICE_ATTRIBUTE_WARP_SIZE] = 32,
+                             [CU_DEVICE_ATTRIBUTE_TEXTURE_ALIGNMENT] = 512,
+                             [CU_DEVICE_ATTRIBUTE_TEXTURE_PITCH_ALIGNMENT] = 32,
+                             [CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT] = 1,
+                             [CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED] = 1,
+                             [CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR] = compute_major(),
+                             [CU_DEVICE_ATTRIBUTE_INTEGRATED] = soft.machine == MACHINE_JETSON,
+                             [CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED] = soft.machine != MACHINE_VGPU};
     DEVICE_CALL(device);
     ONLY_IF(attribute > 0 && attribute < COUNT_OF(values), INVALID_VALUE);
     *out = values[attribute];
@@ -195,10 +216,14 @@ CUresult soft_cuCtxPopCurrent(CUcontext *out) {
     return CUDA_SUCCESS;
 }
 
-CUresult soft_cuCtxGetDevice(CUdevice *out) {
-    SOFT_CALL(NEEDS_CONTEXT);
-    *out = current_context()->device;
+CUresult soft_cuCtxGetDevice_v13000(CUdevice *out, CUcontext context) {
+    SOFT_CALL(context ? 0 : NEEDS_CONTEXT);
+    *out = (context ? context : current_context())->device;
     return CUDA_SUCCESS;
+}
+
+CUresult soft_cuCtxGetDevice(CUdevice *out) {
+    return soft_cuCtxGetDevice_v13000(out, NULL);
 }
 
 CUresult soft_cuCtxCreate(CUcontext *out, unsigned flags, CUdevice device) {
@@ -208,6 +233,17 @@ CUresult soft_cuCtxCreate(CUcontext *out, unsigned flags, CUdevice device) {
     context->device = device;
     *out = thread.stack[++thread.depth] = context;
     return CUDA_SUCCESS;
+}
+
+CUresult soft_cuCtxCreate_v11040(CUcontext *out, CUexecAffinityParam *affinities, int count, unsigned flags,
+                                 CUdevice device) {
+    ONLY_IF(count == 0, NOT_SUPPORTED);
+    return soft_cuCtxCreate(out, flags, device);
+}
+
+CUresult soft_cuCtxCreate_v12050(CUcontext *out, CUctxCreateParams *parameters, unsigned flags, CUdevice device) {
+    ONLY_IF(!parameters, NOT_SUPPORTED);
+    return soft_cuCtxCreate(out, flags, device);
 }
 
 CUresult soft_cuCtxDestroy(CUcontext context) {

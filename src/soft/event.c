@@ -46,7 +46,9 @@ static CUresult new_event(CUevent *out, unsigned flags, int fd) {
 CUresult soft_cuEventCreate(CUevent *out, unsigned flags) {
     SOFT_CALL(NEEDS_CONTEXT);
     ONLY_IF(!(flags & CU_EVENT_INTERPROCESS) || (flags & CU_EVENT_DISABLE_TIMING), INVALID_VALUE);
-    CLOSED int fd = flags & CU_EVENT_INTERPROCESS ? new_file(sizeof(struct counts)) : -1;
+    CLOSED int fd = -1;
+    if (flags & CU_EVENT_INTERPROCESS)
+        ONLY_IF_GRANTED((fd = new_file(sizeof(struct counts))) >= 0);
     CHECK(new_event(out, flags, fd));
     (*out)->fd = fd_take(&fd);
     return CUDA_SUCCESS;

@@ -20,7 +20,8 @@ int new_file(size_t size) {
 }
 
 void *map_file(int fd, size_t offset, size_t size) {
-    void *base = fd < 0 ? MAP_FAILED : mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, (off_t)offset);
+    int flags = fd < 0 ? MAP_SHARED | MAP_ANONYMOUS | MAP_NORESERVE : MAP_SHARED;
+    void *base = mmap(NULL, size, PROT_READ | PROT_WRITE, flags, fd, (off_t)offset);
     return base == MAP_FAILED ? NULL : base;
 }
 
@@ -63,17 +64,24 @@ int new_labelled_file(size_t size, uint32_t magic, CUdevice device) {
     return fd;
 }
 
-CUresult read_label(int fd, uint32_t magic, size_t *size, CUdevice *device) {
-    struct stat status;
-    struct label label;
-    ONLY_IF(fstat(fd, &status) == 0 && (size_t)status.st_size > sizeof label, UNKNOWN);
-    *size = (size_t)status.st_size - sizeof label;
-    ONLY_IF(pread(fd, &label, sizeof label, (off_t)*size) == sizeof label && label.magic == magic, UNKNOWN);
-    return ordinal_of(label.identity, device);
-}
-
 CUresult export_file(void *out, int fd, CUmemAllocationHandleType type) {
     ONLY_IF(type == CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR, INVALID_VALUE);
+    if (soft.machine == MACHINE_WSL)
+        return export_anonymously(fd, out);
     *(int *)out = fcntl(fd, F_DUPFD_CLOEXEC, 3);
     return *(int *)out >= 0 ? CUDA_SUCCESS : CUDA_ERROR_OPERATING_SYSTEM;
+}
+
+CUresult import_file(int exported, uint32_t magic, int *fd, size_t *size, CUdevice *device) {
+    struct stat status;
+    ONLY_IF(fstat(exported, &status) == 0, UNKNOWN);
+    if (soft.machine == MACHINE_WSL)
+        CHECK(import_anonymous(exported, fd));
+    else
+        ONLY_IF_GRANTED((*fd = FD_COPY(exported)) >= 0);
+    struct label label;
+    ONLY_IF(fstat(*fd, &status) == 0 && (size_t)status.st_size > sizeof label, UNKNOWN);
+    *size = (size_t)status.st_size - sizeof label;
+    ONLY_IF(pread(*fd, &label, sizeof label, (off_t)*size) == sizeof label && label.magic == magic, UNKNOWN);
+    return ordinal_of(label.identity, device);
 }

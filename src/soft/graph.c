@@ -95,17 +95,33 @@ void leave_capture(CUstream stream) {
     }
 }
 
-CUresult soft_cuStreamGetCaptureInfo(CUstream stream, CUstreamCaptureStatus *status, uint64_t *id) {
+/* A graph here is a list with no edges, so a capture cannot say which nodes its next one would depend on. */
+CUresult soft_cuStreamGetCaptureInfo_v12030(CUstream stream, CUstreamCaptureStatus *status, uint64_t *id,
+                                            CUgraph *graph, const CUgraphNode **dependencies,
+                                            const CUgraphEdgeData **edges, size_t *count) {
     STREAM_CALL(GIVES_BACK, stream);
-    *id = capture_id(stream);
-    *status = !*id                      ? CU_STREAM_CAPTURE_STATUS_NONE
+    ONLY_IF(!stream->capture || !(dependencies || edges || count), NOT_SUPPORTED);
+    *status = !stream->capture          ? CU_STREAM_CAPTURE_STATUS_NONE
               : stream->capture->ruined ? CU_STREAM_CAPTURE_STATUS_INVALIDATED
                                         : CU_STREAM_CAPTURE_STATUS_ACTIVE;
+    if (id)
+        *id = capture_id(stream);
+    if (graph)
+        *graph = stream->capture;
     return soft.fault;
 }
 
+CUresult soft_cuStreamGetCaptureInfo_v11030(CUstream stream, CUstreamCaptureStatus *status, uint64_t *id,
+                                            CUgraph *graph, const CUgraphNode **dependencies, size_t *count) {
+    return soft_cuStreamGetCaptureInfo_v12030(stream, status, id, graph, dependencies, NULL, count);
+}
+
+CUresult soft_cuStreamGetCaptureInfo(CUstream stream, CUstreamCaptureStatus *status, uint64_t *id) {
+    return soft_cuStreamGetCaptureInfo_v11030(stream, status, id, NULL, NULL, NULL);
+}
+
 CUresult soft_cuStreamIsCapturing(CUstream stream, CUstreamCaptureStatus *out) {
-    return soft_cuStreamGetCaptureInfo(stream, out, &(uint64_t){0});
+    return soft_cuStreamGetCaptureInfo(stream, out, NULL);
 }
 
 CUresult soft_cuStreamBeginCapture(CUstream stream, CUstreamCaptureMode mode) {

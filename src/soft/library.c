@@ -15,7 +15,7 @@ struct cu_library {
     char path[32];
 };
 
-static CUresult refuse_image(CUresult result, const char *why, CUjit_option *options, void **values, unsigned count) {
+static CUresult refuse_binary(CUresult result, const char *why, CUjit_option *options, void **values, unsigned count) {
     char *log = NULL;
     size_t capacity = 0;
     for (unsigned i = 0; i < count; i++)
@@ -28,23 +28,31 @@ static CUresult refuse_image(CUresult result, const char *why, CUjit_option *opt
     return result;
 }
 
+static bool is_ptx_for_newer_gpu(const char *binary) {
+    const char *target = strstr(binary, ".target sm_");
+    return target && strtol(target + strlen(".target sm_"), NULL, 10) > 10L * compute_major();
+}
+
 CUresult soft_cuLibraryLoadData(CUlibrary *out, const void *image, CUjit_option *jit_options, void **jit_values,
                                 unsigned jit_count, CUlibraryOption *options, void **values, unsigned count) {
     SOFT_CALL(0);
     const ElfW(Ehdr) *header = image;
+    if (compute_major() > 0 && is_ptx_for_newer_gpu(image))
+        return refuse_binary(CUDA_ERROR_INVALID_PTX, "the PTX's .target is newer than the device", jit_options,
+                             jit_values, jit_count);
     if (strncmp(image, ELFMAG, SELFMAG) != 0 || header->e_type != ET_DYN)
-        return refuse_image(CUDA_ERROR_NO_BINARY_FOR_GPU,
-                            "the software device interprets no PTX or GPU code; it loads the host build of a "
-                            "<sennet/kernel.h> source (cc -x c -shared -fPIC)",
-                            jit_options, jit_values, jit_count);
+        return refuse_binary(CUDA_ERROR_NO_BINARY_FOR_GPU,
+                             "the software device interprets no PTX or GPU code; it loads the host build of a "
+                             "<sennet/kernel.h> source (cc -x c -shared -fPIC)",
+                             jit_options, jit_values, jit_count);
     size_t size = header->e_shoff + (size_t)header->e_shnum * header->e_shentsize;
     FREED SOFT_NEW(cu_library, library);
     CLOSED int fd = new_file(size);
     ONLY_IF_GRANTED(fd >= 0 && write(fd, image, size) == (ssize_t)size);
     snprintf(library->path, sizeof library->path, "/proc/self/fd/%d", fd);
     if (!(library->object = dlopen(library->path, RTLD_NOW | RTLD_LOCAL)))
-        return refuse_image(descriptors_are_exhausted() ? CUDA_ERROR_UNKNOWN : CUDA_ERROR_INVALID_IMAGE, dlerror(),
-                            jit_options, jit_values, jit_count);
+        return refuse_binary(descriptors_are_exhausted() ? CUDA_ERROR_UNKNOWN : CUDA_ERROR_INVALID_IMAGE, dlerror(),
+                             jit_options, jit_values, jit_count);
     library->fd = fd_take(&fd);
     soft.live_objects++;
     *out = TAKE(library);

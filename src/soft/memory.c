@@ -1,5 +1,4 @@
 /* The registry of device addresses, plain allocations, and legacy IPC. */
-#include <linux/futex.h>
 #include <search.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>
@@ -48,6 +47,23 @@ void poison(void *base, size_t size) {
     memset(base, 0xdb, smaller(size, POISON_LIMIT));
 }
 
+/* Only legacy memory can be opened by another process, so only it needs a file. */
+static CUresult add_allocation(CUdeviceptr *out, size_t size, enum region_kind kind, CUdevice device) {
+    CLOSED int fd = -1;
+    if (kind == LEGACY)
+        ONLY_IF_GRANTED((fd = new_file(size)) >= 0);
+    char *base = map_file(fd, 0, size);
+    ONLY_IF_GRANTED(base);
+    struct region *region = region_add((struct region){base, size, kind, device});
+    if (!region) {
+        munmap(base, size);
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    }
+    region->fd = fd_take(&fd);
+    *out = to_address(base);
+    return CUDA_SUCCESS;
+}
+
 static CUresult allocate(CUdeviceptr *out, size_t size, enum region_kind kind) {
     SOFT_CALL(NEEDS_CONTEXT | UNSAFE);
     ONLY_IF(size > 0, INVALID_VALUE);
@@ -55,19 +71,10 @@ static CUresult allocate(CUdeviceptr *out, size_t size, enum region_kind kind) {
     size_t counted = kind == LEGACY ? size : 0;
     ONLY_IF(size <= soft.memory, OUT_OF_MEMORY);
     CHECK(take_memory(device, counted));
-    CLOSED int fd = new_file(size);
-    struct region *region = NULL;
-    char *base = map_file(fd, 0, size);
-    if (base && !(region = region_add((struct region){base, size, kind, device, .fd = -1})))
-        munmap(base, size);
-    if (!region) {
+    CUresult result = add_allocation(out, size, kind, device);
+    if (result != CUDA_SUCCESS)
         soft.devices[device].used -= counted;
-        return system_refusal();
-    }
-    if (kind == LEGACY)
-        region->fd = fd_take(&fd);
-    *out = to_address(base);
-    return CUDA_SUCCESS;
+    return result;
 }
 
 static CUresult give_back(CUdeviceptr address, enum region_kind kind, enum region_kind or_kind) {
@@ -112,10 +119,11 @@ CUresult soft_cuMemFreeHost(void *pointer) {
     return give_back(to_address(pointer), HOST, HOST);
 }
 
-/* The kernel adds 0 to the word, and refuses if it cannot. */
+/* Asks Linux to add 0 to the word at the address, which fails with no signal if the word is read-only. The constants
+ * are those of <linux/futex.h>, which musl does not ship. */
 static bool is_writable(CUdeviceptr address) {
-    return syscall(SYS_futex, &(int){0}, FUTEX_WAKE_OP_PRIVATE, 0, 0, address / 4 * 4,
-                   FUTEX_OP(FUTEX_OP_ADD, 0, FUTEX_OP_CMP_EQ, 0)) >= 0;
+    enum { FUTEX_WAKE_OP_PRIVATE = 128 | 5, ADD_ZERO = 1 << 28 };
+    return syscall(SYS_futex, &(int){0}, FUTEX_WAKE_OP_PRIVATE, 0, 0, address / 4 * 4, ADD_ZERO) >= 0;
 }
 
 CUresult soft_cuMemHostRegister(void *pointer, size_t size, unsigned flags) {
@@ -174,7 +182,7 @@ CUresult soft_cuPointerGetAttributes(unsigned count, CUpointer_attribute *attrib
             *(int *)values[i] = region->device;
             break;
         case CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE:
-            *(unsigned *)values[i] = region->kind == LEGACY;
+            *(unsigned *)values[i] = region->kind == LEGACY && soft.machine != MACHINE_JETSON;
             break;
         case CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE:
             *(CUmemoryPool *)values[i] = region->pool;
@@ -187,6 +195,7 @@ CUresult soft_cuPointerGetAttributes(unsigned count, CUpointer_attribute *attrib
 
 CUresult soft_cuIpcGetMemHandle(CUipcMemHandle *out, CUdeviceptr address) {
     SOFT_CALL(NEEDS_CONTEXT);
+    ONLY_IF(soft.machine != MACHINE_JETSON, NOT_SUPPORTED);
     struct region *region = region_at(address, 1);
     ONLY_IF(region && region->kind == LEGACY, INVALID_VALUE);
     write_legacy_handle(out->reserved, MEMORY_MAGIC, region->fd, region->device, region->size);
@@ -195,6 +204,7 @@ CUresult soft_cuIpcGetMemHandle(CUipcMemHandle *out, CUdeviceptr address) {
 
 CUresult soft_cuIpcOpenMemHandle(CUdeviceptr *out, CUipcMemHandle handle, unsigned flags) {
     SOFT_CALL(NEEDS_CONTEXT | UNSAFE);
+    ONLY_IF(soft.machine != MACHINE_JETSON, NOT_SUPPORTED);
     struct legacy_handle memory;
     CLOSED int fd = -1;
     CHECK(open_legacy_handle(handle.reserved, MEMORY_MAGIC, &memory, &fd));

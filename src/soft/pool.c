@@ -40,6 +40,7 @@ static void pool_unref(CUmemoryPool pool) {
 }
 
 static CUresult new_pool(CUmemoryPool *out, CUdevice device) {
+    ONLY_IF(soft.machine != MACHINE_VGPU, NOT_SUPPORTED);
     SOFT_NEW(cu_pool, pool);
     *pool = (struct cu_pool){device, .references = 1, .fd = -1, .limit = soft.memory};
     pool->access[device] = CU_MEM_ACCESS_FLAGS_PROT_READWRITE;
@@ -232,9 +233,8 @@ CUresult soft_cuMemPoolImportFromShareableHandle(CUmemoryPool *out, void *fd, CU
     SOFT_CALL(0);
     size_t size;
     CUdevice device;
-    CHECK(read_label((int)to_address(fd), POOL_MAGIC, &size, &device));
-    CLOSED int copy = FD_COPY((int)to_address(fd));
-    ONLY_IF_GRANTED(copy >= 0);
+    CLOSED int copy = -1;
+    CHECK(import_file((int)to_address(fd), POOL_MAGIC, &copy, &size, &device));
     CHECK(new_pool(out, device));
     (*out)->fd = fd_take(&copy);
     (*out)->imported = true;

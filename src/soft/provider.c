@@ -32,9 +32,13 @@ static CUresult look_up(const char *name, void **out, int version, uint64_t flag
 #define CALL(need, name, version, ...) OFFER_##need(name, version)
 #include "driver/calls.h"
 #undef CALL
+#define NEWER_CALL(name, version, ...) {#name, version, (void (*)(void))soft_##name##_v##version},
+#include "soft/newer_calls.h"
+#undef NEWER_CALL
     };
     ONLY_IF(version <= soft.version, INVALID_VALUE);
     *out = NULL;
+    /* The last match wins, which is the newest signature that `version` has. */
     for (const struct call *call = calls; call < calls + COUNT_OF(calls); call++)
         if (strcmp(call->name, name) == 0 && call->version <= version && !is_hidden(name))
             memcpy(out, &call->function, sizeof *out);

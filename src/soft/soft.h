@@ -9,7 +9,19 @@
 #include "driver/calls.h"
 #undef CALL
 
+/* Only the newer signatures mention these structs, and the software device reads none of them. */
+typedef struct cu_affinity CUexecAffinityParam;
+typedef struct cu_context_parameters CUctxCreateParams;
+typedef struct cu_edge CUgraphEdgeData;
+
+#define NEWER_CALL(name, version, ...) CUresult soft_##name##_v##version(__VA_ARGS__);
+#include "soft/newer_calls.h"
+#undef NEWER_CALL
+
 enum { MAX_DEVICES = 2, GRANULARITY = 2 << 20 };
+
+/* The kinds of machine that SENNET_SOFT_MACHINE can choose. <sennet/soft.h> says how each one differs. */
+enum machine { MACHINE_USUAL, MACHINE_VGPU, MACHINE_WSL, MACHINE_JETSON, MACHINE_PASCAL, MACHINE_VOLTA };
 
 struct cu_context {
     CUdevice device;
@@ -26,7 +38,9 @@ struct soft_device {
 extern struct soft {
     pthread_mutex_t lock;
     pthread_cond_t progress; /* some stream has finished an operation */
-    int version, device_count, working;
+    int version, device_count;
+    int working; /* how many threads are inside DO_WORK */
+    enum machine machine;
     struct soft_device devices[MAX_DEVICES];
     size_t memory, live_objects;
     struct link *streams;
@@ -66,6 +80,8 @@ CUcontext current_context(void);
 bool is_device(CUdevice device);
 CUresult ordinal_of(int identity, CUdevice *out);
 CUresult take_memory(CUdevice device, size_t size);
+/* The major compute capability, which is 0 unless the machine is an old GPU. */
+int compute_major(void);
 
 /* stream.c */
 struct operation {
@@ -150,12 +166,14 @@ struct region *region_at(CUdeviceptr address, size_t size);
 struct region *region_add(struct region region);
 void region_remove(struct region *region);
 void poison(void *base, size_t size);
-/* Each gives -1 or null on failure. */
+
+/* file.c */
+/* On failure, these return -1 or null and set errno. Check the result with ONLY_IF_GRANTED. */
 int new_file(size_t size);
-void *map_file(int fd, size_t offset, size_t size);
+void *map_file(int fd, size_t offset, size_t size); /* With an `fd` of -1, it maps new memory. */
 uint64_t inode_of(int fd);
 
-/* A legacy handle names its exporter's descriptor, which the importer opens through /proc. */
+/* A legacy handle names a descriptor in the exporting process. The importer opens that descriptor through /proc. */
 struct legacy_handle {
     uint32_t magic;
     int32_t process, fd, identity;
@@ -164,10 +182,17 @@ struct legacy_handle {
 void write_legacy_handle(char bytes[64], uint32_t magic, int fd, CUdevice device, size_t size);
 CUresult open_legacy_handle(const char bytes[64], uint32_t magic, struct legacy_handle *handle, int *fd);
 
-/* A file that is exported as a descriptor ends with what it is, and which device it is on. */
+/* A file that can be exported ends with a label: `magic`, which says what the file holds, and its device. */
 int new_labelled_file(size_t size, uint32_t magic, CUdevice device);
-CUresult read_label(int fd, uint32_t magic, size_t *size, CUdevice *device);
 CUresult export_file(void *out, int fd, CUmemAllocationHandleType type);
+/* Opens the file behind an exported descriptor, and reads its label. Close `*fd` even if this fails. */
+CUresult import_file(int exported, uint32_t magic, int *fd, size_t *size, CUdevice *device);
+
+/* wsl.c */
+CUresult export_anonymously(int fd, int *out);
+CUresult import_anonymous(int exported, int *out);
+/* Closes the files whose exported descriptors every process has closed. */
+void close_unused_exports(void);
 
 /* pool.c */
 bool pool_is_on_host(CUmemoryPool pool);

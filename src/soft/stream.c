@@ -100,11 +100,15 @@ void stall(void) {
     pthread_cond_broadcast(&soft.progress);
 }
 
-CUresult soft_cuCtxSynchronize(void) {
-    SOFT_CALL(NEEDS_CONTEXT);
+CUresult soft_cuCtxSynchronize_v13000(CUcontext context) {
+    SOFT_CALL(context ? 0 : NEEDS_CONTEXT);
     CHECK(ruin_captures(false));
     await_idle();
     return soft.fault;
+}
+
+CUresult soft_cuCtxSynchronize(void) {
+    return soft_cuCtxSynchronize_v13000(NULL);
 }
 
 CUresult soft_cuStreamCreateWithPriority(CUstream *out, unsigned flags, int priority) {
@@ -130,6 +134,12 @@ CUresult soft_cuStreamGetCtx(CUstream stream, CUcontext *out) {
     STREAM_CALL(0, stream);
     *out = stream->context;
     return CUDA_SUCCESS;
+}
+
+CUresult soft_cuStreamGetCtx_v12050(CUstream stream, CUcontext *out, CUgreenCtx *green) {
+    if (green)
+        *green = NULL;
+    return soft_cuStreamGetCtx(stream, out ? out : &(CUcontext){NULL});
 }
 
 CUresult soft_cuStreamGetPriority(CUstream stream, int *out) {

@@ -101,6 +101,7 @@ CUresult soft_cuMemCreate(CUmemGenericAllocationHandle *out, size_t size, const 
     SOFT_CALL(0);
     CUdevice device = properties->location.id;
     ONLY_IF(size > 0 && size % GRANULARITY == 0 && is_device(device), INVALID_VALUE);
+    ONLY_IF(size <= soft.memory, OUT_OF_MEMORY);
     return add_physical(out, (struct physical){.device = device,
                                                .size = size,
                                                .fd = new_labelled_file(size, PHYSICAL_MAGIC, device),
@@ -147,8 +148,9 @@ CUresult soft_cuMemImportFromShareableHandle(CUmemGenericAllocationHandle *out, 
                                              CUmemAllocationHandleType type) {
     SOFT_CALL(0);
     struct physical physical = {.imported = true};
-    CHECK(read_label((int)to_address(fd), PHYSICAL_MAGIC, &physical.size, &physical.device));
-    physical.fd = FD_COPY((int)to_address(fd));
+    CLOSED int file = -1;
+    CHECK(import_file((int)to_address(fd), PHYSICAL_MAGIC, &file, &physical.size, &physical.device));
+    physical.fd = fd_take(&file);
     return add_physical(out, physical);
 }
 

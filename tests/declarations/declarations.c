@@ -39,6 +39,9 @@ CONSTANT(CU_GRAPH_COND_TYPE_WHILE, (int)SN_BRANCH_WHILE)
 #define CALL(need, name, version, ...) \
     _Static_assert(__builtin_types_compatible_p(PFN_##name##_v##version, CUresult(*)(__VA_ARGS__)), #name);
 #include "driver/calls.h"
+#define NEWER_CALL(name, version, ...) \
+    _Static_assert(__builtin_types_compatible_p(PFN_##name##_v##version, CUresult(*)(__VA_ARGS__)), #name);
+#include "soft/newer_calls.h"
 
 #define LAYOUTS toolkit_layouts
 #include "layouts.c" // NOLINT(bugprone-suspicious-include)

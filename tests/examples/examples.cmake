@@ -9,3 +9,7 @@ foreach(example ${example_targets})
         add_dependencies(examples ${example})
     endif()
 endforeach()
+
+foreach(machine vgpu wsl jetson pascal)
+    sennet_test(example_demo_on_${machine} env SENNET_DRIVER=soft SENNET_SOFT_MACHINE=${machine} $<TARGET_FILE:demo>)
+endforeach()

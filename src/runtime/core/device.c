@@ -1,7 +1,7 @@
 #include "runtime/core/device.h"
 
+#include "driver/file_signal.h"
 #include "runtime/core/capture.h"
-#include "runtime/core/file_signal.h"
 
 enum { MAX_DEVICES = 64 };
 
@@ -62,6 +62,7 @@ sn_status device_start(struct device *device) {
         TRY(DRIVER(cuDevicePrimaryCtxRetain, &device->context, device->native));
     ENTER(device);
     TRY(learn_virtual_memory(device));
+    TRY(DRIVER(cuDeviceGetAttribute, &device->has_pools, CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED, device->native));
     TRY(DRIVER(cuStreamCreateWithPriority, &device->housekeeping, CU_STREAM_NON_BLOCKING, 0));
     device->started = true;
     return SN_OK;

@@ -22,6 +22,7 @@ struct device {
     CUstream housekeeping; /* an internal stream that waits for no other, so synchronizing it is quick */
     size_t granularity;
     size_t page_size;                   /* the recommended granularity; NCCL registers only multiples of it */
+    int has_pools;                      /* whether it has memory pools, which some virtual GPUs lack */
     int has_rdma;                       /* whether virtual memory can be a target of GPUDirect RDMA */
     _Atomic uint64_t peers;             /* a bit for each device whose plain allocations it can reach */
     _Atomic(CUmemoryPool) own_pools[2]; /* for device and for pinned buffers, made on first use */

@@ -3,8 +3,8 @@
 #include <poll.h>
 
 #include "base/clock.h"
+#include "driver/file_signal.h"
 #include "runtime/core/capture.h"
-#include "runtime/core/file_signal.h"
 
 static void event_destroy(struct object *object) {
     struct event *event = (struct event *)object;

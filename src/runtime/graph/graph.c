@@ -1,8 +1,20 @@
 #include "runtime/graph/graph.h"
 
-#include "base/process.h"
+#include <errno.h>
 
-pthread_mutex_t graphs_lock = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
+#include "base/process.h"
+#include "driver/file_signal.h"
+
+pthread_mutex_t graphs_lock;
+
+/* Only glibc has a static initializer for a recursive mutex, so the first graph to be created sets the lock up. */
+static void init_graphs_lock(void) {
+    pthread_mutexattr_t attributes;
+    pthread_mutexattr_init(&attributes);
+    pthread_mutexattr_settype(&attributes, PTHREAD_MUTEX_RECURSIVE);
+    pthread_mutex_init(&graphs_lock, &attributes);
+    pthread_mutexattr_destroy(&attributes);
+}
 
 /* Executables keep the graph for the sake of its nodes' names, but have holds of their own. */
 static void graph_closed(struct object *object) {
@@ -28,6 +40,8 @@ static void graph_destroy(struct object *object) {
 
 sn_status graph_new(struct device *device, struct graph *root, struct graph **out) {
     static const struct object_type type = {graph_destroy, graph_closed};
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, init_graphs_lock);
     NEW_OBJECT(graph, graph, &type);
     graph->device = device;
     graph->root = root ? ref(root) : graph;
@@ -105,11 +119,16 @@ sn_status sn_graph_write_dot(sn_graph graph, const char *path) {
     REQUIRE(path);
     if (!driver.cuGraphDebugDotPrint)
         return driver_lacks("cuGraphDebugDotPrint");
-    CLOSED int fd =
-        FD_OPEN(open(path, O_WRONLY | O_CREAT | O_NONBLOCK | O_CLOEXEC, 0666)); /* The driver would not say why. */
+    /* The driver would not say why it cannot open the file, so try that first. */
+    CLOSED int fd = FD_OPEN(open(path, O_WRONLY | O_CREAT | O_NONBLOCK | O_CLOEXEC, 0666));
     if (fd < 0)
         return fail_errno("cannot write \"%s\"", path);
-    return DRIVER(cuGraphDebugDotPrint, g->native, path, CU_GRAPH_DEBUG_DOT_FLAGS_VERBOSE);
+    WITHOUT_FILE_SIGNAL();
+    CUresult result = driver.cuGraphDebugDotPrint(g->native, path, CU_GRAPH_DEBUG_DOT_FLAGS_VERBOSE);
+    if (!file_signal_is_pending())
+        return driver_check(result, "cuGraphDebugDotPrint");
+    errno = EFBIG;
+    return fail_errno("cannot write all of \"%s\"", path);
 }
 
 sn_status sn_graph_native(sn_graph graph, void **out) {

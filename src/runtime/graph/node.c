@@ -5,6 +5,7 @@
 #include "runtime/core/event.h"
 #include "runtime/graph/graph.h"
 #include "runtime/kernel/library.h"
+#include "runtime/memory/pool.h"
 
 /* Memory that exists only during a replay. */
 struct transient {
@@ -261,6 +262,7 @@ sn_status sn_graph_allocate(sn_graph graph, const sn_node *after, size_t after_c
     REQUIRE(buffer);
     EDIT_GRAPH(g, graph);
     TRY(check_allocation_size(size));
+    TRY(require_pools(g->device));
     NEW_STORAGE(transient, transient, &type, g->device);
     transient->storage.size = size;
     transient->storage.graph = g->root->serial;

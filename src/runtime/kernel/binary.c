@@ -37,17 +37,22 @@ static bool fatbin_is_whole(const char *binary, size_t size) {
 
 sn_status check_binary(const void *binary, size_t size, bool *is_ptx) {
     if (size == 0)
-        return fail(SN_INVALID_ARGUMENT, "the image is empty");
+        return fail(SN_INVALID_ARGUMENT, "the binary is empty");
     bool is_elf = size >= 4 && memcmp(binary, ELFMAG, 4) == 0;
     bool is_fatbin = size >= 4 && memcmp(binary, FATBIN_MAGIC, 4) == 0;
     if ((is_elf && !elf_is_whole(binary, size)) || (is_fatbin && !fatbin_is_whole(binary, size)))
-        return fail(SN_INVALID_ARGUMENT, "the image is cut short: its header describes more than %zu bytes", size);
+        return fail(SN_INVALID_ARGUMENT, "the binary is cut short: its header describes more than %zu bytes", size);
     /* Anything else is PTX. Other binary formats that the driver knows hold pointers, which it would follow. */
     size_t text = strnlen(binary, size);
     *is_ptx = !is_elf && !is_fatbin;
     if (*is_ptx && (text < size - 1 || text < 8))
-        return fail(SN_INVALID_ARGUMENT, "the image is not a cubin, a fatbin, or PTX in ASCII or UTF-8");
+        return fail(SN_INVALID_ARGUMENT, "the binary is not a cubin, a fatbin, or PTX in ASCII or UTF-8");
     return SN_OK;
+}
+
+int ptx_target(const char *ptx) {
+    const char *directive = strstr(ptx, ".target"), *name = directive ? strstr(directive, "sm_") : NULL;
+    return name ? (int)smaller(strtoul(name + strlen("sm_"), NULL, 10), INT16_MAX) : 0;
 }
 
 size_t ptx_parameter_count(const char *ptx, const char *kernel) {

@@ -3,6 +3,7 @@
 #include <sennet/compile.h>
 #include <stdio.h>
 
+#include "driver/file_signal.h"
 #include "runtime/kernel/library.h"
 
 enum { NVRTC_OUT_OF_MEMORY = 1, NVRTC_INVALID_OPTION = 5, NVRTC_COMPILATION = 6, MAX_ARCHITECTURES = 256 };
@@ -37,8 +38,10 @@ static sn_status nvrtc_load(void) {
     void *library = chosen && *chosen ? dlopen(chosen, RTLD_NOW | RTLD_LOCAL) : NULL;
     for (size_t i = driver.version < 13000 ? 2 : 0; !library && !(chosen && *chosen) && i < COUNT_OF(places); i++)
         library = dlopen(places[i], RTLD_NOW | RTLD_LOCAL);
-    if (!library)
+    if (!library) {
+        TRY(require_descriptors("loading NVRTC"));
         return fail(SN_UNSUPPORTED, "cannot load NVRTC (%s); install it, or give its path in SENNET_NVRTC", dlerror());
+    }
 #define FIND(name, ...) TRY(find_call(library, "nvrtc" #name, &nvrtc.name));
     NVRTC_CALLS(FIND)
     loaded = true;
@@ -46,11 +49,14 @@ static sn_status nvrtc_load(void) {
 }
 
 static sn_status check_nvrtc(int result, const char *call) {
+    if (result == 0)
+        return SN_OK;
+    TRY(require_descriptors("NVRTC")); /* It opens its built-in headers, which are a library, while it compiles. */
     if (result == NVRTC_OUT_OF_MEMORY)
         return fail_no_memory();
     if (result == NVRTC_INVALID_OPTION || result == NVRTC_COMPILATION)
         return fail(SN_INVALID_ARGUMENT, "the source does not compile");
-    return result ? fail(SN_DRIVER_ERROR, "NVRTC failed (nvrtc%s: %d)", call, result) : SN_OK;
+    return fail(SN_DRIVER_ERROR, "NVRTC failed (nvrtc%s: %d)", call, result);
 }
 #define NVRTC(call, ...) check_nvrtc(nvrtc.call(__VA_ARGS__), #call)
 
@@ -70,7 +76,7 @@ static sn_status choose_architecture(struct device *device, char flag[32]) {
     for (int i = 0; i < count && count <= MAX_ARCHITECTURES; i++)
         best = known[i] > best && known[i] <= 10 * major + minor ? known[i] : best;
     if (best == 0)
-        return fail(SN_UNSUPPORTED, "this NVRTC no longer supports compute capability %d.%d; use an older one", major,
+        return fail(SN_UNSUPPORTED, "this NVRTC is too new for compute capability %d.%d; use an older one", major,
                     minor);
     snprintf(flag, 32, "-arch=%s_%d", best == 10 * major + minor ? "sm" : "compute", best);
     return SN_OK;
@@ -89,14 +95,14 @@ static void destroy_program(void **program) {
         nvrtc.DestroyProgram(program);
 }
 
-static sn_status take_binary(void *program, char **image, size_t *size) {
+static sn_status take_binary(void *program, char **binary, size_t *size) {
     TRY(NVRTC(GetCUBINSize, program, size));
     bool is_cubin = *size > 0;
     if (!is_cubin)
         TRY(NVRTC(GetPTXSize, program, size));
-    if (!(*image = calloc(*size + 1, 1)))
+    if (!(*binary = calloc(*size + 1, 1)))
         return fail_no_memory();
-    return is_cubin ? NVRTC(GetCUBIN, program, *image) : NVRTC(GetPTX, program, *image);
+    return is_cubin ? NVRTC(GetCUBIN, program, *binary) : NVRTC(GetPTX, program, *binary);
 }
 
 sn_status sn_library_compile(sn_device device, const char *source, const sn_compile_options *options, sn_library *out) {
@@ -121,6 +127,7 @@ sn_status sn_library_compile(sn_device device, const char *source, const sn_comp
     TRY(choose_architecture(d, architecture));
     flags[chosen.flag_count] = architecture;
 
+    WITHOUT_FILE_SIGNAL();
     __attribute__((cleanup(destroy_program))) void *program = NULL;
     TRY(NVRTC(CreateProgram, &program, source, chosen.name ? chosen.name : "source.cu", chosen.header_count, texts,
               names));
@@ -128,10 +135,10 @@ sn_status sn_library_compile(sn_device device, const char *source, const sn_comp
     if (status != SN_OK)
         add_log(program);
     TRY(status);
-    FREED char *image = NULL;
+    FREED char *binary = NULL;
     size_t size;
-    TRY(take_binary(program, &image, &size));
-    return library_load(d, &image, size, true, out);
+    TRY(take_binary(program, &binary, &size));
+    return library_load(d, &binary, size, true, out);
 }
 
 sn_status sn_library_image(sn_library library, const void **image, size_t *size) {
@@ -140,7 +147,7 @@ sn_status sn_library_image(sn_library library, const void **image, size_t *size)
     REQUIRE(size);
     RESOLVE(library, l, library);
     if (!l->was_compiled)
-        return fail(SN_NOT_FOUND, "the library was loaded, not compiled, so its image is already yours");
+        return fail(SN_NOT_FOUND, "the library was loaded, not compiled, so you already have its binary");
     *image = l->binary;
     *size = l->binary_size;
     return SN_OK;

@@ -50,5 +50,8 @@ void launch_close(struct launch *launch);
 /* Refuses an image that the driver, which is not told the size, would read past the end of. */
 sn_status check_binary(const void *binary, size_t size, bool *is_ptx);
 
+/* Returns the compute capability that PTX was built for, such as 75 for 7.5, or 0 if it does not say. */
+int ptx_target(const char *ptx);
+
 /* Counts a kernel's parameters, or gives SIZE_MAX where its declaration is not plain enough to be sure. */
 size_t ptx_parameter_count(const char *ptx, const char *kernel);

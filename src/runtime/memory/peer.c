@@ -30,7 +30,8 @@ sn_status sn_device_set_peer_access(sn_device device, sn_device peer, bool enabl
     if (result != CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED && result != CUDA_ERROR_PEER_ACCESS_NOT_ENABLED)
         TRY(driver_check(result, enabled ? "cuCtxEnablePeerAccess" : "cuCtxDisablePeerAccess"));
     CUmemAccessDesc access = {device_location(d), enabled ? SN_ACCESS_READ_WRITE : SN_ACCESS_NONE};
-    TRY(DRIVER(cuMemPoolSetAccess, pool, &access, 1));
+    if (pool)
+        TRY(DRIVER(cuMemPoolSetAccess, pool, &access, 1));
     d->peers |= enabled ? bit : 0;
     return SN_OK;
 }

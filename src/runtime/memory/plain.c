@@ -25,7 +25,7 @@ sn_status plain_create(struct device *device, sn_memory kind, size_t size, struc
         return pinned_create(device, size, 0, out);
     NEW_STORAGE(plain, plain, &plain_type, device);
     struct storage *storage = &plain->storage;
-    if (kind == SN_MEMORY_LEGACY)
+    if (kind != SN_MEMORY_MANAGED)
         TRY(DRIVER_ALLOCATE(device, cuMemAlloc, &storage->address, size));
     else
         TRY(DRIVER_ALLOCATE(device, cuMemAllocManaged, &storage->address, size, CU_MEM_ATTACH_GLOBAL));
@@ -62,12 +62,23 @@ static sn_status check_extent(CUdeviceptr address, size_t size, bool may_span) {
     return SN_OK;
 }
 
-static sn_memory kind_of(const struct pointer *pointer) {
-    if (pointer->is_managed)
-        return SN_MEMORY_MANAGED;
-    if (pointer->type == CU_MEMORYTYPE_HOST)
-        return SN_MEMORY_PINNED;
-    return pointer->pool ? SN_MEMORY_DEVICE : pointer->is_legacy ? SN_MEMORY_LEGACY : SN_MEMORY_SHARED;
+static sn_status kind_of(CUdeviceptr address, const struct pointer *pointer, sn_memory *out) {
+    *out = pointer->is_managed                   ? SN_MEMORY_MANAGED
+           : pointer->type == CU_MEMORYTYPE_HOST ? SN_MEMORY_PINNED
+           : pointer->pool                       ? SN_MEMORY_DEVICE
+                                                 : SN_MEMORY_LEGACY;
+    if (*out != SN_MEMORY_LEGACY || pointer->is_legacy)
+        return SN_OK;
+    /* Memory with no legacy handle need not be virtual: on Jetson, cudaMalloc's has none either. Only virtual memory
+     * has an allocation handle. */
+    CUmemGenericAllocationHandle handle;
+    CUresult result = driver.cuMemRetainAllocationHandle(&handle, to_pointer(address));
+    if (result == CUDA_ERROR_INVALID_VALUE || result == CUDA_ERROR_NOT_SUPPORTED)
+        return SN_OK;
+    TRY(driver_check(result, "cuMemRetainAllocationHandle"));
+    driver.cuMemRelease(handle);
+    *out = SN_MEMORY_SHARED;
+    return SN_OK;
 }
 
 sn_status sn_buffer_wrap(sn_device device, void *address, size_t size, const sn_wrap_options *options, sn_buffer *out) {
@@ -80,7 +91,8 @@ sn_status sn_buffer_wrap(sn_device device, void *address, size_t size, const sn_
     TRY(pointer_query(to_address(address), &pointer));
     if (!pointer.type)
         return fail(SN_INVALID_ARGUMENT, "%p is not memory that CUDA knows; for plain host memory, upload it", address);
-    sn_memory kind = kind_of(&pointer);
+    sn_memory kind;
+    TRY(kind_of(to_address(address), &pointer, &kind));
     if (kind < SN_MEMORY_PINNED && pointer.ordinal != d->ordinal)
         return fail(SN_INVALID_ARGUMENT, "%p is on device %d, not %d", address, pointer.ordinal, d->ordinal);
     if (kind == SN_MEMORY_PINNED && pointer.device_address != to_address(address))
@@ -110,10 +122,11 @@ sn_status sn_pointer_describe(const void *pointer, sn_pointer_info *info) {
     TRY(pointer_query(to_address(pointer), &known));
     if (!known.type)
         return fail(SN_NOT_FOUND, "%p is not memory that CUDA knows", pointer);
-    sn_pointer_info ours = {.kind = kind_of(&known)};
+    sn_pointer_info ours = {0};
     TRY(device_of_native(known.ordinal > 0 ? known.ordinal : 0, &ours.device));
     RESOLVE_DEVICE(d, ours.device);
     ENTER(d);
+    TRY(kind_of(to_address(pointer), &known, &ours.kind));
     CUdeviceptr base;
     size_t size;
     TRY(DRIVER(cuMemGetAddressRange, &base, &size, to_address(pointer)));
@@ -121,6 +134,14 @@ sn_status sn_pointer_describe(const void *pointer, sn_pointer_info *info) {
     ours.size = size;
     WRITE_STRUCT(info, ours);
     return SN_OK;
+}
+
+sn_status legacy_export(CUdeviceptr base, CUipcMemHandle *out) {
+    sn_status status = DRIVER(cuIpcGetMemHandle, out, base);
+    if (status != SN_UNSUPPORTED && status != SN_INVALID_ARGUMENT)
+        return status;
+    explain_more("; this memory has no legacy handle, as on Jetson, so copy it to a buffer that is SN_MEMORY_SHARED");
+    return SN_UNSUPPORTED;
 }
 
 sn_status legacy_import(struct device *device, CUipcMemHandle handle, struct storage **out) {

@@ -28,5 +28,6 @@ struct pointer {
 };
 sn_status pointer_query(CUdeviceptr address, struct pointer *out);
 
+sn_status legacy_export(CUdeviceptr base, CUipcMemHandle *out);
 /* Opens a legacy IPC handle. The storage covers the whole allocation that the handle names. */
 sn_status legacy_import(struct device *device, CUipcMemHandle handle, struct storage **out);

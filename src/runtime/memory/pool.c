@@ -1,6 +1,6 @@
 #include "runtime/memory/pool.h"
 
-#include "runtime/core/file_signal.h"
+#include "driver/file_signal.h"
 #include "runtime/memory/pressure.h"
 
 static pthread_mutex_t pools_lock = PTHREAD_MUTEX_INITIALIZER;
@@ -100,7 +100,7 @@ static CUresult make_own_pool(struct device *device, const CUmemPoolProps *prope
 
 sn_status own_pool(struct device *device, sn_memory kind, CUmemoryPool *out) {
     bool on_host = kind == SN_MEMORY_PINNED;
-    if ((*out = device->own_pools[on_host]))
+    if ((*out = device->own_pools[on_host]) || !device->has_pools)
         return SN_OK;
     LOCK(&device->lock);
     if ((*out = device->own_pools[on_host]) || (on_host && device->lacks_host_pools))
@@ -120,10 +120,20 @@ sn_status own_pool(struct device *device, sn_memory kind, CUmemoryPool *out) {
     return driver_check(result, "cuMemPoolCreate");
 }
 
+sn_status require_pools(const struct device *device) {
+    if (device->has_pools)
+        return SN_OK;
+    return fail(SN_UNSUPPORTED,
+                "device %d has no memory pools, as on some virtual GPUs; allocate with sn_buffer_create instead, as "
+                "SN_MEMORY_SHARED if other processes need the memory",
+                device->ordinal);
+}
+
 sn_status sn_pool_create(sn_device device, const sn_pool_options *options, sn_pool *out) {
     BEGIN_WITH_OUTPUT(out);
     RESOLVE_DEVICE(d, device);
     READ_STRUCT(sn_pool_options, chosen, options);
+    TRY(require_pools(d));
     if (chosen.max_size && driver.version < 12020)
         return fail(SN_UNSUPPORTED, "a pool's max_size needs driver 12.2 or newer");
     ENTER(d);
@@ -155,6 +165,7 @@ sn_status pool_export(struct pool *pool, int *fd) {
 }
 
 sn_status pool_import(struct device *device, int fd, struct pool **out) {
+    TRY(require_pools(device));
     ENTER(device);
     UNREFFED struct pool *pool = NULL;
     TRY(pool_new(device, &pool));
@@ -168,6 +179,7 @@ sn_status pool_import(struct device *device, int fd, struct pool **out) {
 
 static sn_status open_device_pool(sn_device device, bool current, sn_pool *out) {
     RESOLVE_DEVICE(d, device);
+    TRY(require_pools(d));
     ENTER(d);
     struct pool *pool = NULL;
     {

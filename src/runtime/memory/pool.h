@@ -35,8 +35,9 @@ sn_status pool_export(struct pool *pool, int *fd);
 sn_status pool_import(struct device *device, int fd, struct pool **out);
 sn_status pool_set_access(struct pool *pool, struct device *device, sn_access access);
 sn_status pool_access(struct pool *pool, struct device *device, sn_access *out);
+sn_status require_pools(const struct device *device);
 sn_status refuse_if_imported(const struct pool *pool);
-/* The pool behind sn_buffer_create. It is null for pinned memory where the driver has no host pools. */
+/* The pool behind sn_buffer_create. It is null where the device has no pools of that kind of memory. */
 sn_status own_pool(struct device *device, sn_memory kind, CUmemoryPool *out);
 
 /* pooled.c */

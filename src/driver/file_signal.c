@@ -1,4 +1,4 @@
-#include "runtime/core/file_signal.h"
+#include "driver/file_signal.h"
 
 #include <signal.h>
 #include <sys/resource.h>
@@ -24,4 +24,9 @@ void file_signal_discard(const bool *blocked) {
     sigset_t set = file_signal();
     sigtimedwait(&set, NULL, &(struct timespec){0});
     pthread_sigmask(SIG_UNBLOCK, &set, NULL);
+}
+
+bool file_signal_is_pending(void) {
+    sigset_t pending;
+    return sigpending(&pending) == 0 && sigismember(&pending, SIGXFSZ) == 1;
 }

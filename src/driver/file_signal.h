@@ -10,3 +10,6 @@ void file_signal_discard(const bool *blocked);
 
 /* To the end of the scope, a file that grows past the limit only makes its system call fail. */
 #define WITHOUT_FILE_SIGNAL() GUARD(bool, file_signal_discard) = file_signal_block()
+
+/* Inside such a scope, returns whether a file has met the limit. */
+bool file_signal_is_pending(void);
