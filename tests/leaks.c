@@ -5,6 +5,7 @@
  * also count all of the process's descriptors, and ask the device for its own count of objects. */
 #include <dirent.h>
 
+#include "channel/control.h"
 #include "ipc/watcher.h"
 #include "routes.h"
 
@@ -36,8 +37,6 @@ static struct counts count_now(void) {
     return counts;
 }
 
-static void ignore(struct watch *watch) {}
-
 /* The library makes some things on first use and keeps them: a pool, a few descriptors and the watcher. */
 static void make_what_is_kept(void) {
     sn_release(new_buffer(SN_MEMORY_DEVICE, 1));
@@ -47,10 +46,8 @@ static void make_what_is_kept(void) {
     status = status ? status : sn_parcel_put_buffer(parcel, "any", shared, NULL);
     CHECK(status == SN_OK || status == SN_UNSUPPORTED); /* Not every device can share. */
     own_pidfd();
-    struct watch watch;
     LOCK(&watcher_lock);
-    OK(watch_timer(&watch, SECOND, ignore));
-    watch_close(&watch);
+    OK(watcher_start());
 }
 
 void start_leak_check(void) {
@@ -63,6 +60,7 @@ void start_leak_check(void) {
 }
 
 const char *find_leak(void) {
+    control_free_spares();
     reclaimer_flush();
     const char *maker = maker_of_live_object(NULL);
     struct counts counts = count_now();

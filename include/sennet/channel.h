@@ -9,7 +9,8 @@
 
 #include <sennet/element.h>
 
-/** The limits of one channel: consumers, slots, and for each frame its parts, user bytes and dimensions. */
+/** The most consumers and slots of a channel, the most parts and user bytes of a frame, and the highest rank of a part.
+ */
 #define SN_MAX_CONSUMERS 64
 #define SN_MAX_SLOTS 1024
 #define SN_MAX_PARTS 1024
@@ -26,20 +27,21 @@ typedef struct sn_part {
     uint64_t strides[SN_MAX_RANK]; /**< In bytes. Publish all zeros for a dense array: consumers get them filled in. */
 } sn_part;
 
-/** What goes with a frame. A middle stage can publish the one it received, while it still holds that frame, but must
- * set `size` and the parts anew unless its own frames have the same layout. */
+/** The information that goes with a frame. A stage in the middle of a pipeline can publish the information that it
+ * received, while it still holds that frame. It must set `size` and the parts anew if its own layout differs. */
 typedef struct sn_frame_info {
     uint32_t struct_size;
     uint32_t part_count;
     const sn_part *parts; /**< On receiving, this and `user` are valid until the frame is released. */
     const void *user;     /**< Your own bytes. */
     uint64_t user_size;
-    uint64_t size;     /**< How many bytes of the slot are the frame. 0 publishes them all. */
-    int64_t time_ns;   /**< Of CLOCK_MONOTONIC. 0 publishes the time of publishing. */
+    uint64_t size;     /**< How many bytes of the slot are the frame. When publishing, 0 means all. */
+    int64_t time_ns;   /**< Of CLOCK_MONOTONIC. When publishing, 0 means now. */
     uint64_t sequence; /**< From 1, in the order of publishing. Publishing ignores this and `missed`. */
     uint64_t missed;   /**< How many frames a latest-frame consumer skipped just before this one. */
 } sn_frame_info;
 
+/** A field that is 0 takes the default in brackets. */
 typedef struct sn_producer_options {
     uint32_t struct_size;
     uint32_t slots;         /**< Frames in the ring (8). Deep rings are much faster than shallow ones. */
@@ -51,30 +53,36 @@ typedef struct sn_producer_options {
     uint32_t group;
 } sn_producer_options;
 
-/** Makes the ring and takes the name. One that a dead producer left is taken over, and a live one is SN_IN_USE. */
+/** Makes the ring and takes the name. If the name's owner has died, it is taken over. If its owner is running, the
+ * status is SN_IN_USE. */
 SN_API sn_status sn_producer_create(sn_device device, const char *name, size_t frame_size,
                                     const sn_producer_options *options, sn_producer *out);
 
-/** Ends the channel in good order, and waits for the published frames to finish. Consumers still get them all. */
+/** Ends the channel in good order, and waits for the work on the published frames. Consumers still get them all.
+ *
+ * A frame that was published while its stream was being captured cannot finish until that capture ends. The release
+ * waits only a second for such a frame, which then arrives after the capture if this process is still running. */
 SN_EXPORT sn_status sn_producer_release(sn_producer producer);
 
 /** Ends the channel as failed: after the published frames, consumers get SN_PEER_GONE with up to 255 bytes of `reason`
  * in the message. Loans and publishing give SN_CLOSED from now on. You still release the producer. */
 SN_API sn_status sn_producer_fail(sn_producer producer, const char *reason);
 
-/** Waits until at least `count` consumers have joined. A frame published before a consumer joins is not for it. */
+/** Waits until at least `count` consumers have joined. A consumer gets only the frames that are published
+ * after it has joined. If too few have joined and the name is lost (see socket.h), this fails with the cause. */
 SN_API sn_status sn_producer_await_consumers(sn_producer producer, int count, int timeout_ms);
 
 /** Takes a free slot to write the next frame into.
  *
  * Waits up to `timeout_ms` while consumers hold every slot, then returns SN_TIMEOUT and names them. A loan beyond the
- * `loans` option is SN_LIMIT. The frame is yours until you publish or release it. Its bytes are an older frame's. */
+ * `loans` option is SN_LIMIT. The frame is yours until you publish or release it. Its bytes are an older frame's.
+ * If the name is lost and the last consumer has left, nobody could get the frame, so this fails with the cause. */
 SN_API sn_status sn_producer_loan(sn_producer producer, int timeout_ms, sn_buffer *frame);
 
 /** Hands a loan to the consumers, behind the work now queued on every stream that used it. Returns at once.
  *
- * On success, the loan's handle and its slices are dead. A loan that no stream has used is refused, since that means a
- * forgotten sn_buffer_address(). `info` may be null. */
+ * On success, the loan's handle and its slices are no longer valid. A loan that no stream has used is refused, since
+ * that means a forgotten sn_buffer_address(). `info` may be null. */
 SN_API sn_status sn_producer_publish(sn_producer producer, sn_buffer frame, const sn_frame_info *info);
 
 /** Gives a descriptor for poll or epoll, or -1. Do not read or close it: releasing the producer does that.
@@ -89,21 +97,24 @@ SN_API sn_status sn_producer_interrupt(sn_producer producer);
 
 typedef struct sn_consumer_options {
     uint32_t struct_size;
-    /** Nonzero takes the newest finished frame and skips older ones, so the producer never waits for this consumer. The
-     * ring needs loans + 1 slots, and the `max_held` of each such consumer on top, and the largest `max_held` of the
-     * others, or joining is SN_LIMIT. */
+    /** Nonzero takes the newest finished frame and skips older ones, so the producer never waits for this consumer.
+     * Joining is SN_LIMIT unless the ring has this many slots: the producer's `loans`, plus 1, plus the `max_held` of
+     * each such consumer, plus the largest `max_held` of the other consumers. */
     uint32_t latest;
-    uint32_t
-        max_held; /**< How many frames it may hold at once: by default 2 with `latest`, and otherwise any number. */
+    uint32_t max_held; /**< How many frames it may hold at once. The default is 2 with `latest`, or else no limit. */
     uint32_t writable; /**< Nonzero asks for frames to write to. It must be the only consumer, or gets SN_IN_USE. */
     /** Nonzero makes opening return at once, and receiving join whichever producer has the name. Each producer's end is
-     * reported once. The frame size may differ afterwards. A refusal to join comes from receiving too. */
+     * reported once. The next producer's frame size may differ. If a producer refuses the consumer, receiving says so.
+     */
     uint32_t reconnect;
     uint32_t reserved; /**< Leave it 0. */
     sn_device device;  /**< Another GPU to read from, by peer access. By default, the producer's. */
 } sn_consumer_options;
 
-/** Joins a channel, waiting up to `timeout_ms` for its producer to start. */
+/** Joins a channel, waiting up to `timeout_ms` for its producer to start.
+ *
+ * A producer that is there gets 100 ms for each of its two answers, so that a timeout of 0 can succeed. After
+ * SN_TIMEOUT, the producer has not counted this consumer. */
 SN_API sn_status sn_consumer_open(const char *name, const sn_consumer_options *options, int timeout_ms,
                                   sn_consumer *out);
 
@@ -119,7 +130,8 @@ SN_API sn_status sn_consumer_device(sn_consumer consumer, sn_device *out);
  * ended in good order, and SN_PEER_GONE if not. Asking while you hold `max_held` frames is SN_LIMIT. */
 SN_API sn_status sn_consumer_receive(sn_consumer consumer, int timeout_ms, sn_buffer *frame, sn_frame_info *info);
 
-/** As sn_producer_descriptor(): readable while there is a frame or an end to receive. It outlasts reconnections. */
+/** As sn_producer_descriptor(): readable while there is a frame or an end to receive. It stays the same when
+ * the consumer reconnects. */
 SN_API sn_status sn_consumer_descriptor(sn_consumer consumer, int *fd);
 
 /** Makes the calls that are waiting on this consumer return SN_INTERRUPTED, or the next one if none is. */
@@ -152,8 +164,8 @@ SN_API sn_status sn_producer_stats(sn_producer producer, sn_channel_stats *stats
 /** The same from any process, without joining or starting CUDA. With no producer, it returns SN_NOT_FOUND at once. */
 SN_API sn_status sn_channel_observe(const char *name, int timeout_ms, sn_channel_stats *stats);
 
-/** Calls `found` with the name of each channel in the folder of names, in order. It disturbs nobody, so a channel
- * whose producer was killed is among them: sn_channel_observe() tells. */
+/** Calls `found` with the name of each channel in the folder of names, in order. It does not connect to them, so
+ * a channel whose producer was killed is listed too. sn_channel_observe() tells which are alive. */
 SN_API sn_status sn_channel_list(void (*found)(const char *name, void *argument), void *argument);
 
 #endif

@@ -1,4 +1,4 @@
-/* Monotonic time, deadlines, and waiting for things that cannot wake us. */
+/* Monotonic time, deadlines, and polling for things that cannot wake us. */
 #pragma once
 
 #include <time.h>
@@ -30,10 +30,10 @@ sn_status deadline_after(int timeout_ms, int64_t *out);
 /* How long to poll before sleeping. The shortest sleep lasts about 60 us, a large share of any shorter wait. */
 #define SPIN_TIME MILLISECOND
 
-/* How long to sleep before looking again at something that has already taken `waited`: a small share of that. */
+/* How long to sleep before polling again, after waiting for `waited` so far. It is a small share of that time. */
 int64_t back_off(int64_t waited);
 
-/* Pauses between two looks at the GPU's progress. Returns false once the deadline has passed. */
+/* Pauses between two polls of the GPU's progress. Returns false once the deadline has passed. */
 bool pause_polling(int64_t began, int64_t deadline);
 
 /* Sleeps until `fd`, which may be -1, has one of poll's `events`. Returns false at the deadline. */

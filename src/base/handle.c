@@ -13,7 +13,8 @@ enum { INDEX_BITS = 24, KIND_SHIFT = 56, CHUNK_SIZE = 4096, CHUNK_COUNT = (1 << 
 /* Chunks are never freed, so any id, however stale or made up, can be looked up safely. */
 static _Atomic(struct handle *) chunks[CHUNK_COUNT];
 
-/* Stacks of slots: an index, or 0 for none, under a count of changes that defeats the ABA problem. */
+/* Lock-free stacks of slots. The low bits are the top slot's index, or 0 for none. The high bits count the changes,
+ * which defeats the ABA problem. */
 static _Atomic uint64_t free_slots, deferred_slots;
 
 void unref(void *pointer) {
@@ -52,6 +53,11 @@ static struct handle *pop(_Atomic uint64_t *stack) {
     return NULL;
 }
 
+/* Each copy of the library starts its generations somewhere else, so that it refuses the handles of another. */
+static uint32_t first_generation(void) {
+    return (uint32_t)((uintptr_t)chunks * UINT64_C(0x9e3779b97f4a7c15) >> 33);
+}
+
 static sn_status add_chunk(void) {
     static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
     static uint32_t count;
@@ -68,6 +74,7 @@ static sn_status add_chunk(void) {
     chunks[count] = chunk;
     for (uint32_t i = CHUNK_SIZE; i-- > 0;) {
         chunk[i].index = count * CHUNK_SIZE + i;
+        chunk[i].state = (uint64_t)first_generation() << INDEX_BITS;
         if (chunk[i].index != 0)
             push(&free_slots, &chunk[i]);
     }
@@ -92,7 +99,7 @@ sn_status handle_open(enum kind kind, void *object, struct view view, uint64_t *
     return SN_OK;
 }
 
-static bool names(uint64_t id, uint64_t state) {
+static bool is_live_state(uint64_t id, uint64_t state) {
     return (state & ~PINS) == ((id & ~LOW_BITS) | LIVE);
 }
 
@@ -101,7 +108,7 @@ static inline struct handle *add_if_live(uint64_t id, uint64_t change) {
     struct handle *slot = slot_of(id);
     if (!slot)
         return NULL;
-    for (uint64_t state = atomic_load_explicit(&slot->state, memory_order_relaxed); names(id, state);)
+    for (uint64_t state = atomic_load_explicit(&slot->state, memory_order_relaxed); is_live_state(id, state);)
         if (atomic_compare_exchange_weak(&slot->state, &state, state + change))
             return slot;
     return NULL;
@@ -109,7 +116,13 @@ static inline struct handle *add_if_live(uint64_t id, uint64_t change) {
 
 bool handle_is_live(uint64_t id) {
     struct handle *slot = slot_of(id);
-    return slot && names(id, slot->state);
+    return slot && is_live_state(id, slot->state);
+}
+
+static bool was_ever_given_out(uint64_t id) {
+    const struct handle *slot = slot_of(id);
+    uint32_t generation = (uint32_t)(id >> INDEX_BITS);
+    return slot && generation > first_generation() && generation <= generation_of(slot);
 }
 
 RARE static sn_status refuse_handle(uint64_t id, enum kind kind, const char *role) {
@@ -122,6 +135,11 @@ RARE static sn_status refuse_handle(uint64_t id, enum kind kind, const char *rol
         return fail(SN_BAD_HANDLE, "`%s` is not a handle (was it initialized?)", role);
     if (actual != kind)
         return fail(SN_BAD_HANDLE, "`%s` is an %s, not an %s", role, kinds[actual], kinds[kind]);
+    if (!was_ever_given_out(id))
+        return fail(SN_BAD_HANDLE,
+                    "`%s` is not an %s of this library (is it from another process, or from a second copy of sennet "
+                    "that was linked in with libsennet.a?)",
+                    role, kinds[kind]);
     return fail(SN_BAD_HANDLE, "`%s` is an %s that was released%s", role, kinds[kind],
                 kind == KIND_buffer ? " or published" : "");
 }
@@ -164,7 +182,7 @@ static bool close_deferred(struct job *job) {
 
 bool handle_close(uint64_t id) {
     static struct job deferred_job;
-    struct handle *slot = add_if_live(id, 1 - LIVE); /* Trades the live bit for a pin. */
+    struct handle *slot = add_if_live(id, 1 - LIVE); /* Clears the live bit and adds a pin, in one step. */
     if (!slot)
         return false;
     if (slot->object->type->closing)

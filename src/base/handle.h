@@ -1,7 +1,7 @@
 /* The handle table: from the ids that users hold to objects, with no lock.
  *
  * An id is 8 bits of kind, 32 of generation and 24 of slot. A slot owns one reference to its object. A call pins the
- * slot while it runs, so a release on another thread kills the id at once but the object stays for that call. */
+ * slot while it runs. So a release on another thread invalidates the id at once, but the object stays for that call. */
 #pragma once
 
 #include "base/object.h"
@@ -15,7 +15,8 @@
 enum kind { KIND_none, KINDS(KIND_ENUMERATOR) KIND_COUNT };
 // clang-format on
 
-/* The part of its object that a handle names. Only memory uses it, and so a slice needs no allocation. */
+/* The part of its object that a handle names. Only buffers use it. Keeping it here lets a slice be made with no
+ * allocation. */
 struct view {
     size_t offset, size;
     bool read_only;
@@ -34,7 +35,7 @@ struct handle {
 sn_status handle_open(enum kind kind, void *object, struct view view, uint64_t *id);
 #define OPEN_HANDLE(kind, object, out) handle_open(KIND_##kind, object, (struct view){0}, &(out)->id)
 
-/* Kills an id. Returns false, with no message, if it was not alive. */
+/* Invalidates an id. Returns false, with no message, if it was not alive. */
 bool handle_close(uint64_t id);
 bool handle_is_live(uint64_t id);
 
@@ -42,7 +43,7 @@ bool handle_is_live(uint64_t id);
 sn_status handle_release(const char *call, uint64_t id, enum kind kind);
 #define RELEASE(kind, handle) handle_release(__func__, (handle).id, KIND_##kind)
 
-/* `role` names the argument in the message. */
+/* Keeps a live handle's object until handle_unpin. `role` names the argument in the message of a failure. */
 sn_status handle_pin(uint64_t id, enum kind kind, const char *role, struct handle **out);
 /* Whether the caller's pin is the only one. */
 bool handle_is_only_ours(const struct handle *handle);

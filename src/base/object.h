@@ -8,7 +8,8 @@ struct object;
 struct object_type {
     void (*destroy)(struct object *); /* the last reference has gone */
     void (*closed)(struct object *);  /* optional: a handle was released; calls through it may still be running */
-    void (*closing)(struct object *); /* optional: the same, but at once even in a callback, so without the driver */
+    void (*closing)(
+        struct object *); /* optional: the same, but called even in a callback, so it must not use the driver */
 };
 
 struct object {
@@ -30,7 +31,7 @@ static inline void *ref(void *object) {
 
 void unref(void *object);
 
-/* For a list that holds no references: fails once the object is on its way out. */
+/* For a list that holds no references: fails if the object is already being destroyed. */
 static inline bool ref_if_alive(struct object *object) {
     for (size_t count = object->references; count > 0;)
         if (atomic_compare_exchange_weak(&object->references, &count, count + 1))
@@ -51,5 +52,5 @@ static inline void unref_at_exit(void *variable) {
     TRY((name) ? SN_OK : fail_no_memory());                 \
     object_init((struct object *)(name), type)
 
-/* A number that this process gives out once, to tell an object from a later one at the same address. */
+/* Gives a number that this process has never given before, to tell an object from a later one at the same address. */
 uint64_t next_serial(void);

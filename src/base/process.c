@@ -1,5 +1,6 @@
 #include "base/process.h"
 
+#include <dlfcn.h>
 #include <errno.h>
 #include <signal.h>
 #include <sys/eventfd.h>
@@ -12,6 +13,14 @@ static pthread_mutex_t fds_lock = PTHREAD_MUTEX_INITIALIZER;
 static bool *is_ours; /* by descriptor */
 static size_t fds_capacity;
 
+/* Our threads and exit handlers run until the process ends. So a plugin that has libsennet.a linked into it must stay
+ * in memory after dlclose. In a program, this finds nothing to open. */
+__attribute__((constructor)) static void stay_loaded(void) {
+    Dl_info ours;
+    if (dladdr(&forked, &ours) && !dlopen(ours.dli_fname, RTLD_LAZY | RTLD_NOLOAD | RTLD_NODELETE))
+        dlerror();
+}
+
 static void before_fork(void) {
     pthread_mutex_lock(&fds_lock);
 }
@@ -20,7 +29,7 @@ static void in_parent(void) {
     pthread_mutex_unlock(&fds_lock);
 }
 
-/* Only close: shutdown or EPOLL_CTL_DEL would act on the parent too. */
+/* The child only closes its descriptors. A shutdown or an EPOLL_CTL_DEL would act on the parent too. */
 static void in_child(void) {
     forked = true;
     for (size_t fd = 0; fd < fds_capacity; fd++)

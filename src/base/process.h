@@ -8,8 +8,8 @@
 /* From now on, a forked child closes our descriptors and refuses every call. */
 void guard_against_fork(void);
 
-/* Runs a call that gives a new descriptor or -1, and notes it as ours. No fork comes in between, so the call must not
- * block. Close the result with fd_close. */
+/* Runs a call that gives a new descriptor or -1, and notes the descriptor as ours. Forks are held off meanwhile, so the
+ * call must not block. Close the result with fd_close. */
 #define FD_OPEN(call) (fd_lock(), fd_unlock_with(call))
 #define FD_COPY(fd) FD_OPEN(fcntl(fd, F_DUPFD_CLOEXEC, 3))
 
@@ -20,7 +20,7 @@ int fd_unlock_with(int fd);
 
 /* Makes a descriptor from the driver ours, and close-on-exec. It is closed on failure. */
 sn_status fd_adopt(int fd, int *out);
-/* Hands one of ours to the user. */
+/* Hands one of ours to the user: a forked child keeps it, and `*fd` becomes -1. */
 int fd_give(int *fd);
 
 /* Whether the library holds this descriptor. The tests find leaks with it. */

@@ -29,7 +29,7 @@ const char *sn_status_name(sn_status status) {
     return (size_t)status < COUNT_OF(names) ? names[status] : "unknown status";
 }
 
-/* Formats aside first, since an argument may be the old message: a user can pass on sn_last_error(). */
+/* Formats into a buffer of its own, since an argument may be the old message: a user can pass on sn_last_error(). */
 static __attribute__((format(printf, 2, 0))) void write_message(bool append, const char *format, va_list arguments) {
     char text[sizeof this_thread.message], *message = this_thread.message;
     vsnprintf(text, sizeof text, format, arguments);
@@ -64,8 +64,10 @@ sn_status explain_errno(const char *format, ...) {
         return SN_OUT_OF_MEMORY;
     case EMFILE:
     case ENFILE:
-    case ETOOMANYREFS:
         explain_more("; raise the limit on open files (ulimit -n)");
+        return SN_LIMIT;
+    case ETOOMANYREFS:
+        explain_more("; this user has more descriptors in unread messages than the limit on open files (ulimit -n)");
         return SN_LIMIT;
     case EFBIG:
         explain_more("; raise the limit on file size (ulimit -f), which shared memory counts against too");

@@ -13,6 +13,7 @@ struct thread_state {
 extern _Thread_local struct thread_state this_thread;
 extern bool forked;
 
+/* These replace this thread's message, add to it, and replace it with errno's cause and remedy added. */
 RARE PRINTF(1) void explain(const char *format, ...);
 RARE PRINTF(1) void explain_more(const char *format, ...);
 RARE PRINTF(1) sn_status explain_errno(const char *format, ...);
@@ -22,14 +23,15 @@ static inline const char *failure_reason(void) {
     return strchr(this_thread.message, ' ') + 1;
 }
 
-/* Tells the compiler and the analyzer what is true of every failure. */
+/* Tells the compiler and the analyzer that a status is not SN_OK. */
 static inline sn_status failure(sn_status status) {
     if (status == SN_OK)
         __builtin_unreachable();
     return status;
 }
 
-/* Each sets this thread's message and gives the status to return. Clean-up code calls neither. */
+/* Each sets this thread's message and gives the status to return. Clean-up code must not call them, or it would
+ * overwrite the message of the failure that it is cleaning up after. */
 #define fail(status, ...) (explain(__VA_ARGS__), failure(status))
 #define fail_errno(...) failure(explain_errno(__VA_ARGS__))
 #define fail_no_memory() fail(SN_OUT_OF_MEMORY, "the host is out of memory")

@@ -1,12 +1,12 @@
-/* The producer's side of the handshake, and of each consumer's end. It all runs on the watcher, so consumers come and
- * go whatever the producer's own threads are doing. */
+/* The producer's side of the handshake, and of each consumer's departure. All of it runs on the watcher, so consumers
+ * come and go whatever the producer's own threads are doing. */
 #include <stdio.h>
-#include <sys/socket.h>
 
 #include "channel/producer.h"
 
 enum { MAX_CONNECTIONS = 4 * SN_MAX_CONSUMERS };
 #define SILENCE_LIMIT (2 * SECOND)
+/* How long to wait for the pidfd of a process that has hung up. If it has called exec, that never becomes readable. */
 #define EXEC_QUARANTINE (900 * MILLISECOND)
 
 static void drop(struct connection *connection) {
@@ -16,7 +16,8 @@ static void drop(struct connection *connection) {
         ledger_remove(producer, connection);
     }
     watch_close(&connection->socket);
-    watch_close(&connection->death);
+    watch_close(&connection->pidfd);
+    timer_stop(&connection->timer);
     fd_close(&connection->waker.fd);
     peer_control_unmap(connection->control, consumer_control_size(&producer->ring.geometry));
     link_remove(&connection->link);
@@ -25,17 +26,17 @@ static void drop(struct connection *connection) {
 }
 
 static void on_death(struct watch *watch) {
-    drop(CONTAINER_OF(watch, struct connection, death));
+    drop(CONTAINER_OF(watch, struct connection, pidfd));
 }
 
-static void on_quarantine_over(struct watch *watch) {
-    drop(CONTAINER_OF(watch, struct connection, socket));
+static void on_timer(struct timer *timer) {
+    drop(CONTAINER_OF(timer, struct connection, timer));
 }
 
-/* A dying process's kernels outlive its socket. They may write to its frames, or make something of them that a later
- * stage will take for whole, so its slots stay its own until they have stopped. Its pidfd tells when, unless it has
- * none or has called exec. */
-static bool linger(struct connection *connection) {
+/* A dying process's kernels run on after its socket has closed. They may write to its frames, or compute from them
+ * something that a later stage will take for whole. So a member that hangs up while it holds slots keeps them until its
+ * kernels have stopped. Returns false if the connection can be dropped at once. */
+static bool begin_quarantine(struct connection *connection) {
     LOCK(&connection->producer->endpoint.lock);
     if (!connection->next_wanted || connection->control->faulted || frames_held_by(connection) == 0)
         return false;
@@ -43,35 +44,57 @@ static bool linger(struct connection *connection) {
     connection->is_dying = true;
     endpoint_wake(&connection->producer->endpoint);
     watch_close(&connection->socket);
-    return watch_timer(&connection->socket, connection->death.fd < 0 ? QUARANTINE : EXEC_QUARANTINE,
-                       on_quarantine_over) == SN_OK;
+    timer_start(&connection->timer, connection->pidfd.fd < 0 ? QUARANTINE : EXEC_QUARANTINE, on_timer);
+    return true;
 }
 
+/* Passes this thread's latest failure on to a client. */
+static void refuse(int socket, sn_status status, bool is_temporary) {
+    struct message answer = {.type = REFUSED, .status = status};
+    snprintf(answer.refusal.reason, REASON_SIZE, "%s", failure_reason());
+    answer.refusal.is_temporary = is_temporary;
+    channel_send(socket, &answer, NULL, 0);
+}
+
+/* From here on, SN_CLOSED hangs up on the client with no refusal. */
 static sn_status send_ring(struct connection *connection) {
     struct producer *producer = connection->producer;
     connection->has_asked = true;
-    watch_close(&connection->death); /* Starting CUDA and mapping the ring may take it a long time. */
+    timer_stop(&connection->timer); /* Starting CUDA and mapping the ring may take the client a long time. */
     struct message answer = {.type = RING};
     answer.ring = producer->ring.geometry;
     int fds[] = {producer->ring_fd, producer->ring.control->fd, producer->endpoint.wake_fd, own_pidfd()};
-    return channel_send(connection->socket.fd, &answer, fds, COUNT_OF(fds)) ? SN_OK
-                                                                            : fail_errno("it cannot send the ring");
+    if (channel_send(connection->socket.fd, &answer, fds, COUNT_OF(fds)))
+        return SN_OK;
+    bool is_temporary = errno == ETOOMANYREFS;
+    refuse(connection->socket.fd, fail_errno("it cannot send the ring"), is_temporary);
+    return SN_CLOSED;
 }
 
-static sn_status welcome(struct connection *connection, struct terms terms, struct fds *fds) {
+/* A client that gives up first shuts its socket for reading. Then the welcome cannot be sent, and since the lock is
+ * held throughout, nobody has counted that client. */
+static sn_status admit(struct connection *connection) {
     struct producer *producer = connection->producer;
-    if (!waker_adopt(&connection->waker, fds_take(fds, 1)) || (terms.latest && terms.max_held == 0))
-        return fail(SN_BAD_MESSAGE, "the request to join is malformed");
-    TRY(peer_control_map(fds->items[0], consumer_control_size(&producer->ring.geometry),
-                         (const void **)&connection->control));
-    if (fds->count > 2)
-        TRY(watch_open(&connection->death, fds_take(fds, 2), on_death));
-    connection->terms = terms;
     LOCK(&producer->endpoint.lock);
     TRY(ledger_add(producer, connection));
     struct message answer = {.type = WELCOME};
     answer.first_sequence = connection->next_wanted;
-    return channel_send(connection->socket.fd, &answer, NULL, 0) ? SN_OK : SN_CLOSED;
+    if (channel_send(connection->socket.fd, &answer, NULL, 0))
+        return SN_OK;
+    ledger_remove(producer, connection);
+    return SN_CLOSED;
+}
+
+static sn_status welcome(struct connection *connection, const struct message *request, struct fds *fds) {
+    TRY(check_terms_are_known(request));
+    struct terms terms = connection->terms = request->join;
+    if (!waker_adopt(&connection->waker, fds_take(fds, 1)) || (terms.latest && terms.max_held == 0))
+        return fail(SN_BAD_MESSAGE, "the request to join is malformed");
+    TRY(peer_control_map(fds->items[0], consumer_control_size(&connection->producer->ring.geometry),
+                         (const void **)&connection->control));
+    if (fds->count > 2)
+        TRY(watch_open(&connection->pidfd, fds_take(fds, 2), on_death));
+    return admit(connection);
 }
 
 static sn_status send_stats(struct connection *connection) {
@@ -88,17 +111,17 @@ static sn_status serve(struct connection *connection) {
     struct message request;
     TRY(channel_receive(connection->socket.fd, &request, &fds));
     if (connection->control)
-        return fail(SN_BAD_MESSAGE, "a member has nothing to say");
+        return fail(SN_BAD_MESSAGE, "a consumer sent a message after its welcome");
     if (!name_admits(&producer->name, connection->socket.fd, &connection->process))
-        return fail(SN_DENIED, "it admits only its own user%s", producer->name.allow_group ? " and group" : "");
+        return fail(SN_DENIED, "it admits only its own user%s", producer->name.access.allow_group ? " and group" : "");
     if (request.type == OBSERVE)
         return send_stats(connection);
-    if (producer->control->ending != OPEN || producer->ring.faulted) /* It will try again, and find our successor. */
-        return SN_CLOSED;
+    if (producer->control->ending != OPEN || producer->ring.faulted)
+        return SN_CLOSED; /* The client will try again, and may find our successor. */
     if (request.type == ASK && !connection->has_asked)
         return send_ring(connection);
     if (request.type == JOIN && connection->has_asked)
-        return welcome(connection, request.join, &fds);
+        return welcome(connection, &request, &fds);
     return fail(SN_BAD_MESSAGE, "message %u is out of turn", request.type);
 }
 
@@ -109,50 +132,79 @@ static void on_message(struct watch *watch) {
     }
     if (status == SN_TIMEOUT)
         return;
-    if (status != SN_CLOSED) {
-        struct message answer = {.type = REFUSED, .status = status};
-        snprintf(answer.reason, sizeof answer.reason, "%s", failure_reason());
-        channel_send(watch->fd, &answer, NULL, 0);
-    }
-    if (!linger(connection))
+    if (status != SN_CLOSED)
+        refuse(watch->fd, status, false);
+    if (!begin_quarantine(connection))
         drop(connection);
 }
 
-static sn_status add_connection(struct producer *producer, int *socket) {
+/* Clients that never finish their handshake must not lock others out, so the oldest of them makes way. */
+static sn_status make_room_for_connection(struct producer *producer) {
+    if (producer->connection_count < MAX_CONNECTIONS)
+        return SN_OK;
     struct connection *oldest = NULL;
-    EACH(connection, waiting, producer->connection_count == MAX_CONNECTIONS ? producer->connections : NULL)
+    EACH(connection, waiting, producer->connections)
         oldest = waiting->control ? oldest : waiting;
-    if (oldest)
-        drop(oldest);
-    NEW(connection, connection);
-    *connection = (struct connection){.producer = producer, .socket = NO_WATCH, .death = NO_WATCH, .waker.fd = -1};
-    link_add(&producer->connections, &connection->link);
-    if (++producer->connection_count > MAX_CONNECTIONS ||
-        watch_open(&connection->socket, fd_take(socket), on_message) != SN_OK ||
-        watch_timer(&connection->death, SILENCE_LIMIT, on_death) != SN_OK)
-        drop(connection);
+    if (!oldest)
+        return fail(SN_LIMIT, "it has %d connections, which is the limit", MAX_CONNECTIONS);
+    drop(oldest);
     return SN_OK;
 }
 
-/* Whoever is turned away or left waiting here tries again by itself. */
+static sn_status add_connection(struct producer *producer, int *socket) {
+    TRY(make_room_for_connection(producer));
+    FREED NEW(connection, connection);
+    *connection = (struct connection){.producer = producer, .pidfd = NO_WATCH, .waker.fd = -1};
+    TRY(watch_open(&connection->socket, fd_take(socket), on_message));
+    timer_start(&connection->timer, SILENCE_LIMIT, on_timer);
+    link_add(&producer->connections, &TAKE(connection)->link);
+    producer->connection_count++;
+    return SN_OK;
+}
+
+/* With no descriptor free, this uses the spare one to tell the client so. Returns false if nobody was accepted. */
+static bool accept_one(struct producer *producer) {
+    if (producer->spare_fd < 0)
+        producer->spare_fd = FD_COPY(producer->name.folder);
+    CLOSED int socket = -1;
+    sn_status status = name_accept(&producer->name, &socket);
+    if (status == SN_OK && add_connection(producer, &socket) != SN_OK && socket >= 0)
+        refuse(socket, SN_LIMIT, true);
+    if (status != SN_LIMIT)
+        return status == SN_OK;
+    fd_close(&producer->spare_fd);
+    bool accepted = name_accept(&producer->name, &socket) == SN_OK;
+    if (accepted)
+        refuse(socket, SN_LIMIT, false);
+    fd_close(&socket);
+    producer->spare_fd = FD_COPY(producer->name.folder);
+    return accepted;
+}
+
+/* A client that is left waiting here tries again by itself. */
 static void on_connect(struct watch *watch) {
-    for (;;) {
-        CLOSED int socket = FD_OPEN(accept4(watch->fd, NULL, NULL, SOCK_CLOEXEC));
-        if (socket < 0)
-            return;
-        add_connection(CONTAINER_OF(watch, struct producer, listener), &socket);
+    struct producer *producer = CONTAINER_OF(watch, struct producer, name.ready);
+    while (accept_one(producer)) {
+    }
+    if (producer->name.loss != SN_OK) {
+        LOCK(&producer->endpoint.lock);
+        producer->name_loss = producer->name.loss;
+        endpoint_wake(&producer->endpoint);
     }
 }
 
-sn_status producer_listen(struct producer *producer, int listener) {
+sn_status producer_listen(struct producer *producer) {
+    own_pidfd(); /* Open it now, while there is likely to be room. */
     LOCK(&watcher_lock);
-    return watch_open(&producer->listener, listener, on_connect);
+    if ((producer->spare_fd = FD_COPY(producer->name.folder)) < 0)
+        return fail_errno("cannot reserve a descriptor");
+    return watch_open(&producer->name.ready, producer->name.ready.fd, on_connect);
 }
 
 void producer_disconnect(struct producer *producer, bool everyone) {
-    name_release(&producer->name);
     LOCK(&watcher_lock);
-    watch_close(&producer->listener);
+    name_close(&producer->name);
+    fd_close(&producer->spare_fd);
     EACH(connection, connection, producer->connections)
         if (everyone || !connection->control)
             drop(connection);

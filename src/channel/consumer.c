@@ -1,3 +1,4 @@
+/* The consumer's public calls, and how it picks and claims a frame. */
 #include "channel/consumer.h"
 
 struct request {
@@ -34,8 +35,8 @@ static bool can_take(const struct session *session, size_t slot) {
     return !frames[slot].in_use && (held == 0 || held < session->consumer->options.max_held);
 }
 
-/* The other half of the producer's `withdraw`. The producer never withdraws a frame that an every-frame consumer wants.
- */
+/* Claims a slot, and then checks that the producer has not withdrawn it: see `withdraw` in ledger.c. Only a
+ * latest-frame consumer can fail here, since a frame that an every-frame consumer wants is never withdrawn. */
 static bool claim(struct session *session, size_t slot, uint64_t sequence) {
     session->ours->slots[slot].claim = sequence;
     if (session->theirs->slots[slot].sequence == sequence)
@@ -67,7 +68,7 @@ static sn_status take(struct session *session, size_t slot, uint64_t sequence, s
 
 static sn_status report_end(struct session *session) {
     const struct producer_control *theirs = session->theirs;
-    const char *path = session->consumer->address.sun_path;
+    const char *path = session->consumer->address.socket.sun_path;
     if (session->ended == SN_CLOSED)
         return fail(SN_CLOSED, "the producer of %s has ended, and there are no more frames", path);
     if (theirs->ending == ENDED_BADLY)
@@ -77,11 +78,11 @@ static sn_status report_end(struct session *session) {
     return fail(SN_PEER_GONE, "the producer of %s has died, or has dropped this consumer", path);
 }
 
-/* The request, if there is one, gets a frame or a failure. */
+/* Gives READY, and the result to the request. With no request, `result` is not evaluated. */
 #define ANSWER(result) (request ? (request->status = (result), READY) : READY)
 
 static enum readiness poll_ring(struct session *session, struct request *request) {
-    /* Read in this order, each shows all that the producer did before it. */
+    /* The producer writes these in the opposite order, so no frame is missed by seeing the end first. */
     bool gone = session->producer_is_gone || session->theirs->faulted;
     enum ending ending = session->theirs->ending;
     bool any_left = session->theirs->published >= session->next_wanted;
@@ -130,7 +131,11 @@ static enum readiness poll_producer(struct endpoint *endpoint, void *status) {
 }
 
 static sn_status refuse_absent(const struct consumer *consumer, int timeout_ms) {
-    return fail(SN_TIMEOUT, "no producer has answered at %s in %d ms", consumer->address.sun_path, timeout_ms);
+    explain("no producer has answered at %s in %d ms", consumer->address.socket.sun_path, timeout_ms);
+    if (*consumer->obstacle)
+        explain_more("; %s", consumer->obstacle);
+    explain_slash(&consumer->address);
+    return SN_TIMEOUT;
 }
 
 static void consumer_destroy(struct object *object) {
@@ -148,10 +153,13 @@ static void consumer_closed(struct object *object) {
 static sn_status join(struct consumer *consumer, int timeout_ms, int64_t deadline) {
     LOCK(&consumer->endpoint.lock);
     sn_status joined = SN_OK, status = endpoint_wait(&consumer->endpoint, poll_producer, &joined, deadline);
-    for (unsigned stage = ASKED; stage < JOINED; stage++)
+    for (unsigned stage = ASKED; stage < JOINED;
+         stage++) /* A handshake that has begun gets a moment for each answer. */
         if (status == SN_TIMEOUT && consumer->session && consumer->session->stage == stage)
             status = endpoint_wait(&consumer->endpoint, poll_producer, &joined, now() + ANSWER_GRACE);
-    return status == SN_TIMEOUT ? refuse_absent(consumer, timeout_ms) : joined;
+    if (status == SN_TIMEOUT && session_advance_last(consumer, &joined) != READY)
+        return refuse_absent(consumer, timeout_ms);
+    return joined;
 }
 
 sn_status sn_consumer_open(const char *name, const sn_consumer_options *options, int timeout_ms, sn_consumer *out) {

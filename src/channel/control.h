@@ -1,19 +1,31 @@
-/* Pages of control words: one's own, which the device can write, and a peer's, which can only be read. */
+/* The memory of control blocks: one's own, which the GPU can write to, and a peer's, which can only be read. */
 #pragma once
 
 #include "runtime/core/resource.h"
 
 struct control_block {
     struct resource resource;
+    struct link link; /* among the spares */
     int fd;
     void *words;
     size_t size;
     CUdeviceptr on_device;
 };
 
-/* The device can write the first `for_device` bytes. */
+/* Makes a zeroed block of `size` bytes, of which the GPU can write to the first `for_device`. */
 sn_status control_create(struct device *device, const char *name, size_t size, size_t for_device,
                          struct control_block **out);
+
+/* Freeing a block stalls all of the process's launches until the GPU is idle. So a consumer that leaves keeps its block
+ * as a spare, and the next consumer reuses that. A producer cannot, since its consumers read its block after it has
+ * gone. */
+sn_status control_reuse_or_create(struct device *device, size_t size, struct control_block **out);
+/* Takes over the caller's reference, or null. The GPU must have finished with the block. */
+void control_keep_as_spare(struct control_block *control);
+
+/* For the tests, which must not take a spare for a leak. */
+extern atomic_size_t control_spare_count;
+void control_free_spares(void);
 
 sn_status peer_control_map(int fd, size_t size, const void **out);
 /* Accepts null. */

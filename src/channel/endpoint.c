@@ -9,7 +9,8 @@
 
 #include "ipc/name.h"
 
-/* In a steady stream the next frame is often this close, and then the peer is spared a system call. */
+/* How long to spin before sleeping. In a steady stream the next frame often comes this soon, and then the peer is
+ * spared the system call that would wake us. */
 #define IDLE_SPIN (20 * MICROSECOND)
 
 sn_status endpoint_init(struct endpoint *endpoint, poll_function *check) {
@@ -38,7 +39,7 @@ void wake_fd_signal(int fd) {
     eventfd_write(fd, 1);
 }
 
-/* News from before this is seen by the next look, and news from after it rings. */
+/* Asks peers to wake us. Check once more afterwards, since news that came just before this wakes nobody. */
 static void arm(struct endpoint *endpoint) {
     endpoint->armed = true;
     if (endpoint->asleep)
@@ -64,7 +65,7 @@ void endpoint_wake(struct endpoint *endpoint) {
         wake_fd_signal(endpoint->wake_fd);
 }
 
-/* How long until the next look that no bell will prompt, or 0 for never. */
+/* How long until we must check again without being woken, or 0 for never. */
 static int64_t delay_for(enum readiness readiness, int64_t waited) {
     return readiness == READY ? 1 : readiness == PENDING ? back_off(waited) : readiness == ABSENT ? NAME_RETRY : 0;
 }
@@ -74,15 +75,16 @@ static void set_timer(struct endpoint *endpoint, int64_t delay) {
         timerfd_settime(endpoint->timer, 0, &(struct itimerspec){.it_value = to_timespec(delay)}, NULL);
 }
 
-/* Leaves the descriptor readable if the next call would not wait, and otherwise sure to become so. */
-static void settle(struct endpoint *endpoint) {
+/* Makes the user's descriptor readable if the next call would not wait. Otherwise arranges that it becomes readable
+ * when there is news. */
+static void update_descriptor(struct endpoint *endpoint) {
     if (endpoint->epoll < 0)
         return;
     if (!endpoint->sleeping)
         disarm(endpoint);
     enum readiness readiness = endpoint->interrupt_is_owed ? READY : endpoint->check(endpoint, NULL);
     if (readiness == FULL) {
-        endpoint->armed = true; /* but peers are not asked to ring */
+        endpoint->armed = true; /* Our own threads may wake us, but peers do so only at an end. */
     } else if (readiness != READY && !endpoint->armed) {
         arm(endpoint);
         readiness = endpoint->check(endpoint, NULL);
@@ -104,7 +106,7 @@ static void sleep_until(struct endpoint *endpoint, int64_t time) {
     pthread_mutex_lock(&endpoint->lock);
     endpoint->sleeping = false;
     disarm(endpoint);
-    set_timer(endpoint, 1); /* The ring may have been for a thread that polls the descriptor. */
+    set_timer(endpoint, 1); /* The signal may have been meant for a thread that polls the descriptor. */
     pthread_cond_broadcast(&endpoint->woken);
 }
 
@@ -145,7 +147,7 @@ sn_status endpoint_wait(struct endpoint *endpoint, poll_function *check, void *r
         endpoint->pending_since = 0;
     if (endpoint->armed && endpoint->waiters == 0 && endpoint->epoll < 0)
         disarm(endpoint);
-    settle(endpoint);
+    update_descriptor(endpoint);
     return status;
 }
 
@@ -176,7 +178,7 @@ sn_status endpoint_descriptor(struct endpoint *endpoint, int *out) {
             return fail_errno("cannot create the descriptor");
         endpoint->epoll = fd_take(&epoll);
         endpoint->timer = fd_take(&timer);
-        settle(endpoint);
+        update_descriptor(endpoint);
     }
     *out = endpoint->epoll;
     return SN_OK;

@@ -1,5 +1,6 @@
-/* Who holds which slot. It is read from the consumers' own pages, so it is right whenever one of them dies. No word in
- * them is used as an index or a size, and a member whose words make no sense is dismissed. */
+/* The ledger: which consumers are members, and which slots they hold. What each holds is read from its own control
+ * block, so there is no shared count for a crash to leave wrong. Nothing read there is used as an index or a size, and
+ * a member whose control block makes no sense is removed. */
 #include <sys/socket.h>
 #include <unistd.h>
 
@@ -14,7 +15,7 @@ void ledger_remove(struct producer *producer, struct connection *connection) {
         }
 }
 
-/* `*sum` is of the claims, to tell whether two counts saw the same ones. */
+/* Also gives the sum of the claims, which tells whether two counts saw the same ones. */
 static size_t count_claims(const struct connection *member, uint64_t *sum) {
     size_t held = 0;
     for (size_t i = *sum = 0; i < member->producer->ring.geometry.slots; i++) {
@@ -29,7 +30,8 @@ size_t frames_held_by(const struct connection *member) {
     return count_claims(member, &(uint64_t){0});
 }
 
-/* Dismisses those who are done or broken, and gives the oldest frame that an every-frame member has yet to take. */
+/* Removes the members that have left or are broken. Gives the oldest frame that an every-frame member has yet to take.
+ */
 static uint64_t refresh_members(struct producer *producer, bool *any_latest) {
     uint64_t oldest = HAS_LEFT;
     for (size_t i = producer->member_count; i-- > 0;) {
@@ -56,7 +58,8 @@ size_t ledger_count(struct producer *producer) {
     return count;
 }
 
-/* An every-frame consumer that holds a window of frames needs that many slots that latest-frame ones cannot take. */
+/* Latest-frame consumers must never hold the producer back. That takes a slot for each loan, one for the newest frame,
+ * and one for each frame that they may hold. An every-frame consumer that holds a window of frames needs those too. */
 static size_t slots_needed(const struct producer *producer, const struct connection *joiner) {
     size_t latest = 0, window = 0;
     for (size_t i = 0; i <= producer->member_count; i++) {
@@ -82,7 +85,7 @@ static sn_status check_room(const struct producer *producer, const struct connec
     return SN_OK;
 }
 
-/* Only its work is still running. */
+/* Whether a member has gone, and holds slots only until its GPU work ends. */
 static bool is_draining(const struct connection *member) {
     for (size_t i = 0; i < member->producer->ring.geometry.slots; i++)
         if (member->control->slots[i].claim != member->control->slots[i].released)
@@ -95,7 +98,7 @@ sn_status ledger_add(struct producer *producer, struct connection *connection) {
     sn_status status = check_room(producer, connection);
     for (size_t i = 0; status != SN_OK && i < producer->member_count; i++)
         if (is_draining(producer->members[i]))
-            return SN_CLOSED; /* It will try again. */
+            return SN_CLOSED; /* There will soon be room, and a client that is hung up on tries again. */
     TRY(status);
     connection->next_wanted = producer->published + !(producer->options.keep_last && producer->published > 0);
     producer->members[producer->member_count++] = connection;
@@ -130,7 +133,7 @@ static uint64_t newest_finished(const struct producer *producer) {
     return newest;
 }
 
-/* A count can overstate while the claims move under it, so only one that repeats exactly is believed. */
+/* A count can be too high if the claims change while they are read, so it must come out the same twice. */
 static bool remove_members_over_limit(struct producer *producer) {
     size_t before = producer->member_count;
     for (size_t i = before; i-- > 0;) {
@@ -154,6 +157,8 @@ static enum readiness withdraw(struct producer *producer, size_t slot) {
     return readiness;
 }
 
+/* A slot is free when nobody holds or wants its frame, and it is not on offer. The frame on offer is the newest
+ * finished one, which is kept for latest-frame consumers and for `keep_last`. */
 enum readiness ledger_find_slot(struct producer *producer, size_t *taken) {
     bool keeps = producer->options.keep_last;
     uint64_t wanted = refresh_members(producer, &keeps), offered = keeps ? newest_finished(producer) : HAS_LEFT;
@@ -164,7 +169,7 @@ enum readiness ledger_find_slot(struct producer *producer, size_t *taken) {
         uint64_t sequence = producer->control->slots[slot].sequence;
         enum readiness readiness;
         if (sequence > offered || (!frame->in_use && sequence < wanted && frame_is_busy(frame)))
-            readiness = PENDING; /* When a frame finishes, it frees itself or the one that was on offer. */
+            readiness = PENDING; /* When this frame finishes, either it or the one on offer becomes free. */
         else if (frame->in_use || (sequence > 0 && sequence >= smaller(wanted, offered)))
             readiness = IDLE;
         else if ((readiness = check_claims(producer, slot)) == READY && taken)
@@ -179,6 +184,12 @@ enum readiness ledger_find_slot(struct producer *producer, size_t *taken) {
 void ledger_wake_members(struct producer *producer) {
     for (size_t i = 0; i < producer->member_count; i++)
         wake_if_asleep(&producer->members[i]->waker, &producer->members[i]->control->asleep);
+}
+
+void ledger_wake_for_end(struct producer *producer) {
+    for (size_t i = 0; i < producer->member_count; i++)
+        wake_fd_signal(producer->members[i]->waker.fd);
+    endpoint_wake(&producer->endpoint);
 }
 
 void ledger_stats(struct producer *producer, sn_channel_stats *stats) {

@@ -1,11 +1,16 @@
+/* The producer's public calls: creating a channel, lending frames, publishing them, and ending. */
 #include "channel/producer.h"
 
 #include <stdio.h>
 
 enum { SLOT_ALIGNMENT = 512 };
 
-/* Marks the word of a loan that is given back unpublished, so that it equals no sequence number. */
+/* A loan's done value has this bit until it is published. So if the loan is released instead, what the GPU writes to
+ * `done` equals no sequence number, and no consumer takes the slot for a whole frame. */
 #define ABANDONED (UINT64_C(1) << 63)
+
+/* How long a release waits for a capture that is holding up a published frame. The capture may be the caller's own. */
+#define CAPTURE_PATIENCE SECOND
 
 static struct producer *producer_of(struct ring *ring) {
     return CONTAINER_OF(ring, struct producer, ring);
@@ -25,7 +30,7 @@ static void on_returned(struct frame *frame) {
     close_loan(producer, frame);
 }
 
-/* Publishing kills a loan's slices, so it needs a list of them. */
+/* Publishing invalidates a loan's slices, so the loan keeps a list of them. */
 static sn_status on_sliced(struct storage *storage, uint64_t id) {
     struct frame *frame = (struct frame *)storage;
     LOCK(&producer_of(frame->ring)->endpoint.lock);
@@ -43,8 +48,7 @@ static void on_faulted(struct ring *ring) {
     struct producer *producer = producer_of(ring);
     LOCK(&producer->endpoint.lock);
     producer->control->faulted = true;
-    ledger_wake_members(producer);
-    endpoint_wake(&producer->endpoint);
+    ledger_wake_for_end(producer);
 }
 
 static void on_idle(struct ring *ring) {
@@ -65,12 +69,19 @@ static void announce_end(struct producer *producer, enum ending ending, const ch
         snprintf(producer->control->reason, REASON_SIZE, "%s", reason);
         producer->control->ending = ending;
     }
-    ledger_wake_members(producer);
-    endpoint_wake(&producer->endpoint);
+    ledger_wake_for_end(producer);
 }
 
-/* The process may exit next, and its frames must be whole by then. The reclaimer cannot wait, since it may be the one
- * to finish them. */
+static void await_frame(const struct producer *producer, size_t index, int64_t began) {
+    const struct producer_slot *slot = &producer->control->slots[index];
+    const struct resource *frame = &producer->ring.frames[index].storage.resource;
+    while (slot->sequence && slot->sequence != slot->done && !producer->ring.faulted &&
+           pause_polling(began, frame->awaits_capture ? began + CAPTURE_PATIENCE : NEVER)) {
+    }
+}
+
+/* The process may exit next, so this waits until the published frames are whole. The reclaimer must not wait, since it
+ * may be the thread that has to finish them. */
 static void producer_closed(struct object *object) {
     struct producer *producer = (struct producer *)object;
     {
@@ -80,11 +91,8 @@ static void producer_closed(struct object *object) {
     }
     producer_disconnect(producer, false);
     int64_t began = now();
-    for (size_t i = 0; i < producer->ring.geometry.slots && !on_reclaimer(); i++) {
-        const struct producer_slot *slot = &producer->control->slots[i];
-        while (slot->sequence && slot->sequence != slot->done && !producer->ring.faulted)
-            pause_polling(began, NEVER);
-    }
+    for (size_t i = 0; i < producer->ring.geometry.slots && !on_reclaimer(); i++)
+        await_frame(producer, i, began);
 }
 
 static bool has_stopped(const struct producer *producer) {
@@ -97,6 +105,16 @@ static sn_status check_running(const struct producer *producer) {
     return has_stopped(producer) ? fail(SN_CLOSED, "the channel has been ended") : SN_OK;
 }
 
+/* Whether the producer has fewer than `count` consumers and can never get more, because it has lost its name. */
+static bool is_cut_off(struct producer *producer, size_t count) {
+    return producer->name_loss != SN_OK && ledger_count(producer) < count;
+}
+
+static sn_status check_reachable(struct producer *producer, size_t count) {
+    TRY(check_running(producer));
+    return is_cut_off(producer, count) ? fail(producer->name_loss, "%s", producer->name.loss_reason) : SN_OK;
+}
+
 struct loan_request {
     sn_status status;
     struct frame *frame;
@@ -107,8 +125,10 @@ static enum readiness poll_slot(struct endpoint *endpoint, void *argument) {
     struct loan_request *request = argument;
     bool at_limit = producer->loans_out == producer->options.loans;
     if (!request)
-        return has_stopped(producer) ? READY : at_limit ? FULL : ledger_find_slot(producer, NULL);
-    request->status = check_running(producer);
+        return has_stopped(producer) || is_cut_off(producer, 1) ? READY
+               : at_limit                                       ? FULL
+                                                                : ledger_find_slot(producer, NULL);
+    request->status = check_reachable(producer, 1);
     if (request->status == SN_OK && at_limit)
         request->status = fail(SN_LIMIT, "%zu loans are out, which is the `loans` option; publish or release one",
                                producer->loans_out);
@@ -126,7 +146,7 @@ static enum readiness poll_slot(struct endpoint *endpoint, void *argument) {
     return readiness;
 }
 
-static sn_status plan(struct producer *producer, size_t frame_size) {
+static sn_status choose_geometry(struct producer *producer, size_t frame_size) {
     sn_producer_options *options = &producer->options;
     const struct device *device = producer->ring.device;
     TRY(check_allocation_size(frame_size));
@@ -134,6 +154,7 @@ static sn_status plan(struct producer *producer, size_t frame_size) {
     struct geometry geometry = {.slots = options->slots ? options->slots : 8,
                                 .max_parts = options->max_parts ? options->max_parts : 8,
                                 .max_user_size = options->max_user_size ? options->max_user_size : 256,
+                                .features = OUR_FEATURES,
                                 .frame_size = frame_size,
                                 .stride = round_up(frame_size, SLOT_ALIGNMENT),
                                 .device = device->uuid};
@@ -151,9 +172,9 @@ static sn_status make_ring(struct producer *producer) {
     ENTER(ring->device);
     UNREFFED struct physical *memory = NULL;
     TRY(physical_create(ring->device, ring->geometry.ring_size, true, &memory));
-    int drivers;
-    TRY(physical_export(memory, &drivers));
-    TRY(fd_adopt(drivers, &producer->ring_fd));
+    int exported;
+    TRY(physical_export(memory, &exported));
+    TRY(fd_adopt(exported, &producer->ring_fd));
     TRY(control_create(ring->device, "sennet-producer", producer_control_size(&ring->geometry),
                        records_offset(&ring->geometry), &ring->control));
     producer->control = ring->control->words;
@@ -172,15 +193,12 @@ sn_status sn_producer_create(sn_device device, const char *name, size_t frame_si
     producer->ring = (struct ring){&ring_type, &producer->endpoint.object, .device = d};
     producer->options = chosen;
     producer->name = NO_NAME;
-    producer->name.is_channel = true;
-    producer->listener = NO_WATCH;
-    producer->ring_fd = -1;
+    producer->ring_fd = producer->spare_fd = -1;
     TRY(endpoint_init(&producer->endpoint, poll_slot));
-    TRY(plan(producer, frame_size));
-    CLOSED int listener = -1;
-    TRY(name_take(&producer->name, name, chosen.allow_group, chosen.group, &listener));
+    TRY(choose_geometry(producer, frame_size));
+    TRY(name_take(&producer->name, name, NAME_OF_CHANNEL, (struct access){chosen.allow_group, chosen.group}));
     TRY(make_ring(producer));
-    TRY(producer_listen(producer, fd_take(&listener)));
+    TRY(producer_listen(producer));
     return OPEN_HANDLE(producer, TAKE(producer), out);
 }
 
@@ -199,7 +217,7 @@ sn_status sn_producer_fail(sn_producer producer, const char *reason) {
 
 static enum readiness poll_consumers(struct endpoint *endpoint, void *count) {
     struct producer *producer = (struct producer *)endpoint;
-    return has_stopped(producer) || ledger_count(producer) >= (size_t) * (int *)count ? READY : IDLE;
+    return has_stopped(producer) || producer->name_loss || ledger_count(producer) >= *(size_t *)count ? READY : IDLE;
 }
 
 sn_status sn_producer_await_consumers(sn_producer producer, int count, int timeout_ms) {
@@ -210,13 +228,13 @@ sn_status sn_producer_await_consumers(sn_producer producer, int count, int timeo
         return fail(SN_INVALID_ARGUMENT, "the count is %d, but a channel has 0 to %d consumers", count,
                     SN_MAX_CONSUMERS);
     LOCK(&p->endpoint.lock);
-    sn_status status = endpoint_wait(&p->endpoint, poll_consumers, &count, deadline);
+    sn_status status = endpoint_wait(&p->endpoint, poll_consumers, &(size_t){(size_t)count}, deadline);
     if (status == SN_TIMEOUT)
         return fail(SN_TIMEOUT, "%zu of %d consumers have joined after %d ms", ledger_count(p), count, timeout_ms);
-    return status ? status : check_running(p);
+    return status ? status : check_reachable(p, (size_t)count);
 }
 
-static sn_status name_the_holders(struct producer *producer, int timeout_ms) {
+static sn_status explain_no_slot(struct producer *producer, int timeout_ms) {
     sn_channel_stats stats;
     ledger_stats(producer, &stats);
     explain("none of the %u slots came free in %d ms", stats.slots, timeout_ms);
@@ -242,7 +260,7 @@ sn_status sn_producer_loan(sn_producer producer, int timeout_ms, sn_buffer *fram
     LOCK(&p->endpoint.lock);
     struct loan_request request;
     sn_status status = endpoint_wait(&p->endpoint, poll_slot, &request, deadline);
-    TRY(status == SN_TIMEOUT ? name_the_holders(p, timeout_ms) : status ? status : request.status);
+    TRY(status == SN_TIMEOUT ? explain_no_slot(p, timeout_ms) : status ? status : request.status);
     taken = request.frame;
     TRY(buffer_open(ref(taken), (struct view){.size = p->ring.geometry.frame_size}, frame));
     taken->loan = frame->id;
@@ -252,7 +270,7 @@ sn_status sn_producer_loan(sn_producer producer, int timeout_ms, sn_buffer *fram
 sn_status sn_producer_publish(sn_producer producer, sn_buffer frame, const sn_frame_info *info) {
     BEGIN();
     RESOLVE(producer, p, producer);
-    RESOLVE_STORAGE(storage, frame); /* When this lets go, after the lock, the frame's word is queued. */
+    RESOLVE_STORAGE(storage, frame); /* Letting go of this, after the lock, queues the write of `done`. */
     READ_STRUCT(sn_frame_info, given, info);
     LOCK(&p->endpoint.lock);
     struct frame *loan = (struct frame *)storage;

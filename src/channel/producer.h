@@ -1,24 +1,23 @@
-/* The producer's parts: producer.c has the public calls, ledger.c knows who holds which slot, and door.c talks to those
- * who connect. The watcher's lock is always taken before the producer's. */
+/* The producer's parts: producer.c has the public calls, ledger.c knows who holds which slot, and connection.c talks to
+ * those who connect. */
 #pragma once
 
 #include "channel/endpoint.h"
 #include "channel/ring.h"
-#include "ipc/name.h"
-#include "ipc/watcher.h"
+#include "ipc/owned_name.h"
 
-/* Anyone who has connected. The watcher owns it. It is a member, too, from its welcome until it is dismissed. */
+/* A process that has connected. The watcher owns this. From its welcome until the ledger removes it, it is a member. */
 struct connection {
     struct link link;
     struct producer *producer;
-    struct watch socket;
-    struct watch death; /* its pidfd, or a timer */
+    struct watch socket, pidfd;
+    struct timer timer; /* drops it if it says nothing at first, or some time after it has hung up */
     pid_t process;
     bool has_asked, is_dying;
     const struct consumer_control *control;
     struct waker waker;
     struct terms terms;
-    uint64_t next_wanted; /* the most that its page has said, or 0 if it was never a member */
+    uint64_t next_wanted; /* the most that its control block has said, or 0 if it was never a member */
 };
 
 struct producer {
@@ -28,30 +27,35 @@ struct producer {
     sn_producer_options options;
     /* Under the watcher's lock. */
     struct owned_name name;
-    struct watch listener;
     struct link *connections;
     size_t connection_count;
     int ring_fd;
-    /* Under the end's lock. */
+    int spare_fd; /* closed when there is no other room to accept a client, so that the client can be told why */
+    /* Under the endpoint's lock. */
     struct connection *members[SN_MAX_CONSUMERS];
     size_t member_count;
     uint64_t published, loans_made;
     size_t loans_out, next_slot;
+    sn_status name_loss; /* a copy of the name's `loss` */
 };
 
-/* door.c */
-sn_status producer_listen(struct producer *producer, int listener);
-/* Stops admitting, and with `everyone` drops those who are in. */
+/* connection.c */
+sn_status producer_listen(struct producer *producer);
+/* Gives up the name, and drops the connections that have yet to join. With `everyone`, it drops the members too. */
 void producer_disconnect(struct producer *producer, bool everyone);
 
-/* ledger.c. Hold the producer's lock. */
+/* ledger.c. Hold the endpoint's lock. */
 sn_status ledger_add(struct producer *producer, struct connection *connection);
-/* Does nothing to one that is not a member. */
+/* Does nothing to a connection that is not a member. */
 void ledger_remove(struct producer *producer, struct connection *connection);
 /* Counts the members that have not left. */
 size_t ledger_count(struct producer *producer);
 size_t frames_held_by(const struct connection *member);
-/* READY if a slot is free. With `taken`, that slot is also withdrawn from the consumers. */
+/* Says READY if a slot is free. With `taken`, it also withdraws that slot from the consumers, and gives its index. */
 enum readiness ledger_find_slot(struct producer *producer, size_t *taken);
+/* Wakes the members that are waiting for a frame. */
 void ledger_wake_members(struct producer *producer);
+/* Wakes every member and this process's own waiters. One that holds all the frames it may does not ask to be woken, yet
+ * it must hear of the end. */
+void ledger_wake_for_end(struct producer *producer);
 void ledger_stats(struct producer *producer, sn_channel_stats *stats);

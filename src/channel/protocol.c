@@ -11,19 +11,27 @@ bool channel_send(int socket, struct message *message, const int *fds, size_t co
     return message_send(socket, message, sizeof *message, fds, count) > 0;
 }
 
+sn_status channel_request(int socket, struct message *message, const int *fds, size_t count) {
+    if (channel_send(socket, message, fds, count) || errno == EPIPE || errno == ECONNRESET)
+        return SN_OK;
+    return fail_errno("cannot write to the producer");
+}
+
 sn_status channel_receive(int socket, struct message *message, struct fds *fds) {
     bool lost;
     ssize_t size = message_receive(socket, message, sizeof *message, fds, &lost);
     if (size < 0 && errno == EAGAIN)
         return SN_TIMEOUT;
-    if (size == 0 || (size < 0 && errno != EMSGSIZE))
+    if (size == 0)
         return SN_CLOSED;
+    if (size < 0 && errno != EMSGSIZE)
+        return fail_errno("cannot read from the other process");
     if (size != sizeof *message || message->magic != CHANNEL_MAGIC)
         return fail(SN_BAD_MESSAGE, "the other process does not speak sennet's channel protocol");
     if (message->type == REFUSED) {
         bool is_known = message->status > SN_PEER_GONE && message->status <= SN_SYSTEM_ERROR;
         return fail(is_known ? (sn_status)message->status : SN_BAD_MESSAGE, "the producer refused: %.*s", REASON_SIZE,
-                    message->reason);
+                    message->refusal.reason);
     }
     if (message->version != CHANNEL_VERSION)
         return fail(SN_UNSUPPORTED,
@@ -44,5 +52,26 @@ sn_status check_geometry(const struct geometry *geometry) {
     if (geometry->slots == 0 || geometry->frame_size == 0 || geometry->frame_size > geometry->stride ||
         geometry->stride > geometry->ring_size / geometry->slots)
         return fail(SN_BAD_MESSAGE, "the ring's slots do not fit in it");
+    return SN_OK;
+}
+
+sn_status check_features(const struct geometry *geometry, struct terms terms) {
+    const struct {
+        enum feature feature;
+        bool is_needed;
+        const char *option;
+    } needs[] = {{FEATURE_LATEST, terms.latest, "latest"}, {FEATURE_WRITABLE, terms.writable, "writable"}};
+    uint32_t features = geometry->features ? geometry->features : FEATURES_OF_0_1;
+    for (size_t i = 0; i < COUNT_OF(needs); i++)
+        if (needs[i].is_needed && !(features & needs[i].feature))
+            return fail(SN_UNSUPPORTED, "the producer does not offer the `%s` option; update its sennet",
+                        needs[i].option);
+    return SN_OK;
+}
+
+sn_status check_terms_are_known(const struct message *join) {
+    for (size_t i = sizeof join->join; i < sizeof join->bytes; i++)
+        if (join->bytes[i])
+            return fail(SN_UNSUPPORTED, "it does not know one of the consumer's options; update its sennet");
     return SN_OK;
 }

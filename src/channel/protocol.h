@@ -1,5 +1,7 @@
-/* What a producer and its consumers say to each other and see of each other. docs/formats.md tells the story, and
- * tests/model/slots.pml checks it. Both sides are on one machine, so everything is in its byte order. */
+/* The channel protocol: the messages of the handshake, and the control blocks that the two sides share afterwards.
+ * docs/formats.md explains it, and tests/model checks it. Both sides are on one machine, so all is in its byte order.
+ *
+ * The version stays 1. The protocol grows through spare bytes, which every release sends as zeros. */
 #pragma once
 
 #include <sennet/channel.h>
@@ -9,26 +11,41 @@
 
 enum { CHANNEL_MAGIC = 0x68434e53, CHANNEL_VERSION = 1, REASON_SIZE = 256 };
 
+/* What a producer can do. Release 0.1.0 ignores a term that it does not know, so a consumer checks before it asks. */
+enum feature { FEATURE_LATEST = 1, FEATURE_WRITABLE = 2 };
+enum {
+    FEATURES_OF_0_1 = FEATURE_LATEST | FEATURE_WRITABLE, /* That release sends 0. */
+    OUR_FEATURES = FEATURES_OF_0_1
+};
+
+/* The producer's description of its ring. */
 struct geometry {
-    uint32_t slots, max_parts, max_user_size, reserved;
+    uint32_t slots, max_parts, max_user_size;
+    uint32_t features;
     uint64_t frame_size;
     uint64_t stride; /* from one slot to the next */
     uint64_t ring_size;
     sn_uuid device;
 };
 
+/* The options of a consumer that the producer must know. A new one goes at the end, and gets a feature. */
 struct terms {
     uint32_t latest, max_held, writable;
 };
 
+struct refusal {
+    char reason[REASON_SIZE];
+    uint32_t is_temporary; /* The client should try again until its timeout. */
+};
+
 enum message_type {
     ASK = 1,  /* answered by RING */
-    RING = 2, /* with the ring, the producer's page, its bell, and its pidfd if it has one */
-    JOIN = 3, /* with the consumer's page, bell and pidfd; answered by WELCOME */
+    RING = 2, /* with the ring, and the producer's control block, wake-up descriptor and pidfd, if it has one */
+    JOIN = 3, /* with the consumer's control block, wake-up descriptor and pidfd; answered by WELCOME */
     WELCOME = 4,
     OBSERVE = 5, /* answered by STATS */
     STATS = 6,
-    REFUSED = 7 /* may answer anything */
+    REFUSED = 7 /* may answer anything, or come unasked */
 };
 
 struct message {
@@ -39,34 +56,41 @@ struct message {
         struct geometry ring;
         struct terms join;
         uint64_t first_sequence;
-        sn_channel_stats stats; /* Later fields fit in the bytes after it, which an earlier producer leaves 0. */
-        char reason[REASON_SIZE];
+        sn_channel_stats stats;
+        struct refusal refusal;
     };
 };
 
-/* Returns false and sets errno on failure. A socket this idle always has room. */
+/* Returns false and sets errno on failure. So few messages are sent that the socket always has room. */
 bool channel_send(int socket, struct message *message, const int *fds, size_t count);
-/* Gives SN_TIMEOUT and SN_CLOSED with no message. A refusal becomes its own status and message. */
+/* The same for a client. A producer that has hung up is no failure here, since it may have left a refusal to read. */
+sn_status channel_request(int socket, struct message *message, const int *fds, size_t count);
+/* Gives SN_TIMEOUT if nothing has come and SN_CLOSED if the peer has hung up, both with no message. A refusal becomes
+ * its own status and message. */
 sn_status channel_receive(int socket, struct message *message, struct fds *fds);
 
-/* Each process writes only its own page. A word that `done` is compared with is set before the work is queued, and
- * `done` itself by the GPU, behind that work. */
+/* How long a client waits for each answer however short its timeout is. Otherwise a timeout of 0 could never succeed.
+ */
+#define ANSWER_GRACE (100 * MILLISECOND)
+
+/* Control blocks. Each process writes only its own. In each slot, the host first writes the number that `done` is to
+ * become, and the GPU writes `done` when the frame's work has finished. So the work is running while the two differ. */
 
 enum ending { OPEN, ENDED_WELL, ENDED_BADLY };
 
 struct producer_control {
-    _Atomic uint64_t asleep;    /* 0, or a new number each time that it wants its bell rung */
+    _Atomic uint64_t asleep;    /* 0, or a new number each time that it asks to be woken */
     _Atomic uint64_t published; /* the latest sequence number, whose work may still be running */
     _Atomic uint32_t ending, faulted;
     char reason[REASON_SIZE]; /* written before `ending` */
     struct producer_slot {
         _Alignas(64) _Atomic uint64_t sequence; /* of the frame in it, or 0 while it is withdrawn or on loan */
-        _Atomic uint64_t done;                  /* the frame is whole when this is its sequence number */
+        _Atomic uint64_t done;                  /* The frame is whole when this equals `sequence`. */
     } slots[];
-    /* Then a record for each slot. */
+    /* Then comes a record for each slot. */
 };
 
-/* A frame's information. Room for the most parts follows, and then for the most user bytes. */
+/* A frame's information. It is followed by room for `max_parts` parts, and then for `max_user_size` bytes. */
 struct record {
     uint64_t size;
     int64_t time_ns;
@@ -78,12 +102,12 @@ struct record {
 
 struct consumer_control {
     _Atomic uint64_t asleep;
-    _Atomic uint64_t next_wanted; /* the next sequence number that it would take, or HAS_LEFT */
+    _Atomic uint64_t next_wanted; /* the lowest sequence number that it may still take, or HAS_LEFT */
     _Atomic uint64_t missed;
     _Atomic uint32_t magic, faulted;
     struct consumer_slot {
-        _Alignas(64) _Atomic uint64_t claim; /* it holds the slot while this differs from `done` */
-        _Atomic uint64_t released;           /* equals `claim` once `done` is on its way */
+        _Alignas(64) _Atomic uint64_t claim; /* a sequence number; it holds the slot while this differs from `done` */
+        _Atomic uint64_t released;           /* equals `claim` once the write of `done` has been queued */
         _Atomic uint64_t done;
     } slots[];
 };
@@ -102,6 +126,10 @@ static inline size_t consumer_control_size(const struct geometry *geometry) {
 }
 
 sn_status check_geometry(const struct geometry *geometry);
+/* The consumer checks that the producer has the features that its terms need. */
+sn_status check_features(const struct geometry *geometry, struct terms terms);
+/* The producer checks that a JOIN has no term from a later release. */
+sn_status check_terms_are_known(const struct message *join);
 
 /* Checks a frame's information, and writes it as a record. */
 sn_status record_write(const struct geometry *geometry, const sn_frame_info *info, struct record *record);

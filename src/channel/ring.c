@@ -37,7 +37,8 @@ sn_status ring_start(struct ring *ring, struct physical *memory, sn_access acces
     const struct geometry *geometry = &ring->geometry;
     if (!driver.cuStreamWriteValue64)
         return driver_lacks("cuStreamWriteValue64");
-    TRY(require_feature(ring->device, CU_DEVICE_ATTRIBUTE_CAN_USE_64_BIT_STREAM_MEM_OPS, "write a channel's words"));
+    TRY(require_feature(ring->device, CU_DEVICE_ATTRIBUTE_CAN_USE_64_BIT_STREAM_MEM_OPS,
+                        "write to a channel's control block"));
     TRY(range_reserve(ring->device, memory->size, 0, &ring->memory));
     TRY(range_map(ring->memory, 0, memory, access));
     TRY(DRIVER(cuStreamCreateWithPriority, &ring->join, CU_STREAM_NON_BLOCKING, 0));

@@ -1,6 +1,7 @@
-/* What both sides have: the ring's memory, a page of their own, and a frame for each slot.
+/* What a producer and a consumer each have: a mapping of the ring, a control block, and a frame for each slot.
  *
- * A frame is a storage that is used again and again. When its last buffer goes, one word is written behind its work. */
+ * A frame is a storage that is used again and again. When its last buffer goes, a write to the slot's `done` word is
+ * queued behind the frame's work. That is how the other side learns that the work has finished. */
 #pragma once
 
 #include "channel/control.h"
@@ -11,30 +12,31 @@
 struct frame {
     struct storage storage;
     struct ring *ring;
-    _Atomic uint64_t *done; /* in the ring's page */
+    _Atomic uint64_t *done; /* in our control block */
     uint64_t done_value;    /* what `done` is to become */
-    bool in_use;            /* it has buffers, or its word has yet to be queued */
+    bool in_use;            /* It has buffers, or the write of `done` has yet to be queued. */
     /* Only a producer has these. */
-    uint64_t loan; /* the id of its handle until it is published, and then 0 */
-    uint64_t *slices;
+    uint64_t loan;    /* the id of its handle until it is published, and then 0 */
+    uint64_t *slices; /* the ids of the loan's slices */
     size_t slice_count, slice_capacity;
 };
 
+/* What differs between the two sides. */
 struct ring_type {
     struct storage_type frames;       /* FRAME_TYPE */
-    void (*returned)(struct frame *); /* its word is written or on its way; clears `out` */
+    void (*returned)(struct frame *); /* The write of `done` has been queued or made. This clears `in_use`. */
     void (*faulted)(struct ring *);   /* may be called more than once */
-    void (*idle)(struct ring *);      /* see ring_when_quiet */
+    void (*idle)(struct ring *);      /* see ring_when_idle */
 };
 
 struct ring {
     const struct ring_type *type;
-    struct object *owner; /* each frame that is out holds a reference */
+    struct object *owner; /* Each frame that is in use holds a reference to it. */
     struct geometry geometry;
     struct device *device;
     struct range *memory;
     struct control_block *control;
-    CUstream join;
+    CUstream join; /* writes `done` for a frame that several streams have used, after waiting for them all */
     struct frame *frames;
     atomic_bool faulted;
     struct fault_watch fault;
@@ -46,10 +48,12 @@ void frame_retire(struct resource *resource, enum outcome outcome);
 #define FRAME_TYPE(sliced) \
     { {RESOURCE_OBJECT, frame_queue_done, frame_retire}, NULL, sliced }
 
-/* Set the type, owner, geometry, device and page first. `done` is slot 0's word, and the rest follow at 64 bytes. */
+/* Maps the memory and makes the frames. Set the type, owner, geometry, device and control block first. `done` is slot
+ * 0's word. */
 sn_status ring_start(struct ring *ring, struct physical *memory, sn_access access, _Atomic uint64_t *done);
 
-/* Calls the type's `quiet`, now or on the reclaimer, when the device has written every word. That calls ring_clear. */
+/* Calls the type's `idle` once the GPU has written every `done`, either now or on the reclaimer. That function must
+ * call ring_clear. */
 void ring_when_idle(struct ring *ring);
 void ring_clear(struct ring *ring);
 

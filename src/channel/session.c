@@ -1,11 +1,16 @@
+/* The consumer's side of the handshake, and of leaving. */
 #include <poll.h>
+#include <stdio.h>
+#include <sys/socket.h>
 
 #include "channel/consumer.h"
 
-/* A dead producer's forked child can keep its socket open and never answer. */
+/* How long to wait for RING before connecting again. A dead producer's forked child can keep its socket open. */
 #define ANSWER_LIMIT SECOND
-/* A whole handshake is costly for both sides. */
+/* A whole handshake is costly for both sides, so it is not repeated at once. */
 #define PAUSE_AFTER_REFUSAL (250 * MILLISECOND)
+
+#define SILENT_OWNER "a process has the name, but it may be busy, stopped, or out of descriptors (ulimit -n)"
 
 static struct session *session_of(struct ring *ring) {
     return CONTAINER_OF(ring, struct session, ring);
@@ -22,7 +27,7 @@ static void on_returned(struct frame *frame) {
         endpoint_wake(&session->consumer->endpoint);
 }
 
-/* This and the next run without the consumer's lock, which a handshake holds while it is in the driver. */
+/* This and note_gone cannot take the consumer's lock, which comes before the locks that their callers hold. */
 static void on_faulted(struct ring *ring) {
     struct session *session = session_of(ring);
     session->ours->faulted = true;
@@ -35,25 +40,32 @@ static void note_gone(struct session *session) {
     wake_fd_signal(session->consumer->endpoint.wake_fd);
 }
 
-static void on_hang_up(struct watch *watch) {
-    note_gone(CONTAINER_OF(watch, struct session, hang_up));
+static bool has_event(int fd, short events) {
+    return poll(&(struct pollfd){fd, events, 0}, 1, 0) > 0;
+}
+
+/* Only a hang-up counts. The socket is also readable if session_advance_last has shut it for reading. */
+static void on_socket_event(struct watch *watch) {
+    if (has_event(watch->fd, 0))
+        note_gone(CONTAINER_OF(watch, struct session, socket));
 }
 
 static void on_death(struct watch *watch) {
-    note_gone(CONTAINER_OF(watch, struct session, death));
+    note_gone(CONTAINER_OF(watch, struct session, pidfd));
 }
 
 static void on_idle(struct ring *ring) {
     struct session *session = session_of(ring);
     {
         LOCK(&watcher_lock);
-        watch_close(&session->hang_up);
-        watch_close(&session->death);
+        if (session->socket.fd >= 0) /* The producer must stop reading our block, even if a child has the socket. */
+            shutdown(session->socket.fd, SHUT_RDWR);
+        watch_close(&session->socket);
+        watch_close(&session->pidfd);
     }
-    fd_close(&session->socket);
-    fd_close(&session->pidfd);
     fd_close(&session->waker.fd);
     peer_control_unmap(session->theirs, producer_control_size(&ring->geometry));
+    control_keep_as_spare(TAKE(ring->control));
     ring_clear(ring);
     free(session->records);
     unref(session->consumer);
@@ -75,33 +87,35 @@ void session_leave(struct consumer *consumer) {
     unref(session);
 }
 
-static sn_status say(int socket, struct message *message, const int *fds, size_t count) {
-    if (channel_send(socket, message, fds, count))
-        return SN_OK;
-    return errno == EPIPE || errno == ECONNRESET ? SN_CLOSED : fail_errno("cannot write to the producer");
+/* From here on, SN_CLOSED means that there is no producer to join for now, and SN_TIMEOUT that it has yet to answer. */
+
+/* Turns a failure that should pass by itself into SN_CLOSED, and keeps its message in case the time runs out. */
+static sn_status try_again_later(struct consumer *consumer) {
+    snprintf(consumer->obstacle, sizeof consumer->obstacle, "%s", failure_reason());
+    consumer->retry_at = now() + NAME_RETRY;
+    return SN_CLOSED;
 }
 
-/* Here and below, SN_CLOSED means that there is no producer for now, and SN_TIMEOUT that it has yet to answer. */
 static sn_status ask(struct consumer *consumer) {
     static const struct object_type type = {.destroy = session_destroy};
     static const struct ring_type ring_type = {FRAME_TYPE(NULL), on_returned, on_faulted, on_idle};
+    if (now() < consumer->retry_at)
+        return SN_CLOSED;
     CLOSED int socket = -1;
-    if (now() >= consumer->retry_at)
-        TRY(name_connect(&consumer->address, &socket));
+    TRY(name_connect(&consumer->address, &socket));
+    strcpy(consumer->obstacle, socket >= 0 || errno == EAGAIN ? SILENT_OWNER : "");
     if (socket < 0)
         return SN_CLOSED;
     NEW(session, session);
     *session = (struct session){.consumer = ref(consumer),
                                 .ring = {&ring_type, &session->object},
                                 .asked_at = now(),
-                                .socket = fd_take(&socket),
-                                .pidfd = -1,
-                                .hang_up = NO_WATCH,
-                                .death = NO_WATCH,
+                                .socket.fd = fd_take(&socket),
+                                .pidfd = NO_WATCH,
                                 .waker.fd = -1};
     object_init(&session->object, &type);
     consumer->session = session;
-    return say(session->socket, &(struct message){.type = ASK}, NULL, 0);
+    return channel_request(session->socket.fd, &(struct message){.type = ASK}, NULL, 0);
 }
 
 static sn_status map_ring(struct session *session, int fd) {
@@ -111,8 +125,7 @@ static sn_status map_ring(struct session *session, int fd) {
     TRY(device_with_uuid(ring->geometry.device, &home));
     TRY(device_choose(options->device, home, &ring->device));
     ENTER(ring->device);
-    size_t size = consumer_control_size(&ring->geometry);
-    TRY(control_create(ring->device, "sennet-consumer", size, size, &ring->control));
+    TRY(control_reuse_or_create(ring->device, consumer_control_size(&ring->geometry), &ring->control));
     session->ours = ring->control->words;
     session->ours->magic = CHANNEL_MAGIC;
     UNREFFED struct physical *memory = NULL;
@@ -123,52 +136,77 @@ static sn_status map_ring(struct session *session, int fd) {
     return status == SN_INVALID_ARGUMENT ? SN_BAD_MESSAGE : status;
 }
 
+/* Mapping may have to start CUDA, which takes long. The consumer's other threads must keep their timeouts meanwhile. */
+static sn_status map_ring_unlocked(struct session *session, int fd) {
+    struct consumer *consumer = session->consumer;
+    UNREFFED struct session *kept = ref(session);
+    session->stage = MAPPING;
+    pthread_mutex_unlock(&consumer->endpoint.lock);
+    sn_status status = map_ring(session, fd);
+    pthread_mutex_lock(&consumer->endpoint.lock);
+    return consumer->session == session ? status : SN_CLOSED;
+}
+
 static sn_status apply(struct session *session, const struct geometry *geometry, struct fds *fds) {
-    const struct consumer *consumer = session->consumer;
+    struct consumer *consumer = session->consumer;
+    struct message request = {.type = JOIN};
+    request.join = (struct terms){consumer->options.latest, consumer->options.max_held, consumer->options.writable};
     if (check_geometry(geometry) != SN_OK || !waker_adopt(&session->waker, fds_take(fds, 2)))
         return fail(SN_BAD_MESSAGE, "the producer's description of its ring is malformed");
+    TRY(check_features(geometry, request.join));
     session->ring.geometry = *geometry;
-    session->pidfd = fds_take(fds, 3);
+    session->pidfd.fd = fds_take(fds, 3);
     TRY(peer_control_map(fds->items[1], producer_control_size(geometry), (const void **)&session->theirs));
     // NOLINTNEXTLINE(clang-analyzer-optin.portability.UnixAPI): a record is never empty
     if (!(session->records = calloc(geometry->slots, record_size(geometry))))
         return fail_no_memory();
-    TRY(map_ring(session, fds->items[0]));
+    TRY(map_ring_unlocked(session, fds->items[0]));
     session->stage = APPLIED;
-    struct message request = {.type = JOIN};
-    request.join = (struct terms){consumer->options.latest, consumer->options.max_held, consumer->options.writable};
-    CLOSED int control = fd_take(&session->ring.control->fd);
-    int ours[] = {control, consumer->endpoint.wake_fd, own_pidfd()};
-    return say(session->socket, &request, ours, COUNT_OF(ours));
+    int ours[] = {session->ring.control->fd, consumer->endpoint.wake_fd, own_pidfd()};
+    sn_status status = channel_request(session->socket.fd, &request, ours, COUNT_OF(ours));
+    return status != SN_OK && errno == ETOOMANYREFS ? try_again_later(consumer) : status;
 }
 
 static sn_status watch_producer(struct session *session) {
     LOCK(&watcher_lock);
-    TRY(watch_open(&session->hang_up, fd_take(&session->socket), on_hang_up));
-    return session->pidfd < 0 ? SN_OK : watch_open(&session->death, fd_take(&session->pidfd), on_death);
+    TRY(watch_open(&session->socket, session->socket.fd, on_socket_event));
+    return session->pidfd.fd < 0 ? SN_OK : watch_open(&session->pidfd, session->pidfd.fd, on_death);
+}
+
+static sn_status receive_answer(struct session *session, struct message *answer, struct fds *fds) {
+    /* This is asked first, so that a welcome from a producer that has ended since is still read. */
+    bool is_hopeless =
+        session->stage == ASKED ? now() - session->asked_at > ANSWER_LIMIT : has_event(session->pidfd.fd, POLLIN);
+    answer->type = 0;
+    sn_status status = channel_receive(session->socket.fd, answer, fds);
+    if (status == SN_CLOSED)
+        strcpy(session->consumer->obstacle, "");
+    if (status == SN_TIMEOUT && is_hopeless)
+        return SN_CLOSED;
+    if (status == SN_LIMIT && answer->type == REFUSED && answer->refusal.is_temporary)
+        return try_again_later(session->consumer);
+    TRY(status);
+    if (answer->type != (session->stage == ASKED ? RING : WELCOME))
+        return fail(SN_BAD_MESSAGE, "the producer's message %u is out of turn", answer->type);
+    return SN_OK;
 }
 
 static sn_status step(struct consumer *consumer) {
     struct session *session = consumer->session;
     if (!session)
         return ask(consumer);
+    if (session->stage == MAPPING)
+        return SN_TIMEOUT;
     RECEIVED_FDS(fds);
     struct message answer;
-    /* In this order, a welcome from a producer that has ended since is still read. */
-    bool hopeless = session->stage == ASKED ? now() - session->asked_at > ANSWER_LIMIT
-                                            : poll(&(struct pollfd){session->pidfd, POLLIN, 0}, 1, 0) > 0;
-    sn_status status = channel_receive(session->socket, &answer, &fds);
-    if (status == SN_TIMEOUT && hopeless)
-        return SN_CLOSED;
-    TRY(status);
-    if (answer.type != (session->stage == ASKED ? RING : WELCOME))
-        return fail(SN_BAD_MESSAGE, "the producer's message %u is out of turn", answer.type);
+    TRY(receive_answer(session, &answer, &fds));
     if (answer.type == RING)
         return apply(session, &answer.ring, &fds);
     TRY(watch_producer(session));
     session->next_wanted = answer.first_sequence ? answer.first_sequence : 1;
     session->stage = JOINED;
     consumer->device = session->ring.device;
+    strcpy(consumer->obstacle, "");
     endpoint_set_sleep_word(&consumer->endpoint, &session->ours->asleep);
     return SN_OK;
 }
@@ -186,38 +224,16 @@ enum readiness session_advance(struct consumer *consumer, sn_status *status) {
     if (result == SN_CLOSED)
         return ABSENT;
     if (result != SN_OK)
-        explain_more(" [channel %s]", consumer->address.sun_path);
+        explain_more(" [channel %s]", consumer->address.socket.sun_path);
     *status = result;
     return READY;
 }
 
-sn_status sn_channel_observe(const char *name, int timeout_ms, sn_channel_stats *stats) {
-    BEGIN_WITH_STRUCT(sn_channel_stats, stats);
-    DEADLINE(deadline, timeout_ms);
-    struct sockaddr_un address;
-    TRY(name_resolve(name, &address));
-    CLOSED int socket = -1;
-    TRY(name_connect(&address, &socket));
-    struct message message = {.type = OBSERVE};
-    sn_status status = socket >= 0 ? say(socket, &message, NULL, 0) : errno == EAGAIN ? SN_TIMEOUT : SN_CLOSED;
-    RECEIVED_FDS(fds);
-    if (status == SN_OK) {
-        await_fd(socket, POLLIN, later(deadline, now() + ANSWER_GRACE));
-        status = channel_receive(socket, &message, &fds);
-    }
-    if (status == SN_CLOSED)
-        return fail(SN_NOT_FOUND, "there is no producer at %s", address.sun_path);
-    if (status == SN_TIMEOUT)
-        return fail(SN_TIMEOUT, "the producer at %s has not answered in %d ms", address.sun_path, timeout_ms);
-    TRY(status);
-    if (message.type != STATS || message.stats.consumer_count > SN_MAX_CONSUMERS)
-        return fail(SN_BAD_MESSAGE, "the producer's statistics are malformed");
-    WRITE_STRUCT(stats, message.stats);
-    return SN_OK;
-}
-
-sn_status sn_channel_list(void (*found)(const char *name, void *argument), void *argument) {
-    BEGIN();
-    REQUIRE(found);
-    return list_channels(found, argument);
+/* Once the socket is shut for reading, either the welcome is in it or sending one fails. */
+enum readiness session_advance_last(struct consumer *consumer, sn_status *status) {
+    struct session *session = consumer->session;
+    if (!session || session->stage != APPLIED)
+        return ABSENT;
+    shutdown(session->socket.fd, SHUT_RD);
+    return session_advance(consumer, status);
 }

@@ -1,30 +1,23 @@
-#include <errno.h>
 #include <poll.h>
 #include <sennet/socket.h>
-#include <sys/socket.h>
 
 #include "base/handle.h"
-#include "ipc/name.h"
+#include "ipc/owned_name.h"
 
 struct listener {
     struct object object;
-    struct owned_name owned;
-    int socket;
-    atomic_bool released;
+    struct owned_name name;
 };
 
 static void listener_closed(struct object *object) {
-    struct listener *listener = (struct listener *)object;
-    listener->released = true;
-    name_release(&listener->owned);
-    shutdown(listener->socket, SHUT_RDWR); /* Wakes those who wait. */
+    LOCK(&watcher_lock);
+    name_release(&((struct listener *)object)->name);
 }
 
 static void listener_destroy(struct object *object) {
-    struct listener *listener = (struct listener *)object;
-    name_release(&listener->owned);
-    fd_close(&listener->socket);
-    free(listener);
+    LOCK(&watcher_lock);
+    name_close(&((struct listener *)object)->name);
+    free(object);
 }
 
 sn_status sn_listener_create(const char *name, const sn_listener_options *options, sn_listener *out) {
@@ -32,9 +25,8 @@ sn_status sn_listener_create(const char *name, const sn_listener_options *option
     BEGIN_WITH_OUTPUT(out);
     READ_STRUCT(sn_listener_options, chosen, options);
     NEW_OBJECT(listener, listener, &type);
-    listener->owned = NO_NAME;
-    listener->socket = -1;
-    TRY(name_take(&listener->owned, name, chosen.allow_group, chosen.group, &listener->socket));
+    listener->name = NO_NAME;
+    TRY(name_take(&listener->name, name, NAME_OF_LISTENER, (struct access){chosen.allow_group, chosen.group}));
     return OPEN_HANDLE(listener, TAKE(listener), out);
 }
 
@@ -42,45 +34,55 @@ sn_status sn_listener_release(sn_listener listener) {
     return RELEASE(listener, listener);
 }
 
+/* Gives SN_TIMEOUT with no message if nobody was waiting, or it was a stranger who has been turned away. */
+static sn_status accept_admitted(struct owned_name *name, int *out) {
+    LOCK(&watcher_lock);
+    if (name->loss == SN_INTERRUPTED)
+        return fail(SN_INTERRUPTED, "the listener was released");
+    CLOSED int peer = -1;
+    TRY(name_accept(name, &peer));
+    if (!name_admits(name, peer, &(pid_t){0}))
+        return SN_TIMEOUT;
+    *out = fd_give(&peer);
+    return SN_OK;
+}
+
 sn_status sn_listener_accept(sn_listener listener, int timeout_ms, int *unix_socket) {
     BEGIN_WITH_DESCRIPTOR(unix_socket);
     RESOLVE(listener, l, listener);
     DEADLINE(deadline, timeout_ms);
-    for (;;) {
-        CLOSED int peer = FD_OPEN(accept4(l->socket, NULL, NULL, SOCK_CLOEXEC));
-        if (l->released)
-            return fail(SN_INTERRUPTED, "the listener was released");
-        if (peer >= 0 && name_admits(&l->owned, peer, &(pid_t){0})) {
-            *unix_socket = fd_give(&peer);
-            return SN_OK;
-        }
-        if (peer < 0 && errno != EAGAIN && errno != ECONNABORTED)
-            return fail_errno("cannot accept a connection");
-        if (peer < 0 && !await_fd(l->socket, POLLIN, deadline))
+    sn_status status;
+    while ((status = accept_admitted(&l->name, unix_socket)) == SN_TIMEOUT)
+        if (!await_fd(l->name.ready.fd, POLLIN, deadline))
             return fail(SN_TIMEOUT, "nobody has connected in %d ms", timeout_ms);
-    }
+    return status;
 }
 
 sn_status sn_listener_descriptor(sn_listener listener, int *fd) {
     BEGIN_WITH_DESCRIPTOR(fd);
     RESOLVE(listener, l, listener);
-    *fd = l->socket;
+    *fd = l->name.ready.fd;
     return SN_OK;
 }
 
 sn_status sn_listener_connect(const char *name, int timeout_ms, int *unix_socket) {
     BEGIN_WITH_DESCRIPTOR(unix_socket);
     DEADLINE(deadline, timeout_ms);
-    struct sockaddr_un address;
+    struct address address;
     TRY(name_resolve(name, &address));
-    for (int peer;; await_fd(-1, 0, earlier(now() + NAME_RETRY, deadline))) {
+    CLOSED int peer = -1;
+    TRY(name_connect(&address, &peer));
+    while (peer < 0 && now() < deadline) {
+        await_fd(-1, 0, earlier(now() + NAME_RETRY, deadline));
         TRY(name_connect(&address, &peer));
-        if (peer >= 0) {
-            fcntl(peer, F_SETFL, 0);
-            *unix_socket = fd_give(&peer);
-            return SN_OK;
-        }
-        if (now() >= deadline)
-            return fail(SN_TIMEOUT, "nobody is listening at %s after %d ms", address.sun_path, timeout_ms);
     }
+    if (peer < 0) {
+        explain("nobody is listening at %s after %d ms", address.socket.sun_path, timeout_ms);
+        explain_slash(&address);
+        return SN_TIMEOUT;
+    }
+    if (fcntl(peer, F_SETFL, 0) != 0)
+        return fail_errno("cannot make the socket blocking");
+    *unix_socket = fd_give(&peer);
+    return SN_OK;
 }

@@ -21,10 +21,10 @@ ssize_t message_send(int socket, const void *bytes, size_t size, const int *fds,
     struct msghdr message = {.msg_iov = &(struct iovec){(void *)bytes, size}, .msg_iovlen = 1};
     count -= count > 0 && fds[count - 1] < 0;
     if (count > 0) {
-        message.msg_controllen = CMSG_SPACE(count * sizeof *fds);
+        message.msg_controllen = (socklen_t)CMSG_SPACE(count * sizeof *fds);
         message.msg_control = memset(&control, 0, message.msg_controllen);
         control.header = (struct cmsghdr){
-            .cmsg_len = CMSG_LEN(count * sizeof *fds), .cmsg_level = SOL_SOCKET, .cmsg_type = SCM_RIGHTS};
+            .cmsg_len = (socklen_t)CMSG_LEN(count * sizeof *fds), .cmsg_level = SOL_SOCKET, .cmsg_type = SCM_RIGHTS};
         memcpy(CMSG_DATA(&control.header), fds, count * sizeof *fds);
     }
     return sendmsg(socket, &message, MSG_DONTWAIT | MSG_NOSIGNAL);

@@ -27,8 +27,8 @@ static inline int fds_take(struct fds *fds, size_t index) {
 /* As send. A -1 at the end of `fds` is left out, which suits a pidfd that may be missing. */
 ssize_t message_send(int socket, const void *bytes, size_t size, const int *fds, size_t count);
 
-/* As recv. A packet longer than `capacity` is EMSGSIZE. `*lost` tells that descriptors were dropped for lack of room.
- */
+/* As recv. A packet longer than `capacity` is EMSGSIZE. `*lost` tells that the kernel dropped some of the descriptors,
+ * because this process has too many open. */
 ssize_t message_receive(int socket, void *bytes, size_t capacity, struct fds *fds, bool *lost);
 
 /* The same in two steps, so that a full descriptor table loses nothing. Peeking gives the bytes and copies of the

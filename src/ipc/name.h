@@ -1,4 +1,4 @@
-/* Names: where their sockets are, who owns them, and who may connect. */
+/* Names: where their sockets are, and how a client finds them. owned_name.h is the owner's side. */
 #pragma once
 
 #include <sys/un.h>
@@ -6,32 +6,39 @@
 #include "base/clock.h"
 #include "base/process.h"
 
-/* How often to try a name that nobody has yet. */
+/* How often a client tries a name that nobody has yet. */
 #define NAME_RETRY (20 * MILLISECOND)
 
-sn_status name_resolve(const char *name, struct sockaddr_un *out);
+/* The lock file beside a name's socket, as a format for that name's last part. */
+#define LOCK_FILE_NAME ".%s.lock"
+/* Asking a listener what it is would hand its owner a connection, so the size of the lock file tells instead. */
+enum name_kind { NAME_OF_LISTENER = 0, NAME_OF_CHANNEL = 1 };
 
-/* Gives a non-blocking packet socket, or -1 with SN_OK if nobody is listening there now. Then errno is EAGAIN if
- * someone is, but is not answering. */
-sn_status name_connect(const struct sockaddr_un *address, int *out);
+enum { NAME_SIZE = sizeof((struct sockaddr_un){0}.sun_path) };
 
-struct owned_name {
-    struct link link;
-    int folder, lock;
-    dev_t lock_device;
-    ino_t lock_inode;
-    char socket_name[sizeof(struct sockaddr_un)], lock_name[sizeof(struct sockaddr_un) + 8];
-    bool is_channel; /* set it before claiming */
-    bool bound, allow_group;
-    gid_t group;
+/* Where a name leads. */
+struct address {
+    struct sockaddr_un socket;
+    enum {
+        IN_DEFAULT_FOLDER, /* /tmp/sennet-UID */
+        IN_CHOSEN_FOLDER,  /* $SENNET_DIR */
+        AT_PATH            /* The name has a slash. */
+    } place;
 };
-#define NO_NAME ((struct owned_name){.folder = -1, .lock = -1})
 
-/* Takes a name, and gives its non-blocking listening socket. Drop the claim even if this fails. */
-sn_status name_take(struct owned_name *owned, const char *name, bool allow_group, gid_t group, int *out);
-void name_release(struct owned_name *owned);
+sn_status name_resolve(const char *name, struct address *out);
+/* Makes the folder for IN_DEFAULT_FOLDER if it is missing, and checks that it is this user's alone. */
+sn_status make_default_folder(void);
+/* Writes the folder of the address, with its last slash, and gives the part of the name that follows it. */
+const char *address_split(const struct address *address, char folder[static NAME_SIZE]);
 
-/* Checks the credentials of whoever has connected. */
-bool name_admits(const struct owned_name *owned, int socket, pid_t *process);
+/* Adds to the message of a failure, if the name has a slash but seems not to be meant as a path, like a ROS topic. */
+void explain_slash(const struct address *address);
+
+/* Gives a non-blocking packet socket that is not connected. */
+sn_status new_socket(int *out);
+/* Gives one that is connected, or -1 with SN_OK if it cannot be had now. Then errno is EAGAIN if someone is listening
+ * there, but is not answering. */
+sn_status name_connect(const struct address *address, int *out);
 
 sn_status list_channels(void (*found)(const char *name, void *argument), void *argument);

@@ -6,8 +6,15 @@
 #include <sys/timerfd.h>
 #include <unistd.h>
 
+#ifndef SYS_pidfd_open
+#define SYS_pidfd_open 434 /* The headers of kernels before 5.3 lack it. */
+#endif
+
 pthread_mutex_t watcher_lock = PTHREAD_MUTEX_INITIALIZER;
 static int epoll = -1;
+static struct link *timers;
+static struct watch alarm_clock = {.fd = -1}; /* a timerfd, set no later than the first timer is due */
+static int64_t alarm_time = NEVER;
 
 /* An event is taken only under the lock, so its watch cannot have been closed in between. */
 static void *watch_all(void *unused) {
@@ -20,31 +27,65 @@ static void *watch_all(void *unused) {
     return unused;
 }
 
-static sn_status start(void) {
+static void set_alarm(int64_t time) {
+    alarm_time = time;
+    struct itimerspec setting = {.it_value = to_timespec(time == NEVER ? 0 : time)};
+    timerfd_settime(alarm_clock.fd, TFD_TIMER_ABSTIME, &setting, NULL);
+}
+
+static struct timer *first_timer(void) {
+    struct timer *first = NULL;
+    EACH(timer, timer, timers)
+        first = first && first->due <= timer->due ? first : timer;
+    return first;
+}
+
+static void run_timers(struct watch *watch) {
+    struct timer *first;
+    for (int64_t time = now(); (first = first_timer()) && first->due <= time;) {
+        timer_stop(first);
+        first->expired(first);
+    }
+    set_alarm(first ? first->due : NEVER);
+}
+
+void timer_start(struct timer *timer, int64_t delay, void (*expired)(struct timer *)) {
+    timer->due = now() + delay;
+    timer->expired = expired;
+    link_move(&timers, &timer->link);
+    if (timer->due < alarm_time)
+        set_alarm(timer->due);
+}
+
+void timer_stop(struct timer *timer) {
+    link_remove(&timer->link);
+}
+
+static bool add_to_epoll(struct watch *watch, int fd) {
+    return epoll_ctl(epoll, EPOLL_CTL_ADD, fd, &(struct epoll_event){EPOLLIN | EPOLLET, {.ptr = watch}}) == 0;
+}
+
+sn_status watcher_start(void) {
     if (epoll >= 0)
         return SN_OK;
-    epoll = FD_OPEN(epoll_create1(EPOLL_CLOEXEC));
-    if (epoll >= 0 && !thread_start("sennet-watch", watch_all, NULL))
-        fd_close(&epoll);
-    return epoll >= 0 ? SN_OK : fail_errno("cannot start the thread that watches other processes");
+    alarm_clock.ready = run_timers;
+    if ((epoll = FD_OPEN(epoll_create1(EPOLL_CLOEXEC))) >= 0 &&
+        (alarm_clock.fd = FD_OPEN(timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC))) >= 0 &&
+        add_to_epoll(&alarm_clock, alarm_clock.fd) && thread_start("sennet-watch", watch_all, NULL))
+        return SN_OK;
+    fd_close(&alarm_clock.fd);
+    fd_close(&epoll);
+    return fail_errno("cannot start the thread that watches other processes");
 }
 
 sn_status watch_open(struct watch *watch, int fd, void (*ready)(struct watch *)) {
     CLOSED int owned = fd;
     *watch = (struct watch){-1, ready};
-    TRY(start());
-    if (epoll_ctl(epoll, EPOLL_CTL_ADD, fd, &(struct epoll_event){EPOLLIN | EPOLLET, {.ptr = watch}}) != 0)
+    TRY(watcher_start());
+    if (!add_to_epoll(watch, fd))
         return fail_errno("cannot watch a descriptor");
     watch->fd = fd_take(&owned);
     return SN_OK;
-}
-
-sn_status watch_timer(struct watch *watch, int64_t delay, void (*ready)(struct watch *)) {
-    int timer = FD_OPEN(timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC));
-    if (timer < 0)
-        return fail_errno("cannot create a timer");
-    timerfd_settime(timer, 0, &(struct itimerspec){.it_value = to_timespec(delay)}, NULL);
-    return watch_open(watch, timer, ready);
 }
 
 void watch_close(struct watch *watch) {

@@ -4,9 +4,15 @@
 #include "base/clock.h"
 #include "base/process.h"
 
-/* A killed process's kernels run on for some milliseconds after its sockets have closed. Its pidfd shows when they have
- * stopped. Where there is none, we wait this long instead. */
+/* A killed process's kernels run on for some milliseconds after its sockets have closed. Its pidfd becomes readable
+ * once they have stopped. If it sent no pidfd, we wait this long instead. */
 #define QUARANTINE (500 * MILLISECOND)
+
+/* The watcher holds this while it runs any callback. Hold it to call the watch_ and timer_ functions. */
+extern pthread_mutex_t watcher_lock;
+
+/* Starts the thread, unless it is running. Opening a watch starts it too. */
+sn_status watcher_start(void);
 
 struct watch {
     int fd;
@@ -14,13 +20,21 @@ struct watch {
 };
 #define NO_WATCH ((struct watch){.fd = -1})
 
-/* Held while any `ready` runs, and by whoever calls the functions below. */
-extern pthread_mutex_t watcher_lock;
-
-/* Takes over `fd`, even on failure. `ready` runs whenever something new arrives there, and must take it all. */
+/* Takes over `fd`, even on failure. `ready` runs whenever something new arrives there, and must read all of it. */
 sn_status watch_open(struct watch *watch, int fd, void (*ready)(struct watch *));
-sn_status watch_timer(struct watch *watch, int64_t delay, void (*ready)(struct watch *));
 void watch_close(struct watch *watch);
 
-/* What a peer can watch to learn of this process's death, or -1. It needs no lock, and stays open. */
+/* A timer needs no descriptor and no memory of its own, so starting one cannot fail. A zeroed one is stopped. */
+struct timer {
+    struct link link;
+    int64_t due;
+    void (*expired)(struct timer *);
+};
+
+/* Has the watcher, which must be running, call `expired` once after `delay`. This replaces an earlier start. */
+void timer_start(struct timer *timer, int64_t delay, void (*expired)(struct timer *));
+void timer_stop(struct timer *timer);
+
+/* Gives the descriptor that a peer can watch to learn of this process's death, or -1 if the kernel has none to give.
+ * It stays open, and the caller needs no lock. */
 int own_pidfd(void);

@@ -264,7 +264,7 @@ TEST(faulted_producer_can_still_release) {
 }
 
 static int knock(void) {
-    struct sockaddr_un address;
+    struct address address;
     int socket;
     OK(name_resolve("frames", &address));
     OK(name_connect(&address, &socket));

@@ -240,3 +240,34 @@ TEST(reconnecting_consumer_reports_each_end_once) {
         OK(sn_release(frames[round]));
     }
 }
+
+TEST(descriptor_shows_every_end_to_a_consumer_at_its_limit) {
+    for (int fails = 0; fails < 2; fails++) {
+        SN_SCOPED sn_producer producer = new_producer(NULL);
+        SN_SCOPED sn_consumer consumer = CONSUMER(.max_held = 1);
+        int fd;
+        OK(sn_consumer_descriptor(consumer, &fd));
+        publish(producer, 1);
+        SN_SCOPED sn_buffer frame = take(consumer, 1), unfinished = loan(producer); /* That keeps the sockets open. */
+        FAILS(SN_LIMIT, "max_held", sn_consumer_receive(consumer, 0, &(sn_buffer){0}, NULL));
+        CHECK(!is_readable(fd, 20));
+        OK(fails ? sn_producer_fail(producer, "unplugged") : sn_release(producer));
+        EQUAL(receive_by_poll(consumer, fd, &(sn_buffer){0}), fails ? SN_PEER_GONE : SN_CLOSED);
+    }
+}
+
+TEST(producers_release_does_not_hang_on_its_own_capture) {
+    sn_producer producer = new_producer(NULL);
+    SN_SCOPED sn_consumer consumer = new_consumer(NULL);
+    SN_SCOPED sn_stream captured = new_stream();
+    SN_SCOPED sn_graph graph = {0};
+    sn_buffer frame = loan(producer);
+    write_pattern(frame, 1, captured);
+    OK(sn_capture_begin(captured));
+    OK(sn_producer_publish(producer, frame, NULL));
+    OK(sn_release(producer));
+    expect_no_frame(consumer);
+    OK(sn_capture_end(captured, &graph));
+    expect_frames(consumer, 1, 1);
+    FAILS(SN_CLOSED, "ended", sn_consumer_receive(consumer, PATIENCE, &frame, NULL));
+}

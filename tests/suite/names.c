@@ -1,9 +1,9 @@
 /* Names, as listeners and channels share them. */
-#include <errno.h>
 #include <grp.h>
 #include <sys/stat.h>
 #include <sys/un.h>
 
+#include "rlimits.h"
 #include "routes.h"
 
 COLD_PEER(caller) {
@@ -70,6 +70,35 @@ TEST(bad_names_are_explained) {
     OK(sn_consumer_open(path, NULL, 0, &consumer));
 }
 
+TEST(name_with_a_slash_is_said_to_be_a_path) {
+    const char *hint = "path of a socket, so for a plain name write \"no-such-robot.image_raw\"";
+    const char *const topics[] = {"/no-such-robot/image_raw", "no-such-robot/image_raw", "~/no-such-robot/image_raw"};
+    for (const char *const *topic = topics; topic < topics + COUNT_OF(topics); topic++) {
+        FAILS(SN_NOT_FOUND, hint, sn_producer_create(device, *topic, 1, NULL, &(sn_producer){0}));
+        FAILS(SN_NOT_FOUND, hint, sn_listener_create(*topic, NULL, &(sn_listener){0}));
+        FAILS(SN_NOT_FOUND, hint, sn_channel_observe(*topic, 0, OPTIONS(sn_channel_stats, .slots = 0)));
+        FAILS(SN_TIMEOUT, hint, sn_consumer_open(*topic, NULL, 0, &(sn_consumer){0}));
+        FAILS(SN_TIMEOUT, hint, sn_listener_connect(*topic, 0, &(int){0}));
+    }
+    FAILS(SN_TIMEOUT, "write \"no-such-topic\"", sn_consumer_open("/no-such-topic", NULL, 0, &(sn_consumer){0}));
+    CHECK(chdir(folder) == 0);
+    FAILS(SN_TIMEOUT, "no producer", sn_consumer_open("./camera", NULL, 0, &(sn_consumer){0}));
+    CHECK(!strstr(sn_last_error(), "slash")); /* Its folder is there, so it is meant as a path. */
+}
+
+COLD_TEST(name_of_the_greatest_length_can_be_owned) {
+    char path[108];
+    SN_SCOPED sn_listener listener = {0};
+    int socket;
+    snprintf(path, sizeof path, "%s/%0*d", folder, 104 - (int)strlen(folder), 0);
+    CHECK(mkdir(path, 0700) == 0);
+    memcpy(path + strlen(path), "/x", 3);
+    EQUAL(strlen(path), 107);
+    OK(sn_listener_create(path, NULL, &listener));
+    OK(sn_listener_connect(path, 0, &socket));
+    close(socket);
+}
+
 COLD_TEST(other_peoples_files_and_sockets_are_left_alone) {
     struct sockaddr_un address = {AF_UNIX};
     snprintf(address.sun_path, sizeof address.sun_path, "%s/taken", folder);
@@ -129,12 +158,7 @@ COLD_PEER(stranger) {
 
 TEST(only_the_same_user_or_an_allowed_group_may_connect) {
     SN_SCOPED sn_producer private = {0}, friendly = {0};
-    if (geteuid() != 0)
-        skip_test("only root can become another user");
-    if (chown(folder, 0, FRIENDS) != 0) {
-        EQUAL(errno, EINVAL);
-        skip_test("this user namespace has no other users");
-    }
+    need_other_users();
     OK(sn_producer_create(device, "private", KiB, NULL, &private));
     OK(sn_producer_create(device, "friendly", KiB, OPTIONS(sn_producer_options, .allow_group = true, .group = FRIENDS),
                           &friendly));

@@ -2,56 +2,10 @@
  * runs into one names it, leaks nothing, and works once there is room. A GPU's driver needs fewer files and threads
  * than the software device does, so where a call may also succeed, the tests accept that. */
 #include <sys/mman.h>
-#include <sys/resource.h>
 #include <sys/syscall.h>
 
+#include "rlimits.h"
 #include "routes.h"
-
-/* Gives the old value. It is a macro because the C libraries give `resource` different types. */
-#define SET_LIMIT(resource, value)                                                 \
-    __extension__({                                                                \
-        struct rlimit before;                                                      \
-        CHECK(getrlimit(resource, &before) == 0);                                  \
-        CHECK(setrlimit(resource, &(struct rlimit){value, before.rlim_max}) == 0); \
-        before.rlim_cur;                                                           \
-    })
-
-/* Root is exempt from most limits. It becomes a user that has no other process, and can change back. */
-static void set_privileged(bool privileged) {
-    uid_t real, effective, saved, user = privileged ? 0 : 40000 + (uid_t)getpid() % 20000;
-    CHECK(getresuid(&real, &effective, &saved) == 0);
-    CHECK(saved != 0 || setresuid(user, user, 0) == 0);
-}
-
-enum { TABLE_SIZE = 2048 };
-static int fillers[TABLE_SIZE];
-static size_t filler_count;
-
-static void fill_table(void) {
-    reclaimer_flush();
-    SET_LIMIT(RLIMIT_NOFILE, TABLE_SIZE);
-    while ((fillers[filler_count] = dup(STDERR_FILENO)) >= 0)
-        filler_count++;
-}
-
-static void free_descriptors(size_t count) {
-    for (; count > 0 && filler_count > 0; count--)
-        close(fillers[--filler_count]);
-}
-
-static size_t refusals;
-
-/* Makes the call with no descriptor free, and then with one more each time until it works. */
-#define SQUEEZED(call)                                                       \
-    do {                                                                     \
-        fill_table();                                                        \
-        for (sn_status squeezed; (squeezed = (call)) != SN_OK; refusals++) { \
-            FAILS(SN_LIMIT, "ulimit -n", squeezed);                          \
-            CHECK(filler_count > 0);                                         \
-            free_descriptors(1);                                             \
-        }                                                                    \
-        free_descriptors(TABLE_SIZE);                                        \
-    } while (0)
 
 TEST(creating_with_a_full_descriptor_table_names_the_limit) {
     for (sn_memory kind = SN_MEMORY_DEVICE; kind <= SN_MEMORY_MANAGED; kind++) {
@@ -108,7 +62,7 @@ TEST(sharing_with_full_descriptor_tables_names_the_limit_at_each_step) {
     fill_table(); /* The exporter has no room for the importer's pidfd either. */
     OK(sn_parcel_send(parcel, peer.socket, PATIENCE));
     peer_finish(peer);
-    free_descriptors(TABLE_SIZE);
+    free_descriptors(SIZE_MAX);
 }
 
 /* More descriptors than one message carries. */

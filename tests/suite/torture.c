@@ -5,6 +5,7 @@
 #include <inttypes.h>
 #include <sys/mman.h>
 
+#include "channel/control.h"
 #include "frames.h"
 
 enum { ROLES = 5, SPARES = 3, SLOTS = 8 }; /* Role 0 produces. Odd roles take every frame, and even ones the latest. */
@@ -14,7 +15,7 @@ static struct board {
     unsigned wrong; /* counted by kernels */
     _Atomic unsigned gaps;
     struct {
-        _Atomic uint64_t frames, ends, free_memory, objects;
+        _Atomic uint64_t frames, ends, free_memory, objects, spare_blocks;
     } roles[ROLES];
 } * board;
 
@@ -28,7 +29,8 @@ static void open_board(void) {
 static void report(size_t role, uint64_t frames) {
     if (frames % 16 == 0) {
         board->roles[role].free_memory = free_memory();
-        board->roles[role].objects = sn_soft_live_objects();
+        board->roles[role].objects = sn_soft_live_objects() - (on_gpu ? 0 : control_spare_count);
+        board->roles[role].spare_blocks = control_spare_count;
     }
     board->roles[role].frames++;
 }
@@ -109,13 +111,13 @@ PEER(victim) {
 
 static struct run {
     uint64_t state, kills, stops;
-    struct peer players[ROLES], cache[SPARES]; /* Spares start CUDA ahead of need. */
+    struct peer players[ROLES], spares[SPARES]; /* Spares start CUDA ahead of need. */
     size_t next_spare;
     int64_t slowest;
 } run;
 
 static void cast(size_t role) {
-    struct peer *spare = &run.cache[run.next_spare++ % SPARES];
+    struct peer *spare = &run.spares[run.next_spare++ % SPARES];
     run.players[role] = *spare;
     *spare = peer_start(victim);
     hear(run.players[role].socket);
@@ -185,11 +187,12 @@ struct usage {
 
 static struct usage measure(size_t role) {
     for (size_t i = 0; i < SPARES; i++)
-        CHECK(is_readable(run.cache[i].socket, 3 * PATIENCE));
+        CHECK(is_readable(run.spares[i].socket, 3 * PATIENCE));
     await_flow(40);
     char path[64];
     snprintf(path, sizeof path, "/proc/%d/fd", run.players[role].pid);
-    return (struct usage){count_entries(path), board->roles[role].free_memory, board->roles[role].objects};
+    return (struct usage){count_entries(path) - board->roles[role].spare_blocks, board->roles[role].free_memory,
+                          board->roles[role].objects};
 }
 
 static void torment_all_but(size_t spared, uint64_t kills) {
@@ -230,7 +233,7 @@ static int begin_run(void) {
     set_number("BOARD_FD", fd);
     open_board();
     for (size_t i = 0; i < SPARES; i++)
-        run.cache[i] = peer_start(victim);
+        run.spares[i] = peer_start(victim);
     for (size_t role = 0; role < ROLES; role++)
         cast(role);
     return fd;
@@ -242,7 +245,7 @@ static unsigned count_wrong(void) {
 
 static void end_run(void) {
     for (size_t i = 0; i < ROLES + SPARES; i++)
-        peer_kill(i < ROLES ? run.players[i] : run.cache[i - ROLES]);
+        peer_kill(i < ROLES ? run.players[i] : run.spares[i - ROLES]);
 }
 
 LONE_TEST(torture) {

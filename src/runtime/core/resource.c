@@ -99,7 +99,9 @@ static bool queue_behind_work(struct resource *resource, const struct resource_t
 
 static bool retire_if_done(struct job *job) {
     struct resource *resource = CONTAINER_OF(job, struct resource, job);
-    if (poll_uses(&resource->uses, &resource->outcome) != FINISHED)
+    enum progress progress = poll_uses(&resource->uses, &resource->outcome);
+    resource->awaits_capture = progress == CAPTURING;
+    if (progress != FINISHED)
         return false;
     if (resource->stalls && !reclaimer_is_flushing() && now() - job->submitted < STALL_DELAY &&
         !trackers_poll_all(resource->device))

@@ -38,6 +38,7 @@ struct resource {
     pthread_mutex_t lock;
     struct use uses;
     enum outcome outcome;
+    atomic_bool awaits_capture; /* It cannot be retired until a capture on one of its streams has ended. */
     struct job job;
 };
 
