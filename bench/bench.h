@@ -1,4 +1,5 @@
-/* Each benchmark times sennet and a peer at the same job, turn about, and checks what both made. */
+/* Each benchmark times sennet and a peer, such as the CUDA runtime, at the same job. The two take turns, and the
+ * results of both are checked. */
 #pragma once
 
 #include <string.h>
@@ -23,7 +24,7 @@ double time_us(clockid_t clock);
 /* Stops the benchmark unless `holds`. */
 void expect(bool holds, const char *what);
 
-/* Runs this program again in another role, and gives a socket to it. That process has the other end as PARENT. */
+/* Runs this program again in another role, and returns a socket to it. In that process, the socket is PARENT. */
 int spawn(const char *role);
 enum { PARENT = 3 };
 int spawn_command(char *const *command, pid_t *child);
@@ -33,22 +34,23 @@ void await_children(void);
 
 /* report.c */
 struct spread {
-    double low, median, high; /* the tenth and the ninetieth percentile lie either side */
+    double low, median, high; /* the 10th, 50th and 90th percentiles */
 };
 struct row {
     char name[40];
     const char *peer;
-    struct spread ours, theirs; /* the latter is zero where the peer cannot run */
+    struct spread ours, theirs; /* `theirs` is zero where the peer cannot run */
 };
-/* Does one round, and gives its microseconds, or 0 if it cannot run here. */
+/* Does one round of a job. Returns its time in microseconds, or 0 if the job cannot run on this machine. */
 typedef double round_function(void);
 
-/* Sorts the values. */
+/* Computes the percentiles, and leaves `values` sorted. */
 struct spread spread_of(double *values, size_t count);
-/* The first round of each is not counted. */
+/* Times both sides for `rounds` rounds, after one round each to warm up. */
 struct row compare(const char *name, round_function *ours, const char *peer, round_function *theirs, size_t rounds);
 double ratio_of(const struct row *row);
-/* A row with a goal, which is the most that its ratio may be, is a headline. With 0, it is a detail. */
+/* Reports a row. `goal` is the highest acceptable ratio of sennet's time to the peer's. A row with a goal is a
+ * headline, and appears in the chart. Pass 0 for a row of detail. */
 void report(struct row row, double goal);
 void report_as(const char *name, struct row row, double goal);
 void write_reports(const char *device_name);
@@ -66,7 +68,7 @@ extern struct raw {
 #define RAW(call, ...) expect(raw.call(__VA_ARGS__) == 0, #call)
 void load_driver_calls(void);
 void load_cudart(void);
-/* One round of a job in peers.py. */
+/* Runs one round of a job in peers.py. */
 double python_round(const char *job);
 void stop_python(void);
 

@@ -3,7 +3,7 @@
 
 #include "bench.h"
 
-/* A batch is well short of the driver's queue, so that the time is the host's and not the GPU's. */
+/* A batch is much shorter than the driver's queue, so that it measures the host's time and not the GPU's. */
 enum { BATCH = 200, ROUNDS = 501, THREADS = 4 };
 #define SCRATCH (4 * MiB)
 
@@ -149,7 +149,8 @@ void bench_calls(void) {
     report(compare("allocate_4_threads", our_round, "cudaMallocAsync", their_round, ROUNDS / 5), 0);
 }
 
-/* Making a million buffers takes seconds, so the few are timed before and after the many, not turn about. */
+/* Making a million buffers takes seconds, so the two cases cannot take turns. The case with few buffers is timed before
+ * and after the case with many. */
 void bench_scale(void) {
     enum { FEW = 1000, MANY = 1000000, SAMPLES = 100 };
     static sn_buffer live[MANY];
@@ -162,7 +163,7 @@ void bench_scale(void) {
     set_up();
     for (size_t phase = 0; phase < 4; phase++) {
         bool many = phase == 1 || phase == 2;
-        /* The software device maps each allocation, and the kernel limits mappings, so there most are slices. */
+        /* The software device maps each allocation and Linux limits mappings, so there most buffers are slices. */
         for (; count < (many ? MANY : FEW); count++)
             check(on_gpu || count == 0 ? sn_buffer_create(device, SN_MEMORY_DEVICE, 256, &live[count])
                                        : sn_buffer_slice(live[0], 0, 1, &live[count]));

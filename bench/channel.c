@@ -16,7 +16,8 @@ struct side {
     unsigned first, frames; /* A frame is filled with its number. */
     sn_kernel kernel;
     sn_buffer wrong;
-    /* The bare ring: memory that both have mapped, and for each side a word that its stream writes. */
+    /* The bare ring is the peer: slots that both processes have mapped, and a done value that each side's stream
+     * writes. */
     void *function, *native, *wrong_address;
     char *ring;
     struct word {
@@ -60,7 +61,7 @@ static void pass_bare(struct side *side) {
     for (uint64_t first = side->sequence; side->sequence < first + side->frames;) {
         uint64_t sequence = ++side->sequence;
         while (side->words[!side->me].done + (side->me ? 0 : side->slots) < sequence)
-            if (!on_gpu) /* The software device needs the core. */
+            if (!on_gpu) /* The software device's threads need the CPU. */
                 sched_yield();
         char *slot = side->ring + sequence % side->slots * side->size;
         void *arguments[] = {&slot, &count, &(unsigned){(unsigned)sequence}, &side->wrong_address};
@@ -95,7 +96,7 @@ static sn_producer new_producer(const struct side *side) {
     return producer;
 }
 
-/* Setting the bare ring up is not timed, so that borrows a parcel. */
+/* Setting up the bare ring is not timed, so it may use a parcel to share its memory. */
 static void share_bare_ring(struct side *side, size_t size) {
     SN_SCOPED sn_parcel parcel = {0};
     sn_buffer ring;
@@ -226,7 +227,7 @@ static struct side camera_side(int me) {
     return side;
 }
 
-/* From publishing, just after the launch, until a consumer that was asleep has the whole frame. */
+/* Times a frame from its publication, just after the launch, until a consumer that was asleep has all of it. */
 void bench_latency(void) {
     struct side side = camera_side(0);
     SN_SCOPED sn_producer producer = new_producer(&side);
@@ -278,7 +279,7 @@ static double own_cost(const struct side *side, sn_producer producer) {
     }
     struct side burst = *side;
     burst.frames = MAX_SLOTS;
-    /* Where the consumers outnumber the cores, the wall clock would count their turns too. */
+    /* Where consumers outnumber cores, the wall clock would also count the time that they run. */
     double start = time_us(CLOCK_THREAD_CPUTIME_ID);
     produce(&burst, producer);
     return (time_us(CLOCK_THREAD_CPUTIME_ID) - start) / MAX_SLOTS;
@@ -333,7 +334,7 @@ static double cost_of_idling(const int idlers[IDLERS]) {
     return (used + time_us(CLOCK_PROCESS_CPUTIME_ID)) / IDLE_MS * 1000;
 }
 
-/* The driver has threads of its own that wake, so the same processes are first measured with no channel. */
+/* The driver's own threads use some CPU, so the same processes are first measured with no channel. */
 void bench_idle(void) {
     struct side side = fan_out_side(0);
     int idlers[IDLERS];
@@ -363,5 +364,5 @@ void play_idle_consumer(void) {
             expect(sn_consumer_receive(consumer, IDLE_MS, &(sn_buffer){0}, NULL) == SN_TIMEOUT, "waiting");
         tell(PARENT, (size_t)(time_us(CLOCK_PROCESS_CPUTIME_ID) - start));
     }
-    hear(PARENT); /* Leaving would be counted too. */
+    hear(PARENT); /* Stays until the measurement ends, since exiting uses CPU too. */
 }

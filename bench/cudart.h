@@ -1,4 +1,5 @@
-/* The jobs that the CUDA runtime does as a peer. Each loops by itself, so that it pays for no indirection. */
+/* The jobs that the CUDA runtime does as a peer. Each has its own loop, so that the call through this table is not
+ * timed with every step. */
 #pragma once
 
 #include <stddef.h>
@@ -10,6 +11,6 @@ struct cudart {
     void (*upload)(void *to, const void *from, size_t size);
     void (*download)(void *to, const void *from, size_t size);
     void (*synchronize)(void);
-    /* Makes room for `size` bytes, by doubling `*capacity`. A size of 0 frees them. */
+    /* Makes room for `size` bytes by doubling `*capacity`. A size of 0 frees the memory. */
     void (*grow)(void **memory, size_t *capacity, size_t size);
 };

@@ -58,7 +58,7 @@ size_t hear(int socket) {
     return value;
 }
 
-/* Those with dashes are the other processes. */
+/* A name that begins with a dash is a role for spawn(), not a benchmark. */
 static const struct part {
     const char *name;
     void (*run)(void);

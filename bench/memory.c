@@ -9,7 +9,7 @@ static struct {
     uint64_t *source, *target, serial;
 } copy;
 
-/* Each round marks every page anew, so that a copy which left one out would show. */
+/* Each round writes a new mark in every page, so that a copy that skipped a page would be noticed. */
 static void mark_pages(void) {
     copy.serial++;
     for (size_t i = 0; i < copy.size / 8; i += 512)
@@ -67,7 +67,7 @@ static struct row compare_copies(bool upward, size_t size) {
                              size > 64 * MiB    ? 7
                              : size > 256 * KiB ? 21
                                                 : 101);
-    /* The rounds check a word in each page. This checks every byte, with nothing left from the peer's copies. */
+    /* The rounds check one word in each page. This checks every byte, after clearing what the peer's copies left. */
     check(sn_buffer_fill(copy.buffer, 0, stream));
     memset(copy.target, 0, size);
     our_copy();

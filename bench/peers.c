@@ -1,4 +1,5 @@
-/* Reaching the peers: the driver, the CUDA runtime, and PyTorch and cuda.core in processes of their own. */
+/* Access to the peers: the bare driver, the CUDA runtime, and PyTorch and cuda.core, which run in their own
+ * processes. */
 #include <dlfcn.h>
 
 #include "bench.h"

@@ -1,4 +1,4 @@
-/* Taking turns, and telling the results: as text, as JSON and as a chart. */
+/* Timing both sides in turn, and reporting the results as text, as JSON and as a chart. */
 #include "bench.h"
 
 static struct result {
@@ -91,7 +91,7 @@ static bool is_charted(const struct result *result) {
     return result->goal > 0 && result->row.theirs.median > 0;
 }
 
-/* A bar for each headline, as long as sennet's time is beside the peer's. */
+/* Draws a bar for each headline row. Its length is sennet's time divided by the peer's. */
 static void write_chart(FILE *file, const char *device_name) {
     enum { LEFT = 130, PEER = 400, TOP = 44, PITCH = 24 };
     int y = TOP, bottom = TOP;
@@ -119,7 +119,7 @@ static void write_chart(FILE *file, const char *device_name) {
 }
 
 static void write_file(const char *path, void (*write_text)(FILE *, const char *), const char *device_name) {
-    char plain[256]; /* needs escaping in neither format */
+    char plain[256]; /* the device's name, without characters that JSON or SVG must escape */
     snprintf(plain, sizeof plain, "%s", device_name);
     for (char *at = plain; (at = strpbrk(at, "\"\\<>&"));)
         *at = ' ';

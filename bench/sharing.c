@@ -34,7 +34,7 @@ static void make_buffers(sn_buffer buffers[COUNT], sn_stream on) {
     check(sn_stream_synchronize(on, SN_FOREVER));
 }
 
-/* From the first put until the receiver has every buffer. */
+/* Times one round, from the first put until the receiver has every buffer. */
 static double pass_buffers(void) {
     sn_stream on;
     sn_parcel parcel;
@@ -46,7 +46,7 @@ static double pass_buffers(void) {
     double start = now_us();
     check(sn_parcel_create(&parcel));
     for (size_t i = 0; i < COUNT; i++) {
-        /* The wait for one slice is a wait for all. */
+        /* The slices share one buffer, so waiting for the work on the first waits for all. */
         sn_export_options options = {sizeof options, .no_wait = route == SLICES && i > 0};
         check(sn_parcel_put_buffer(parcel, name_of(i), buffers[i], &options));
     }
@@ -57,7 +57,7 @@ static double pass_buffers(void) {
     for (size_t i = 0; i < COUNT; i++)
         sn_release(buffers[i]);
     sn_release(on);
-    usleep(50000); /* The leases end. */
+    usleep(50000); /* Gives the leases time to end. */
     check(sn_device_trim(device));
     return time;
 }

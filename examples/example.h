@@ -1,4 +1,4 @@
-/* What every example needs: stopping at the first failure, and a device even where there is no GPU. */
+/* Helpers that the examples share: exit at the first failure, and use the software device where there is no GPU. */
 #pragma once
 
 #include <sennet/sennet.h>
@@ -23,7 +23,7 @@ static inline sn_device first_device(void) {
     return device;
 }
 
-/* From the kernels.cu beside the program. */
+/* Loads a kernel of the kernels.cu in this folder, from the build that suits the driver. */
 static inline sn_kernel load_kernel(sn_device device, const char *name) {
     const char *driver;
     check(sn_driver_name(&driver));
@@ -34,8 +34,8 @@ static inline sn_kernel load_kernel(sn_device device, const char *name) {
     return kernel;
 }
 
-/* Runs two sides of a job as two processes, and gives 0 if both do. CUDA does not survive a fork, so this comes first.
- */
+/* Runs two functions in two processes, and returns 0 if both return 0. Both get the same name to meet under. CUDA does
+ * not survive a fork, so call this before any other use of sennet. */
 static inline int run_both(int (*first)(const char *name), int (*second)(const char *name)) {
     setenv("SENNET_DRIVER", "auto", 0);
     char name[32];

@@ -8,7 +8,7 @@ SN_DEVICE_FUNCTION uint32_t pixel(unsigned x, unsigned y, unsigned width, unsign
     return (red & 255) | (green & 255) << 8 | (blue & 255) << 16 | 255u << 24;
 }
 
-/* In both, a block takes a row. */
+/* In `render` and `inspect`, each block handles one row of the frame. */
 SN_KERNEL(render, (uint32_t *, frame), (unsigned, width), (unsigned, number)) {
     for (unsigned x = threadIdx.x, y = blockIdx.x, step = blockDim.x, height = gridDim.x; x < width; x += step)
         frame[y * width + x] = pixel(x, y, width, height, number);

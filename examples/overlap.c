@@ -9,7 +9,7 @@ int main(void) {
     SN_SCOPED sn_buffer array = {0};
     size_t count = (size_t)CHUNKS * CHUNK, bytes = CHUNK * sizeof(float), wrong = 0;
     float *values;
-    check(sn_buffer_create(device, SN_MEMORY_PINNED, CHUNKS * bytes, &array)); /* Copies with it do not wait. */
+    check(sn_buffer_create(device, SN_MEMORY_PINNED, CHUNKS * bytes, &array)); /* Pinned copies do not wait. */
     check(sn_buffer_host(array, (void **)&values));
     for (size_t i = 0; i < count; i++)
         values[i] = (float)(i % 1000);
@@ -30,7 +30,7 @@ int main(void) {
         check(sn_launch(square, &config, streams[i], SN_ARGS(scratch[i], (size_t)CHUNK)));
         check(sn_buffer_copy(part, scratch[i], streams[i]));
     }
-    for (int i = 0; i < STREAMS; i++) { /* Their work goes on. */
+    for (int i = 0; i < STREAMS; i++) { /* The work that is queued on them still runs. */
         sn_release(scratch[i]);
         sn_release(streams[i]);
     }

@@ -1,4 +1,4 @@
-/* Hands a buffer to another process. The sender lets go at once, and the memory lives on for the receiver. */
+/* Hands a buffer to another process. The sender releases it at once, and the memory stays alive for the receiver. */
 #include "example.h"
 
 static int send_buffer(const char *name) {

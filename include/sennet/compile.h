@@ -1,8 +1,9 @@
 /** @file
  * Compiling CUDA C++ at run time, with NVRTC.
  *
- * NVRTC is opened on first use: the file that SENNET_NVRTC names, or else libnvrtc.so.13 (from driver 13 on) or .12 on
- * the library path or in /usr/local/cuda. Without it, compiling is SN_UNSUPPORTED. */
+ * sennet opens NVRTC when you first compile. If the environment variable SENNET_NVRTC is set, it names the file.
+ * Otherwise sennet looks on the library path and in /usr/local/cuda, first for libnvrtc.so.13 (with driver 13 or later)
+ * and then for libnvrtc.so.12. Without NVRTC, compiling is SN_UNSUPPORTED. */
 #ifndef SENNET_COMPILE_H
 #define SENNET_COMPILE_H
 
@@ -17,16 +18,18 @@ typedef struct sn_compile_options {
     uint32_t struct_size;
     uint16_t flag_count;
     uint16_t header_count;
-    const char *const *flags; /**< NVRTC's, such as "-DN=4". The architecture is the device's unless one is given. */
+    const char *const *flags; /**< NVRTC's flags, such as "-DN=4". The default architecture is the device's. */
     const sn_header *headers;
-    const char *name; /**< Of the source, in the log ("source.cu"). */
+    const char *name; /**< What the log calls the source ("source.cu" by default). */
 } sn_compile_options;
 
-/** Compiles and loads. A mistake in the source is SN_INVALID_ARGUMENT, with the compiler's log in the message. */
+/** Compiles source code and loads the result. A mistake in the source is SN_INVALID_ARGUMENT, and the message includes
+ * the compiler's log. */
 SN_API sn_status sn_library_compile(sn_device device, const char *source, const sn_compile_options *options,
                                     sn_library *out);
 
-/** Points to what sn_library_compile() made, to keep for sn_library_load(). It is valid while you hold the library. */
+/** Gives the binary that sn_library_compile() made, so that you can save it and later pass it to sn_library_load(). The
+ * bytes are valid while you hold the library. */
 SN_API sn_status sn_library_image(sn_library library, const void **image, size_t *size);
 
 #endif

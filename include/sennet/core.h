@@ -1,11 +1,12 @@
 /** @file
  * Statuses, handles, and the rules that hold for every call.
  *
- * - Any thread may make any call. No call but sn_device_make_current() changes the thread's CUDA context.
- * - A call that fails zeroes its outputs, or sets a descriptor to -1, and leaves a message in sn_last_error().
- * - Timeouts are milliseconds: 0 polls and SN_FOREVER waits. Signals do not end a wait.
- * - A struct that begins with `struct_size` may grow. Set that field to `sizeof` the struct. Any other field left at
- *   zero takes its default, and null options mean all the defaults. */
+ * - Any thread may make any call. Only sn_device_make_current() changes the thread's CUDA context.
+ * - A call that fails zeroes its outputs (a descriptor becomes -1) and leaves a message in sn_last_error().
+ * - Timeouts are in milliseconds. 0 does not wait, and SN_FOREVER waits without limit. A signal does not end a wait.
+ * - A struct that begins with `struct_size` may gain fields in a later release. Set `struct_size` to `sizeof` the
+ *   struct. Any other field that you leave at zero takes its default, and a null options pointer selects all the
+ *   defaults. */
 #ifndef SENNET_CORE_H
 #define SENNET_CORE_H
 
@@ -30,20 +31,20 @@
 
 typedef enum sn_status {
     SN_OK = 0,
-    SN_TIMEOUT = 1,          /**< Not yet. Nothing changed, so the call can be repeated. */
+    SN_TIMEOUT = 1,          /**< The timeout passed. Nothing changed, so the call can be repeated. */
     SN_INTERRUPTED = 2,      /**< Another thread ended the wait. */
-    SN_CLOSED = 3,           /**< The other side ended in good order. */
+    SN_CLOSED = 3,           /**< The other side ended normally. */
     SN_PEER_GONE = 4,        /**< The other side died or failed. */
-    SN_INVALID_ARGUMENT = 5, /**< The message names the argument. */
+    SN_INVALID_ARGUMENT = 5, /**< An argument is wrong. The message names it. */
     SN_BAD_HANDLE = 6,       /**< A handle is null, released, or of another kind. */
     SN_OUT_OF_RANGE = 7,     /**< A range reaches outside its buffer. */
-    SN_OUT_OF_MEMORY = 8,    /**< On the device or the host. */
-    SN_LIMIT = 9,            /**< A limit of sennet's, or of the process, such as open files. */
+    SN_OUT_OF_MEMORY = 8,    /**< The device or the host is out of memory. */
+    SN_LIMIT = 9,            /**< A limit of sennet or of the process was reached, such as open files. */
     SN_NOT_FOUND = 10,       /**< Nothing has that name. */
-    SN_IN_USE = 11,          /**< Something else has it, such as a capture a stream. */
+    SN_IN_USE = 11,          /**< The object or name is taken: for example, the stream is being captured. */
     SN_DENIED = 12,          /**< Permission is missing, or the memory is read-only. */
     SN_BAD_MESSAGE = 13,     /**< Another process sent something malformed. */
-    SN_UNSUPPORTED = 14,     /**< The device or driver cannot do it. The message gives the remedy. */
+    SN_UNSUPPORTED = 14,     /**< The device or driver lacks the feature. The message gives the remedy. */
     SN_NO_DRIVER = 15,       /**< No usable NVIDIA driver is installed. */
     SN_NO_DEVICE = 16,       /**< There is no such GPU. */
     SN_FORKED = 17,          /**< This process was forked from one that had used CUDA or sennet. */
@@ -52,17 +53,19 @@ typedef enum sn_status {
     SN_SYSTEM_ERROR = 20     /**< Any other system call failure. */
 } sn_status;
 
-/** The version of the library that is running, such as "0.1.0". It may be later than the headers'. */
+/** Returns the version of the library that is running, such as "0.1.0". It may be later than that of the headers. */
 SN_EXPORT const char *sn_version(void);
 
-/** The status as it is spelled above. Never null. */
+/** Returns the name of a status, such as "SN_TIMEOUT". The result is never null. */
 SN_EXPORT const char *sn_status_name(sn_status status);
 
-/** Why this thread's latest failed call failed, or "". It stays until the next failure on this thread. */
+/** Returns the message of the latest call that failed on this thread, or "". The message stays until the next failure
+ * on this thread. */
 SN_EXPORT const char *sn_last_error(void);
 
-/* A handle is passed by value. Zero is the null handle, and releasing it does nothing. Releasing any other kills it,
- * and every copy of it, at once. The object goes later, when queued work and other objects are done with it. */
+/* Handles are passed by value. Zero is the null handle, and releasing it does nothing. Releasing any other handle makes
+ * it, and every copy of it, invalid at once. The object behind it is destroyed later, when queued work and other
+ * objects have finished with it. */
 // clang-format off
 typedef struct sn_device { uint64_t id; } sn_device;     /**< A GPU. It is never released. */
 typedef struct sn_stream { uint64_t id; } sn_stream;     /**< A queue of work on one device. */
@@ -73,17 +76,17 @@ typedef struct sn_range { uint64_t id; } sn_range;       /**< Device addresses, 
 typedef struct sn_physical { uint64_t id; } sn_physical; /**< Device memory that has no address of its own. */
 typedef struct sn_library { uint64_t id; } sn_library;   /**< Device code, loaded on one device. */
 typedef struct sn_kernel { uint64_t id; } sn_kernel;     /**< One function of a library. */
-typedef struct sn_graph { uint64_t id; } sn_graph;       /**< Work and the order in it. */
+typedef struct sn_graph { uint64_t id; } sn_graph;       /**< Work to replay, and the order to run it in. */
 typedef struct sn_executable { uint64_t id; } sn_executable; /**< A graph that is ready to replay. */
-typedef struct sn_parcel { uint64_t id; } sn_parcel;     /**< Named things on their way to another process. */
+typedef struct sn_parcel { uint64_t id; } sn_parcel;     /**< Named buffers, pools and events to send. */
 typedef struct sn_listener { uint64_t id; } sn_listener; /**< A name that other processes can connect to. */
-typedef struct sn_producer { uint64_t id; } sn_producer; /**< The writing end of a channel. */
-typedef struct sn_consumer { uint64_t id; } sn_consumer; /**< A reading end of a channel. */
+typedef struct sn_producer { uint64_t id; } sn_producer; /**< The writing side of a channel. */
+typedef struct sn_consumer { uint64_t id; } sn_consumer; /**< A reading side of a channel. */
 typedef struct sn_array { uint64_t id; } sn_array;       /**< An image in the device's own layout. */
 typedef struct sn_texture { uint64_t id; } sn_texture;   /**< A way for kernels to sample an array or a buffer. */
 typedef struct sn_surface { uint64_t id; } sn_surface;   /**< A way for kernels to read and write an array. */
 typedef struct sn_semaphore { uint64_t id; } sn_semaphore; /**< Orders streams with Vulkan's queues. */
-typedef struct sn_gl { uint64_t id; } sn_gl;             /**< An OpenGL buffer or image that CUDA knows. */
+typedef struct sn_gl { uint64_t id; } sn_gl;             /**< An OpenGL buffer or image, registered with CUDA. */
 typedef struct sn_partition { uint64_t id; } sn_partition; /**< Some of a device's multiprocessors. */
 // clang-format on
 

@@ -1,47 +1,53 @@
 /** @file
- * Graphs: work that is described once, by capture or node by node, and then replayed for the cost of one launch.
+ * Graphs: work that you describe once, and then replay for the cost of one launch.
  *
- * A graph, and each executable made from it, keeps alive the buffers, kernels and events in it, and a replay counts as
- * a use of them. A channel's frame cannot be in one. The software device has capture and replay, but no single nodes.
- */
+ * Build a graph by capturing a stream's work or by adding nodes one by one. Then instantiate it, which gives an
+ * executable that can be replayed.
+ *
+ * A graph and its executables keep alive the buffers, kernels and events in them, and sennet tracks each replay as a
+ * use of those. A channel's frame cannot be in a graph. The software device can capture and replay, but cannot add or
+ * change single nodes. */
 #ifndef SENNET_GRAPH_H
 #define SENNET_GRAPH_H
 
 #include <sennet/launch.h>
 
-/** From now on, the stream's launches, copies, fills and callbacks go into a graph instead of running.
+/** Begins a capture. Until it ends, the stream's launches, copies, fills and callbacks go into a graph instead of
+ * running.
  *
- * Another stream joins the capture by waiting for an event that was recorded in it, and must be joined back the same
- * way. For your own kernels, call sn_buffer_address() during the capture. What cannot be captured is refused with
- * SN_IN_USE, and the capture stays valid. */
+ * Another stream enters the capture by waiting for an event that was recorded in it. Before the capture ends, the first
+ * stream must in turn wait for an event of that stream. If you launch kernels without sennet, call sn_buffer_address()
+ * during the capture, so that the graph keeps their buffers alive. A call that cannot be captured returns SN_IN_USE,
+ * and the capture stays valid. */
 SN_API sn_status sn_capture_begin(sn_stream stream);
 
-/** Ends the capture that began on this stream, even if it fails. */
+/** Ends the capture that began on this stream, and gives its graph. The capture ends even if this call fails. */
 SN_API sn_status sn_capture_end(sn_stream stream, sn_graph *out);
 
 /** Makes an empty graph. Adding nodes needs driver 12.2, and conditional ones 12.3. */
 SN_API sn_status sn_graph_create(sn_device device, sn_graph *out);
 
-/** Its executables live on. */
+/** Releases a graph. The executables that were made from it stay usable. */
 SN_EXPORT sn_status sn_graph_release(sn_graph graph);
 
-/** Names a node in its graph and in that graph's executables. It is not released. */
+/** Identifies a node, both in its graph and in the executables made from that graph. It needs no release. */
 typedef struct sn_node {
     uint64_t id;
 } sn_node;
 
-/** The numbers are the driver's, and a captured graph may have others. Each says which fields of a spec it reads. */
+/** The kinds of node, each with the fields of sn_node_spec that it reads. The numbers are the driver's, so a captured
+ * graph may have kinds that are not listed here. */
 typedef enum sn_node_kind {
     SN_NODE_KERNEL = 0, /**< `kernel`, `config` and `args`, as for sn_launch(). */
-    SN_NODE_COPY = 1,   /**< All of `from` to the start of `to`. */
-    SN_NODE_FILL = 2,   /**< `to`, with `byte`. */
+    SN_NODE_COPY = 1,   /**< Copies all of `from` to the start of `to`. */
+    SN_NODE_FILL = 2,   /**< Fills `to` with `byte`. */
     SN_NODE_CALL = 3,   /**< `function` and `argument`, as for sn_stream_call(). */
-    SN_NODE_CHILD = 4,  /**< A copy of `child` as it is now. */
+    SN_NODE_CHILD = 4,  /**< Runs a copy of `child`, taken when the node is added. */
     SN_NODE_EMPTY = 5,
-    SN_NODE_WAIT = 6,        /**< For `event`. */
-    SN_NODE_RECORD = 7,      /**< `event`. */
+    SN_NODE_WAIT = 6,        /**< Waits for `event`. */
+    SN_NODE_RECORD = 7,      /**< Records `event`. */
     SN_NODE_ALLOCATE = 10,   /**< Added by sn_graph_allocate(). */
-    SN_NODE_FREE = 11,       /**< `to`, which sn_graph_allocate() gave. */
+    SN_NODE_FREE = 11,       /**< Frees `to`, which sn_graph_allocate() gave. */
     SN_NODE_CONDITIONAL = 13 /**< Added by sn_graph_branch(). */
 } sn_node_kind;
 
@@ -61,20 +67,25 @@ typedef struct sn_node_spec {
     sn_event event;
 } sn_node_spec;
 
-/** Adds a node. The spec is finished with on return. Only buffers that are arguments themselves are held, not addresses
- * in a struct. In C++, SN_ARGS() lasts only for the statement that it is in. */
+/** Adds a node. The spec and its arguments are copied, so they need not outlive the call.
+ *
+ * The graph keeps alive the buffers that are arguments themselves, but not those whose addresses are inside a struct.
+ * In C++, the result of SN_ARGS() lasts only to the end of its statement, so build the spec in the statement that makes
+ * this call. */
 SN_API sn_status sn_graph_add(sn_graph graph, const sn_node_spec *spec, sn_node *out);
 
-/** Adds a node that allocates at each replay, and gives a buffer that only this graph's nodes can use.
+/** Adds a node that allocates `size` bytes at each replay, and gives a buffer that only this graph's nodes can use.
  *
- * Put them between this node and an SN_NODE_FREE, which every allocation needs. Such a graph has one executable at a
- * time, and cannot be a child. */
+ * Every such allocation needs an SN_NODE_FREE. Order the nodes that use the buffer after this node and before that one.
+ * A graph that allocates can have only one executable at a time, and cannot be the child of another. The device must
+ * have memory pools. */
 SN_API sn_status sn_graph_allocate(sn_graph graph, const sn_node *after, size_t after_count, size_t size,
                                    sn_buffer *buffer, sn_node *out);
 
-/** Makes a value for one sn_graph_branch(), which is `initial` at the start of each replay.
+/** Makes a condition, which is the value that one sn_graph_branch() tests. It is reset to `initial` at the start of
+ * each replay.
  *
- * Pass it to a kernel, which sets it with cudaGraphSetConditional(). */
+ * Pass the condition to a kernel, which sets it with cudaGraphSetConditional(). */
 SN_API sn_status sn_graph_condition(sn_graph graph, unsigned initial, uint64_t *out);
 
 typedef enum sn_branch {
@@ -85,30 +96,38 @@ typedef enum sn_branch {
 
 #define SN_MAX_BODIES 64
 
-/** Adds a conditional node, and gives `body_count` empty graphs to add kernels, copies, fills, children and branches
- * to.
+/** Adds a conditional node, and gives its `body_count` bodies. Each body is an empty graph, to which you can add
+ * kernels, copies, fills, children and further branches.
  *
- * They are parts of `graph`, and usable while you hold that. Release them like any other. Such a graph has one
- * executable at a time, cannot be a child, and must use each of its conditions. */
+ * A body is part of `graph`, and is usable only while you hold `graph`. Release it like any other graph. A graph with a
+ * branch can have only one executable at a time, cannot be the child of another, and must use every condition that was
+ * made for it. */
 SN_API sn_status sn_graph_branch(sn_graph graph, const sn_node *after, size_t after_count, sn_branch branch,
                                  uint64_t condition, sn_graph *bodies, size_t body_count, sn_node *out);
 
-/** Gives the graph something of yours. `destroy` is called once, on any thread, when the graph and the executables made
- * from it since are gone or updated from another, and their replays have finished. It is not called if this fails. */
+/** Ties an object of yours to the graph's lifetime.
+ *
+ * `destroy(argument)` is called once, on any thread, when nothing needs the object any more: the graph is released,
+ * each executable made from it after this call is released or updated from another graph, and their replays have
+ * finished. If this call fails, `destroy` is not called. */
 SN_API sn_status sn_graph_own(sn_graph graph, void (*destroy)(void *), void *argument);
 
-/** Counts the nodes, and gives the first `capacity` of them. */
+/** Counts the graph's nodes, and writes the first `capacity` of them to `nodes`. */
 SN_API sn_status sn_graph_nodes(sn_graph graph, sn_node *nodes, size_t capacity, size_t *count);
+
+/** Gives the kind of one of the graph's nodes. */
 SN_API sn_status sn_node_kind_of(sn_graph graph, sn_node node, sn_node_kind *out);
 
-/** Writes the graph to a file, for Graphviz. */
+/** Writes the graph to a file in Graphviz's dot format. A file that would pass `ulimit -f` is SN_LIMIT. */
 SN_API sn_status sn_graph_write_dot(sn_graph graph, const char *path);
 
-/** Makes an executable of the graph as it is now. If any kernel in it has a priority, none takes the priority of the
- * stream that replays it. */
+/** Makes an executable of the graph as it is now.
+ *
+ * Kernels normally take the priority of the stream that replays them. If any kernel in the graph has a priority of its
+ * own, none of them does. */
 SN_API sn_status sn_graph_instantiate(sn_graph graph, sn_executable *out);
 
-/** Queued replays still run. */
+/** Releases an executable. Replays that are already queued still run. */
 SN_EXPORT sn_status sn_executable_release(sn_executable executable);
 
 /** Queues the set-up that the first replay would otherwise do. */
@@ -117,21 +136,26 @@ SN_API sn_status sn_executable_upload(sn_executable executable, sn_stream stream
 /** Queues a replay. Replays of one executable never overlap. */
 SN_API sn_status sn_executable_launch(sn_executable executable, sn_stream stream);
 
-/** Makes later replays those of another graph of the same shape, which is cheaper than instantiating it.
+/** Makes later replays run another graph of the same shape. This is cheaper than instantiating that graph.
  *
- * A graph of another shape is SN_UNSUPPORTED, and nothing changes. Nodes keep the names that they had in the first
- * graph. */
+ * If the shape differs, the call returns SN_UNSUPPORTED and changes nothing. To name a node of the executable
+ * afterwards, keep using the sn_node from the graph that it was first made from. */
 SN_API sn_status sn_executable_update(sn_executable executable, sn_graph graph);
 
-/** Changes one node for later replays, within its kind, and lets go of what it was added or last updated with. What was
- * captured, or came from sn_executable_update(), is held until the next of those. A kernel keeps its cluster,
- * cooperative and priority settings, so leave them 0. The driver may refuse a copy or fill a new size or device. */
+/** Changes one node for later replays. The spec must be of the node's kind.
+ *
+ * The executable stops holding the buffers, kernel or event that the node was added or last updated with. Those that
+ * came from a capture or from sn_executable_update() are held until the next sn_executable_update().
+ *
+ * A kernel node keeps its cluster, cooperative and priority settings, so leave those 0. The driver may refuse to change
+ * the size or the device of a copy or a fill. */
 SN_API sn_status sn_executable_update_node(sn_executable executable, sn_node node, const sn_node_spec *spec);
 
-/** Makes later replays run or skip a kernel, copy or fill. */
+/** Makes later replays run or skip a node, which must be a kernel, a copy or a fill. */
 SN_API sn_status sn_executable_enable_node(sn_executable executable, sn_node node, bool enabled);
 
-/** Give the CUgraph, CUgraphNode and CUgraphExec. sennet does not see what you do with them. */
+/** These give the driver's CUgraph, CUgraphNode and CUgraphExec. sennet does not see changes that you make through
+ * them. */
 SN_API sn_status sn_graph_native(sn_graph graph, void **out);
 SN_API sn_status sn_node_native(sn_graph graph, sn_node node, void **out);
 SN_API sn_status sn_executable_native(sn_executable executable, void **out);

@@ -1,16 +1,19 @@
 /** @file
- * One kernel source for the GPU and for the software device. Include this in the kernels' file, not in host code.
+ * Kernels that build from one source for both a GPU and the software device. Include this header in the file with the
+ * kernels, not in host code.
  *
  *     SN_KERNEL(scale, (float *, out), (const float *, in), (float, factor), (unsigned, count)) {
  *         for (size_t i = sn_thread_index(); i < count; i += sn_thread_count())
  *             out[i] = factor * in[i];
  *     }
  *
- * For a GPU:               nvcc -ptx kernels.cu
- * For the software device: cc -x c -O2 -shared -fPIC kernels.cu -o kernels.so -lm
+ * Build the file once for each:
  *
- * threadIdx, blockIdx, blockDim and gridDim work in both. The software device runs a launch's threads one after
- * another, so it has no barriers and no shared memory, and a stray pointer crashes the process. */
+ *     nvcc -ptx kernels.cu                                      # for a GPU
+ *     cc -x c -O2 -shared -fPIC kernels.cu -o kernels.so -lm    # for the software device
+ *
+ * threadIdx, blockIdx, blockDim and gridDim work in both builds. The software device runs the threads of a launch one
+ * after another, so it has no barriers and no shared memory. A stray pointer there crashes the process. */
 #ifndef SENNET_KERNEL_H
 #define SENNET_KERNEL_H
 
@@ -29,15 +32,15 @@
 
 /** Begins a kernel. Each of its 1 to 24 parameters is a pair: (type, name). */
 #define SN_KERNEL(name, ...) extern "C" __global__ void name(SN_EACH_(SN_DECLARE_, __VA_ARGS__))
-/** Goes before a function that kernels call. */
+/** Marks a helper function that kernels call. */
 #define SN_DEVICE_FUNCTION static __device__ inline
 
-/** Adds to a counter that other threads add to, and gives its old value. */
+/** Adds `amount` to a counter atomically, and returns the value that the counter had before. */
 SN_DEVICE_FUNCTION unsigned sn_atomic_add(unsigned *counter, unsigned amount) {
     return atomicAdd(counter, amount);
 }
 
-/** Faults the device. Return straight after it: on the software device, the calling thread runs on. */
+/** Faults the device. Return straight after calling it, because on the software device the thread keeps running. */
 SN_DEVICE_FUNCTION void sn_trap(void) {
     __trap();
 }
@@ -52,7 +55,7 @@ typedef struct sn_host_dim {
 typedef struct sn_host_kernel {
     /* Runs a whole launch, and returns nonzero if it trapped. */
     int (*run)(sn_host_dim grid, sn_host_dim block, void *const *arguments);
-    const size_t *sizes; /* of the parameters, ending with 0 */
+    const size_t *sizes; /* the size of each parameter, and then 0 */
 } sn_host_kernel;
 
 static __thread __attribute__((unused)) sn_host_dim threadIdx, blockIdx, blockDim, gridDim;
@@ -103,12 +106,12 @@ SN_DEVICE_FUNCTION void sn_trap(void) {
 
 #endif
 
-/** This thread's place along x in the whole grid. */
+/** Returns the index of this thread along x, counted over the whole grid. */
 SN_DEVICE_FUNCTION size_t sn_thread_index(void) {
     return (size_t)blockIdx.x * blockDim.x + threadIdx.x;
 }
 
-/** How many threads the grid has along x. */
+/** Returns how many threads the grid has along x. */
 SN_DEVICE_FUNCTION size_t sn_thread_count(void) {
     return (size_t)gridDim.x * blockDim.x;
 }

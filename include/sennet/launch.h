@@ -16,22 +16,22 @@
 typedef struct sn_launch_config {
     uint32_t struct_size;
     uint32_t grid[3];      /**< Blocks along x, y and z. x must be set; y and z default to 1. */
-    uint32_t block[3];     /**< Threads in a block, likewise. */
+    uint32_t block[3];     /**< Threads in a block, with the same defaults. */
     uint32_t shared_bytes; /**< Dynamic shared memory for each block. */
     uint32_t cluster[3];   /**< Blocks in a cluster, which must divide the grid. Needs compute capability 9. */
-    uint32_t cooperative;  /**< Nonzero lets the whole grid synchronize. It must fit on the device at once. */
-    int32_t priority;      /**< As for a stream. 0 takes the stream's. */
+    uint32_t cooperative;  /**< Nonzero lets the whole grid synchronize. All its blocks must fit at once. */
+    int32_t priority;      /**< As for a stream. 0 uses the priority of the stream. */
 } sn_launch_config;
 
 typedef enum sn_arg_kind {
     SN_ARG_VALUE = 0,   /**< The kernel gets these bytes. */
-    SN_ARG_BUFFER = 1,  /**< The bytes are an sn_buffer. The kernel gets its address, and the launch counts as a use. */
-    SN_ARG_TEXTURE = 2, /**< Likewise an sn_texture, for a cudaTextureObject_t. */
-    SN_ARG_SURFACE = 3, /**< Likewise an sn_surface, for a cudaSurfaceObject_t. */
-    SN_ARG_MISTAKE = -1 /**< Any other handle, which means nothing to a kernel. It is refused. */
+    SN_ARG_BUFFER = 1,  /**< An sn_buffer. The kernel gets its address, and sennet tracks the use. */
+    SN_ARG_TEXTURE = 2, /**< An sn_texture. The kernel gets a cudaTextureObject_t. */
+    SN_ARG_SURFACE = 3, /**< An sn_surface. The kernel gets a cudaSurfaceObject_t. */
+    SN_ARG_MISTAKE = -1 /**< Any other handle. No kernel can use one, so the launch is refused. */
 } sn_arg_kind;
 
-/** One argument. SN_ARGS() makes these; fill them yourself when the list is only known at run time. */
+/** One argument of a kernel. SN_ARGS() makes these. Fill them yourself when the list is known only at run time. */
 typedef struct sn_arg {
     const void *value;
     uint32_t size;
@@ -43,17 +43,20 @@ typedef struct sn_args {
     size_t count;
 } sn_args;
 
-/** Queues a kernel. The arguments are finished with on return.
+/** Queues a kernel on a stream. The arguments are copied, so they need not outlive the call.
  *
- * A wrong count or size of arguments is SN_INVALID_ARGUMENT, and nothing is launched. Before driver 12.4, only the
- * count is checked, and only for PTX. Types of one size, such as int and float, cannot be told apart. A buffer inside a
- * struct is only bytes: give the struct the result of sn_buffer_address(). */
+ * If the number of arguments or the size of one is wrong, the call returns SN_INVALID_ARGUMENT and launches nothing.
+ * Before driver 12.4, only the number is checked, and only for PTX. The check cannot tell apart two types of the same
+ * size, such as int and float.
+ *
+ * sennet does not look inside a struct. To pass a buffer in one, store the result of sn_buffer_address() there. */
 SN_API sn_status sn_launch(sn_kernel kernel, const sn_launch_config *config, sn_stream stream, sn_args args);
 
-/** Fills `config`, whose `struct_size` you have set, with a thread for each of `count` elements, in blocks of the
- * suggested size.
+/** Fills `config` with a grid that has one thread for each of `count` elements, in blocks of the size that
+ * sn_kernel_suggest() gives. Set `config->struct_size` first.
  *
- * The last block may have threads to spare. Past 2^31 blocks, or with no element, it is SN_OUT_OF_RANGE. */
+ * The last block may have more threads than elements, so the kernel must check its index. Returns SN_OUT_OF_RANGE if
+ * `count` is 0 or needs 2^31 blocks or more. */
 SN_API sn_status sn_launch_shape(sn_kernel kernel, size_t count, sn_launch_config *config);
 
 /** @cond */

@@ -5,39 +5,43 @@
 
 #include <sennet/core.h>
 
-/** The largest image, in bytes. */
+/** The size in bytes of the largest binary that can be loaded. */
 #define SN_MAX_IMAGE_SIZE ((size_t)2 << 30)
 
-/** Loads PTX, a cubin or a fatbin. The software device takes the host build of a <sennet/kernel.h> source instead.
+/** Loads a binary: PTX, a cubin or a fatbin. The software device takes the host build of a <sennet/kernel.h> source
+ * instead.
  *
- * `image` is finished with on return, and PTX needs no final zero. When loading fails, the message has the compiler's
- * log. Loading and kernel look-up can wait for the device to be idle, so do both at start-up. */
+ * The bytes at `image` are copied, and PTX needs no terminating zero. If loading fails, the message includes the
+ * compiler's log. A binary for a newer GPU than the device is SN_UNSUPPORTED.
+ *
+ * Loading a library and looking up a kernel can wait until the device is idle, so do both at start-up. */
 SN_API sn_status sn_library_load(sn_device device, const void *image, size_t size, sn_library *out);
 
-/** The same, from a file. */
+/** As sn_library_load(), but reads the binary from a file. */
 SN_API sn_status sn_library_load_file(sn_device device, const char *path, sn_library *out);
 
-/** The code stays until its kernels are released and their launches have finished. */
+/** Releases a library. Its code stays loaded until its kernels are released and their launches have finished. */
 SN_EXPORT sn_status sn_library_release(sn_library library);
 
-/** Finds a kernel by its symbol name, or returns SN_NOT_FOUND. It is loaded now, so no launch has to wait for that. */
+/** Finds a kernel by its symbol name, or returns SN_NOT_FOUND. This call also loads the kernel onto the device, so that
+ * its first launch does not have to. */
 SN_API sn_status sn_library_kernel(sn_library library, const char *name, sn_kernel *out);
 
-/** Queued launches still run. */
+/** Releases a kernel. Launches that are already queued still run. */
 SN_EXPORT sn_status sn_kernel_release(sn_kernel kernel);
 
-/** Counts the kernels, and gives the first `capacity` names, which are valid while you hold the library. Needs
- * driver 12.4. */
+/** Counts the library's kernels, and writes the names of the first `capacity` to `names`. The strings are valid while
+ * you hold the library. Needs driver 12.4. */
 SN_API sn_status sn_library_kernel_names(sn_library library, const char **names, size_t capacity, size_t *count);
 
-/** Makes a buffer of a __device__ or __constant__ variable, which keeps the library alive. */
+/** Gives a buffer over a `__device__` or `__constant__` variable. The buffer keeps the library loaded. */
 SN_API sn_status sn_library_global(sn_library library, const char *name, sn_buffer *out);
 
-/** Give the CUlibrary and the CUfunction. Each is valid while you hold the handle. */
+/** These give the driver's CUlibrary and CUfunction. Each is valid while you hold the handle. */
 SN_API sn_status sn_library_native(sn_library library, void **out);
 SN_API sn_status sn_kernel_native(sn_kernel kernel, void **out);
 
-/** Common attributes. The numbers are those of CUfunction_attribute, and any other of those will do too. */
+/** The common attributes of a kernel. The numbers are those of CUfunction_attribute, and its other values work too. */
 enum {
     SN_KERNEL_MAX_THREADS = 0,
     SN_KERNEL_STATIC_SHARED = 1,
@@ -48,14 +52,14 @@ enum {
     SN_KERNEL_SHARED_CARVEOUT = 9     /**< The percentage of the L1 cache to use as shared memory. It can be set. */
 };
 
-/** Read and set an attribute. A setting holds for every handle to the kernel. */
+/** These read and set an attribute. A setting applies to every handle to the same kernel. */
 SN_API sn_status sn_kernel_attribute(sn_kernel kernel, int attribute, int *out);
 SN_API sn_status sn_kernel_set_attribute(sn_kernel kernel, int attribute, int value);
 
-/** Tells how many blocks of this size one multiprocessor can run at once. */
+/** Gives how many blocks of this size one multiprocessor can run at once. */
 SN_API sn_status sn_kernel_occupancy(sn_kernel kernel, int threads, size_t shared_bytes, int *blocks);
 
-/** Gives the block size with the best occupancy, and the fewest such blocks that fill the device. */
+/** Gives the block size that has the best occupancy, and the smallest number of such blocks that fills the device. */
 SN_API sn_status sn_kernel_suggest(sn_kernel kernel, size_t shared_bytes, int *threads, int *blocks);
 
 #endif

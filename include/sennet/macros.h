@@ -8,8 +8,8 @@
 #define SN_PASTE_(a, b) SN_PASTE_NOW_(a, b)
 #define SN_PASTE_NOW_(a, b) a##b
 
-/* The number of arguments, from 0 to 24. C11 counts none as one empty argument. Only an empty one gives a comma between
- * SN_COMMA_ and a pair of parentheses, yet none after SN_COMMA_ alone. */
+/* Counts its arguments, from 0 to 24. C11 treats no argument as one empty argument, so that case needs a test of its
+ * own: `SN_COMMA_ x()` is a comma, and `SN_COMMA_ x` is not, only when x is empty. */
 #define SN_COUNT_(...) SN_PASTE_(SN_COUNT_, SN_MANY_(__VA_ARGS__))(__VA_ARGS__)
 #define SN_COUNT_0(x) SN_PASTE_(SN_COUNT_IS_, SN_PASTE_(SN_MANY_(SN_COMMA_ x()), SN_MANY_(SN_COMMA_ x)))
 #define SN_COUNT_IS_10 0
@@ -21,7 +21,8 @@
 #define SN_25TH_(a, b, c, d, e, f, g, h, i, j, k, l, m, n, o, p, q, r, s, t, u, v, w, x, this_one, ...) this_one
 #define SN_COMMA_(...) ,
 
-/* f(position, x) for each argument. The first is at position `first` and the others at `later`. */
+/* Expands to f(position, x) for each argument x. The position is `first` for the first argument and `later` for the
+ * others. */
 #define SN_EACH_(f, ...) SN_PASTE_(SN_EACH_, SN_COUNT_(__VA_ARGS__))(f, first, __VA_ARGS__)
 #define SN_EACH_0(f, at, x)
 #define SN_EACH_1(f, at, x) f(at, x)

@@ -53,7 +53,7 @@ SN_RELEASABLE_(SN_RELEASE_CASE_)
 #define SN_RELEASE_CASE_(kind) , sn_##kind : sn_##kind##_release
 /** @endcond */
 
-/** Calls the release function that suits the handle's type. */
+/** Releases a handle of any kind, by calling the release function for its type. */
 #define sn_release(handle) _Generic((handle)SN_RELEASABLE_(SN_RELEASE_CASE_))(handle)
 #endif
 

@@ -1,9 +1,12 @@
-/* Every driver call that we know, as CALL(need, name, version, parameters...). All return CUresult.
+/* Every driver call that sennet knows, as CALL(need, name, version, parameters...). All of them return CUresult.
  *
- * `version` pins the signature: asking for a name at the driver's own version would give whatever arguments it takes
- * there. The driver does not load without a REQUIRED call. Without an OPTIONAL one, only that call's feature fails.
- * A FOREIGN call is one that sennet never makes, but that the software device offers to the code around it.
- * A HARDWARE call is an optional one that the software device does not have. */
+ * `version` pins the signature. Some calls take other arguments in later versions, so the loader asks for this version
+ * and never for the driver's own. `need` is one of:
+ *
+ * - REQUIRED: the driver does not load without the call.
+ * - OPTIONAL: without the call, only the feature that uses it fails.
+ * - HARDWARE: optional too, and the software device does not have it.
+ * - FOREIGN: sennet never makes the call, but the software device offers it to other code in the process. */
 // clang-format off
 CALL(REQUIRED, cuInit, 2000, unsigned flags)
 CALL(REQUIRED, cuGetErrorName, 6000, CUresult error, const char **out)

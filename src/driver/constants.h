@@ -1,4 +1,4 @@
-/* The driver's constants that we use, as CONSTANT(name, value). A test holds each against the toolkit's header. */
+/* The driver's constants that sennet uses, as CONSTANT(name, value). A test compares each with the toolkit's header. */
 // clang-format off
 CONSTANT(CUDA_SUCCESS, 0)
 CONSTANT(CUDA_ERROR_INVALID_VALUE, 1)

@@ -1,10 +1,10 @@
-/* The driver table: the one seam between sennet and whatever runs its work. */
+/* The driver table. Every call to NVIDIA's driver or to the software device goes through it. */
 #pragma once
 
 #include "base/status.h"
 #include "driver/types.h"
 
-/* The two functions that a provider exports. Everything else comes through the second. */
+/* A source of driver calls. Every call but these two is found through `look_up`. */
 struct provider {
     const char *name;
     CUresult (*get_version)(int *out);
@@ -22,14 +22,15 @@ struct driver {
     int version;
 };
 
-/* Constant once driver_load has succeeded. Clean-up code calls through it directly, and so sets no message. */
+/* The table never changes once driver_load has succeeded. Clean-up code calls through it directly, without DRIVER, so
+ * that a failure there does not overwrite the thread's message. */
 extern struct driver driver;
 
 sn_status driver_load(void);
 
-/* Whether the result means that a kernel has faulted. The context then gives it for every call. */
+/* Whether the result means that a kernel has faulted. From then on, every call in the context returns that result. */
 bool is_fault(CUresult result);
-/* The same for the answer to a query of work, which has no other reason to be "unknown" than a GPU that has gone. */
+/* The same, for the result of querying an event or a stream. There, an unknown error means that the GPU has gone. */
 static inline bool work_is_lost(CUresult result) {
     return is_fault(result) || result == CUDA_ERROR_UNKNOWN;
 }
@@ -48,7 +49,8 @@ static inline sn_status driver_check(CUresult result, const char *call) {
 /* Makes a driver call and gives an sn_status, with the message set on failure. */
 #define DRIVER(call, ...) (driver.call ? driver_check(driver.call(__VA_ARGS__), #call) : failure(driver_lacks(#call)))
 
-/* Passes on a call's status, with the driver's many ways to refuse an argument made into one, and a hint added. */
+/* The driver refuses a wrong argument with many different codes. This turns them all into SN_INVALID_ARGUMENT and
+ * appends a hint to the message. Any other status passes through. */
 #define BLAME_ARGUMENT(status, ...)                                     \
     __extension__({                                                     \
         sn_status blamed = (status);                                    \
@@ -56,5 +58,5 @@ static inline sn_status driver_check(CUresult result, const char *call) {
             ? (explain_more(__VA_ARGS__), failure(SN_INVALID_ARGUMENT)) \
             : blamed;                                                   \
     })
-/* The same, for importing a descriptor of CUDA's own. */
+/* BLAME_ARGUMENT for the import of a descriptor that should be one of CUDA's exports. */
 sn_status imported_from(int fd, sn_status status);

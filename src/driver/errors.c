@@ -1,4 +1,4 @@
-/* From the driver's codes to statuses and messages. */
+/* Turns the driver's error codes into statuses and messages. */
 #include <errno.h>
 
 #include "base/process.h"
@@ -37,7 +37,7 @@ static sn_status explain_code(CUresult result) {
         return fail(SN_INVALID_ARGUMENT, "the driver refused an argument");
     case CUDA_ERROR_OUT_OF_MEMORY:
         return fail(SN_OUT_OF_MEMORY, "the driver is out of memory");
-    case CUDA_ERROR_NOT_INITIALIZED: /* We always initialize it, so this is what it says in a forked child. */
+    case CUDA_ERROR_NOT_INITIALIZED: /* sennet always calls cuInit, so only a forked child gets this. */
         return fail(SN_FORKED,
                     "CUDA could not start, most likely since this process was forked after it had, and it does not "
                     "survive a fork; fork before the first use, or start the child with exec or spawn");

@@ -1,4 +1,4 @@
-/* Picks a provider and fills the driver table from it, once. */
+/* Loads NVIDIA's driver or the software device, and fills the driver table from it. */
 #include <dlfcn.h>
 #include <errno.h>
 #include <sennet/driver.h>
@@ -23,7 +23,7 @@ static const struct entry {
 };
 
 struct driver driver;
-static bool gpu_is_absent; /* as opposed to there, with a driver that does not work */
+static bool gpu_is_absent; /* false if there is a GPU whose driver does not work */
 
 static sn_status start_driver(void) {
     static bool met_a_limit;
@@ -65,7 +65,8 @@ static sn_status fill_table(struct provider provider) {
     return start_driver();
 }
 
-/* Never libcuda.so, which is often the toolkit's stub. The library stays open: a started driver cannot be unloaded. */
+/* Opens libcuda.so.1, never libcuda.so, which is often the toolkit's stub. The library is never closed, because a
+ * driver that has started cannot be unloaded. */
 static sn_status load_cuda(void) {
     void *library = dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL);
     if (!library) {

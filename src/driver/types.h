@@ -1,5 +1,5 @@
-/* The driver's types that we use. NVIDIA's headers may not be redistributed and we build without them, so these are our
- * own declarations of the same layouts. A test holds them against the toolkit's header. */
+/* The driver's types that sennet uses. NVIDIA's headers may not be redistributed and sennet builds without them, so
+ * these are our own declarations of the same layouts. A test compares them with the toolkit's header. */
 #pragma once
 
 #include <stddef.h>
@@ -21,7 +21,7 @@ typedef int CUdevice;
 typedef unsigned long long CUdeviceptr, CUmemGenericAllocationHandle, CUtexObject, CUsurfObject;
 typedef void (*CUhostFn)(void *);
 
-/* Only the software device completes these structs. */
+/* Only the software device defines these structs. To all other code they are opaque. */
 typedef struct cu_context *CUcontext;
 typedef struct cu_stream *CUstream;
 typedef struct cu_event *CUevent;
@@ -31,7 +31,7 @@ typedef struct cu_kernel *CUkernel, *CUfunction;
 typedef struct cu_graph *CUgraph, *CUgraphExec;
 typedef struct cu_node *CUgraphNode;
 
-/* Nothing completes these. */
+/* These structs are opaque everywhere. */
 typedef struct cu_level *CUarray;
 typedef struct cu_array *CUmipmappedArray;
 typedef struct cu_view CUDA_RESOURCE_VIEW_DESC;
@@ -165,7 +165,7 @@ typedef struct {
         } graph;
         struct {
             CUevent event;
-        } eventWait; /* and records */
+        } eventWait; /* also for a node that records an event */
         struct {
             CUmemPoolProps poolProps;
             size_t unused_access[2], bytesize;
@@ -262,7 +262,7 @@ typedef struct {
     unsigned unused_words[34];
 } CUDA_EXTERNAL_SEMAPHORE_SIGNAL_PARAMS, CUDA_EXTERNAL_SEMAPHORE_WAIT_PARAMS;
 
-/* Only the driver fills one. */
+/* The driver fills this struct, and sennet only reads it and passes it back. */
 typedef struct {
     unsigned unused_head[24];
     struct {

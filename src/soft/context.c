@@ -128,7 +128,7 @@ CUresult soft_cuDeviceGetUuid(CUuuid *out, CUdevice device) {
 }
 
 CUresult soft_cuDeviceGetAttribute(int *out, CUdevice_attribute attribute, CUdevice device) {
-    /* The rest are 0, which for a feature means that it is missing. */
+    /* Every other attribute is 0, which for a feature means that the device lacks it. */
     const int values[148] = {[CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK] = 1024,
                              [CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_X] = 1024,
                              [CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_Y] = 1024,
@@ -167,11 +167,11 @@ CUresult soft_cuDeviceTotalMem(size_t *out, CUdevice device) {
 
 CUresult soft_cuDeviceGetPCIBusId(char *out, int capacity, CUdevice device) {
     DEVICE_CALL(device);
-    *out = '\0'; /* It is on no bus. */
+    *out = '\0'; /* The software device is on no bus. */
     return CUDA_SUCCESS;
 }
 
-/* Both devices are in one address space already. */
+/* Both devices share one address space, so there is nothing to enable. */
 CUresult soft_cuCtxEnablePeerAccess(CUcontext peer, unsigned flags) {
     SOFT_CALL(NEEDS_CONTEXT);
     return peer->device != current_context()->device ? CUDA_SUCCESS : CUDA_ERROR_INVALID_DEVICE;

@@ -1,4 +1,5 @@
-/* Copies, fills and words. Each is of a box, which may have one row. */
+/* Copies, fills, and the stream operations that write or wait for a value in memory. Every copy or fill is treated as a
+ * box of rows, even if it has only one. */
 #include "soft/soft.h"
 
 struct box {
@@ -6,7 +7,8 @@ struct box {
     uint32_t value, value_size;
 };
 
-/* A copy may be done by the device that the memory is on. Only mappings may be crossed from one into the next. */
+/* Whether the context has the needed access to a span of memory. Access by the device that the memory is on also
+ * counts, since that device may do the copy. Only a span of virtual memory may run from one region into the next. */
 static bool allows(CUdeviceptr address, size_t size, CUcontext context, CUmemAccess_flags needed) {
     for (;;) {
         struct region *region = region_at(address, 1);
@@ -50,7 +52,7 @@ static void fill(struct operation *operation) {
     DO_WORK(write_rows(operation->target, NULL, (const void *)operation->arguments));
 }
 
-/* A null context is the stream's. */
+/* Queues a copy, or a fill if `from` is 0. A null context stands for the stream's. */
 static CUresult queue_box(CUdeviceptr to, CUcontext to_context, CUdeviceptr from, CUcontext from_context,
                           struct box box, CUstream stream) {
     STREAM_CALL(0, stream);
@@ -102,7 +104,7 @@ FILL_2D(8, unsigned char)
 FILL_2D(16, unsigned short)
 FILL_2D(32, unsigned)
 
-/* `shape` has the operation and its flags. */
+/* For a write or a wait, `shape[0]` is the kind of operation and `shape[1]` its flags. */
 static bool is_wide(const struct operation *operation) {
     return operation->shape[0] >= CU_STREAM_MEM_OP_WAIT_VALUE_64;
 }
@@ -114,7 +116,7 @@ static void write_word(struct operation *operation) {
         *(_Atomic uint32_t *)operation->target = (uint32_t)operation->number;
 }
 
-/* A narrow word is compared in the top half. */
+/* A 32-bit value is shifted into the top half, so that one comparison serves both widths. */
 static bool has_arrived(const struct operation *operation) {
     unsigned shift = is_wide(operation) ? 0 : 32, how = operation->shape[1];
     uint64_t word = (shift ? *(_Atomic uint32_t *)operation->target : *(_Atomic uint64_t *)operation->target) << shift;

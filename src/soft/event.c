@@ -1,4 +1,5 @@
-/* Events. Each counts its records and how many have been reached; an interprocess one does so in a shared file. */
+/* Events. An event counts how often it has been recorded, and how many of those records a stream has reached. An
+ * interprocess event keeps both counts in a shared file. */
 #include <sys/mman.h>
 
 #include "soft/soft.h"
@@ -13,8 +14,8 @@ struct cu_event {
     CUcontext context;
     unsigned flags;
     int references, fd;
-    uint64_t captured; /* the id of the capture that it was last recorded in; then `ticket` is a position in that */
-    CUstream stream;   /* of the latest record in this process, which is its operation number `ticket` */
+    uint64_t captured; /* the capture that it was last recorded in, or 0; `ticket` then counts captured operations */
+    CUstream stream;   /* where this process last recorded it, after `ticket` operations */
     uint64_t ticket;
     int64_t time;
     struct counts *counts, own_counts;
@@ -70,7 +71,8 @@ static void reach(struct operation *operation) {
     event_unref(event);
 }
 
-/* As on a GPU, such an event takes no place in its stream's queue. */
+/* An event with no timing that is private to the process only notes its stream's ticket. As on a GPU, it takes no entry
+ * in the queue. */
 static bool is_only_a_ticket(CUevent event) {
     return (event->flags & (CU_EVENT_DISABLE_TIMING | CU_EVENT_INTERPROCESS)) == CU_EVENT_DISABLE_TIMING;
 }

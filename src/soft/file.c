@@ -1,4 +1,4 @@
-/* The memory files behind everything that crosses to another process. */
+/* The memory files behind everything that can be shared with another process. */
 #include <errno.h>
 #include <stdio.h>
 #include <sys/mman.h>
@@ -42,7 +42,7 @@ CUresult open_legacy_handle(const char bytes[64], uint32_t magic, struct legacy_
     ONLY_IF(handle->process != getpid(), INVALID_CONTEXT);
     char path[64];
     snprintf(path, sizeof path, "/proc/%d/fd/%d", handle->process, handle->fd);
-    /* The descriptor's number may have been reused, so look before opening. */
+    /* The exporter may have reused the descriptor's number, so check what it is before opening it. */
     struct stat status;
     ONLY_IF(stat(path, &status) == 0 && status.st_ino == handle->inode, INVALID_HANDLE);
     ONLY_IF(S_ISREG(status.st_mode) && (uint64_t)status.st_size == handle->size, INVALID_HANDLE);

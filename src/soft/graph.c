@@ -1,5 +1,5 @@
-/* Capture and replay. Operations are captured in an order that respects every fork and join, so a replay just queues
- * them. */
+/* Capture and replay. A graph is a list of operations in the order of their capture. That order respects every fork and
+ * join, so a replay simply queues them on one stream. */
 #include "soft/soft.h"
 
 struct cu_graph {
@@ -12,7 +12,8 @@ struct cu_graph {
     bool ruined;
 };
 
-/* An operation with a size in `owned` frees its target when it runs. */
+/* An operation that owns its target frees it when it runs, so each copy of the operation needs its own copy of the
+ * target. */
 static CUresult duplicate(struct operation *operation) {
     void *copy = operation->owned ? malloc(operation->owned) : NULL;
     ONLY_IF(copy || !operation->owned, OUT_OF_MEMORY);
@@ -74,7 +75,7 @@ CUresult capture_wait(CUstream stream, uint64_t id, CUstream recorder, size_t po
     return CUDA_SUCCESS;
 }
 
-/* Gives whether every fork was joined. */
+/* Takes every stream out of the capture. Returns whether each stream that forked from it was joined back. */
 static bool close_capture(CUgraph graph) {
     bool joined = true;
     EACH(cu_stream, stream, soft.streams)
@@ -201,7 +202,8 @@ CUresult soft_cuGraphUpload(CUgraphExec executable, CUstream stream) {
     return CUDA_SUCCESS;
 }
 
-/* An executable's `origin` and `id` are the stream and ticket of its last replay, which the next one follows. */
+/* Replays must not overlap, so each waits for the one before. An executable keeps that replay's stream in `origin` and
+ * its ticket in `id`. */
 CUresult soft_cuGraphLaunch(CUgraphExec executable, CUstream stream) {
     STREAM_CALL(0, stream);
     if (executable->origin && executable->origin != stream)

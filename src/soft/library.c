@@ -11,7 +11,7 @@ enum { MAX_PARAMETERS = 24, ARGUMENT_ALIGNMENT = 16 };
 
 struct cu_library {
     void *object;
-    int fd; /* stays open, since the loader knows the object by this descriptor's path */
+    int fd; /* stays open, because the dynamic loader knows the object by this descriptor's path */
     char path[32];
 };
 
@@ -63,7 +63,7 @@ CUresult soft_cuLibraryUnload(CUlibrary library) {
     SOFT_CALL(GIVES_BACK | UNSAFE);
     stall();
     dlclose(library->object);
-    if (!dlopen(library->path, RTLD_NOW | RTLD_NOLOAD)) /* Some objects never unload, and keep their path for good. */
+    if (!dlopen(library->path, RTLD_NOW | RTLD_NOLOAD)) /* An object that cannot unload keeps its path for good. */
         fd_close(&library->fd);
     free(library);
     soft.live_objects--;
@@ -76,7 +76,7 @@ CUresult soft_cuLibraryGetModule(CUmodule *out, CUlibrary library) {
     return CUDA_SUCCESS;
 }
 
-/* A kernel's handle is the address of what its library exports for it. */
+/* A CUkernel is the address of the sn_host_kernel that its library exports. */
 CUresult soft_cuLibraryGetKernel(CUkernel *out, CUlibrary library, const char *name) {
     SOFT_CALL(0);
     char symbol[1024];
@@ -115,7 +115,7 @@ static void launch(struct operation *operation) {
     int trapped = 0;
     DO_WORK(trapped = kernel->run((sn_host_dim){shape[0], shape[1], shape[2]},
                                   (sn_host_dim){shape[3], shape[4], shape[5]}, arguments));
-    while (trapped && soft.working > 0) /* A fault means that all work has stopped, and we cannot cut it short. */
+    while (trapped && soft.working > 0) /* A fault must mean that all work has stopped, so wait for it. */
         pthread_cond_wait(&soft.progress, &soft.lock);
     if (trapped)
         soft.fault = CUDA_ERROR_LAUNCH_FAILED;

@@ -11,7 +11,7 @@ enum { MEMORY_MAGIC = 0x6d4d4e53, POISON_LIMIT = 16 << 20 };
 static void *regions;
 static struct link *opened;
 
-/* Regions that overlap are equal. */
+/* Regions that overlap compare as equal, so a search for any address inside a region finds it. */
 static int compare(const void *left, const void *right) {
     const struct region *a = left, *b = right;
     CUdeviceptr x = to_address(a->base), y = to_address(b->base);
@@ -42,7 +42,7 @@ void region_remove(struct region *region) {
     free(region);
 }
 
-/* Only the start of a huge allocation, whose other pages may never have been touched. */
+/* Only the start of a huge allocation is overwritten, since touching its other pages would commit them. */
 void poison(void *base, size_t size) {
     memset(base, 0xdb, smaller(size, POISON_LIMIT));
 }
@@ -162,7 +162,7 @@ CUresult soft_cuMemGetAddressRange(CUdeviceptr *base, size_t *size, CUdeviceptr 
     return CUDA_SUCCESS;
 }
 
-/* For an unknown address, every value stays as it was. */
+/* For an unknown address, the call succeeds and leaves every value as it was. */
 CUresult soft_cuPointerGetAttributes(unsigned count, CUpointer_attribute *attributes, void **values,
                                      CUdeviceptr address) {
     SOFT_CALL(0);

@@ -1,4 +1,5 @@
-/* Pools. A private one takes from the heap. A shareable one is a huge sparse file, whose offsets are never reused. */
+/* Memory pools. A private pool allocates from the heap. A shareable pool is one huge sparse file, and never reuses an
+ * offset in it. */
 #include <sys/mman.h>
 
 #include "soft/soft.h"
@@ -187,7 +188,7 @@ static void free_region(struct region *region) {
     CUmemoryPool pool = region->pool;
     if (pool->fd < 0)
         poison(region->base, region->size);
-    else if (!pool->imported) /* An importer that is still there reads zeros. */
+    else if (!pool->imported) /* An importer that still maps the memory will read zeros. */
         fallocate(pool->fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, (off_t)region->key,
                   (off_t)round_up(region->size, PAGE));
     free_bytes(pool, region->base, region->size);

@@ -1,4 +1,4 @@
-/* Answers the loader's look-ups, and names errors. */
+/* Finds the software device's calls by name and version, and gives the names of error codes. */
 #include "driver/driver.h"
 #include "soft/soft.h"
 

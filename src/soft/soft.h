@@ -1,4 +1,4 @@
-/* The software device: the driver's calls, answered on the CPU. One lock guards all of it. */
+/* The software device, which implements the driver's calls on the CPU. `soft.lock` guards all of its state. */
 #pragma once
 
 #include "base/clock.h"
@@ -28,7 +28,7 @@ struct cu_context {
 };
 
 struct soft_device {
-    int identity; /* the same in every process, unlike the ordinal */
+    int identity; /* the same in every process, whereas the ordinal depends on SENNET_SOFT_DEVICES */
     size_t used;
     struct cu_context primary;
     CUstream default_stream;
@@ -37,7 +37,7 @@ struct soft_device {
 
 extern struct soft {
     pthread_mutex_t lock;
-    pthread_cond_t progress; /* some stream has finished an operation */
+    pthread_cond_t progress; /* signalled whenever a stream finishes an operation */
     int version, device_count;
     int working; /* how many threads are inside DO_WORK */
     enum machine machine;
@@ -59,13 +59,14 @@ CUresult system_refusal(void);
 #define ONLY_IF_GRANTED(condition) CHECK((condition) ? CUDA_SUCCESS : system_refusal())
 
 enum rule {
-    GIVES_BACK = 1,    /* never fails by injection or after a fault */
-    NEEDS_CONTEXT = 2, /* fails when the thread has none */
-    UNSAFE = 4         /* ruins a capture in global mode, unless this thread is relaxed */
+    GIVES_BACK = 1,    /* The call frees something, so neither sn_soft_fail_call nor a fault makes it fail. */
+    NEEDS_CONTEXT = 2, /* The call fails unless the thread has a current context. */
+    UNSAFE = 4         /* The call ruins any global-mode capture, unless this thread's mode is relaxed. */
 };
 CUresult check_rules(unsigned rules);
 
-/* The first line of each call. In a forked child the lock may be held by a thread that is not there. */
+/* The first line of each driver call: takes the lock, and checks the rules. A forked child is refused first, because a
+ * thread that it did not inherit may hold the lock. */
 #define SOFT_CALL(rules)               \
     ONLY_IF(!forked, NOT_INITIALIZED); \
     LOCK(&soft.lock);                  \
@@ -90,7 +91,7 @@ struct operation {
     void *target;
     const void *source;
     uint64_t number;
-    size_t owned; /* the size of `target`, if that is the operation's to free */
+    size_t owned; /* the size of `target` if the operation must free it, and otherwise 0 */
     unsigned shape[6];
     _Alignas(16) char arguments[256];
 };
@@ -103,9 +104,9 @@ struct cu_stream {
     bool destroyed;
     pthread_cond_t work;
     uint64_t queued, done;
-    struct link *frees; /* of regions, each due at its `ticket` */
+    struct link *frees; /* regions to free, each when `done` reaches its `ticket` */
     CUgraph capture;
-    size_t captured, joined; /* operations, and how many of those another stream has waited for */
+    size_t captured, joined; /* operations captured, and how many of them another stream has waited for */
     struct operation queue[QUEUE_DEPTH];
 };
 
@@ -127,9 +128,10 @@ CUresult find_stream(CUstream *stream);
     SOFT_CALL(rules);              \
     CHECK(find_stream(&(stream)))
 void stream_unref(CUstream stream);
-/* Waits for room, as a real queue does. */
+/* Adds an operation to the stream's queue. If the queue is full, this waits for room, as the driver does. */
 CUresult enqueue(CUstream stream, const struct operation *operation);
 CUresult enqueue_wait(CUstream stream, CUstream other, uint64_t ticket);
+/* A ticket is a count of a stream's operations. This waits until that many have finished. */
 CUresult await_ticket(CUstream stream, uint64_t ticket);
 /* Waits until every stream is idle, and lets nothing be queued meanwhile. */
 void stall(void);
@@ -139,7 +141,8 @@ CUresult capture_operation(CUstream stream, const struct operation *operation);
 CUresult refuse_capture(CUstream stream);
 CUresult ruin_captures(bool only_global);
 uint64_t capture_id(CUstream stream);
-/* Waits for an event that was recorded in capture `id`, or in none, after `position` of the recorder's operations. */
+/* Makes `stream` wait for an event when a capture is involved. The event was recorded in capture `id` (0 for none),
+ * after `position` operations of the stream `recorder`. */
 CUresult capture_wait(CUstream stream, uint64_t id, CUstream recorder, size_t position);
 void leave_capture(CUstream stream);
 
@@ -152,7 +155,7 @@ struct region {
     enum region_kind kind;
     CUdevice device;
     int fd, opens;
-    uint64_t key; /* where it came from: a file's inode, or an offset in a pool */
+    uint64_t key; /* identifies the memory: the inode of its file, or its offset in a pool */
     uint64_t ticket;
     bool freed;
     CUmemoryPool pool;
@@ -162,9 +165,10 @@ struct region {
 };
 
 struct region *region_at(CUdeviceptr address, size_t size);
-/* Gives a copy in the registry, or null. */
+/* Adds a copy of the region to the registry, and returns the copy. Returns null on failure. */
 struct region *region_add(struct region region);
 void region_remove(struct region *region);
+/* Overwrites freed memory, so that a use after the free reads wrong bytes. */
 void poison(void *base, size_t size);
 
 /* file.c */
@@ -196,5 +200,6 @@ void close_unused_exports(void);
 
 /* pool.c */
 bool pool_is_on_host(CUmemoryPool pool);
-/* Frees take no place in a queue, so each stream calls this as it goes. */
+/* Frees the regions that are due. A free has no entry in the stream's queue, so the stream calls this after each
+ * operation. */
 void finish_frees(CUstream stream);

@@ -1,4 +1,5 @@
-/* Virtual memory: physical memory is a file, and a mapping really is protected. As on a GPU, nothing here waits. */
+/* Virtual memory. Physical memory is a file, and access rights are enforced with mprotect. As on a GPU, no call here
+ * waits for queued work. */
 #include <sys/mman.h>
 
 #include "soft/soft.h"

@@ -1,4 +1,4 @@
-/* Beside other people's programs: in one process with them, and as peers that do not use sennet. */
+/* sennet beside other CUDA code, both in the same process and in peers that do not use sennet. */
 #include <dlfcn.h>
 
 #include "routes.h"

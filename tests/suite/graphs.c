@@ -19,7 +19,7 @@ static size_t count_nodes(sn_graph graph) {
     return count;
 }
 
-/* A buffer that counts when sennet has let go of it. */
+/* Makes a buffer that adds to a counter when sennet has finished with it. */
 static sn_buffer watched(sn_buffer memory, atomic_int *gone) {
     sn_buffer buffer;
     OK(sn_buffer_wrap(device, address_of(memory), size_of(memory),
@@ -169,7 +169,7 @@ TEST(what_cannot_be_captured_is_refused_and_the_capture_stays_valid) {
     FAILS(SN_IN_USE, "capture", sn_buffer_prefetch(managed, device, stream));
     FAILS(SN_IN_USE, "capture", sn_pool_allocate(pool, 1, stream, &(sn_buffer){0}));
     FAILS(SN_IN_USE, "capture", sn_executable_launch(empty, stream));
-    OK(sn_release(second)); /* That ends its capture. */
+    OK(sn_release(second)); /* Releasing a stream ends its capture. */
     sn_graph graph = end_capture(stream);
     EQUAL(count_nodes(graph), 1);
     SN_SCOPED sn_executable executable = instantiate_and_release(graph);

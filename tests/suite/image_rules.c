@@ -19,7 +19,7 @@ static sn_texture texture_over(sn_buffer buffer) {
     return texture;
 }
 
-/* The kernel takes it for a pointer to no words. */
+/* The kernel treats the texture as a pointer, and is told to write 0 words through it. */
 #define LAUNCH_WITH(texture_object, on)                                                                \
     sn_launch(kernel_named("write_pattern"), OPTIONS(sn_launch_config, .grid = {1}, .block = {1}), on, \
               SN_ARGS(texture_object, (size_t)0, 0u))

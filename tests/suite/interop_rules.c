@@ -1,9 +1,9 @@
-/* The checks and lifetimes of Vulkan's and OpenGL's objects, which need neither. interop/ has the real things. */
+/* The checks and lifetimes of Vulkan's and OpenGL's objects, on stand-ins. tests/interop uses the real libraries. */
 #include <sys/eventfd.h>
 
 #include "stand_ins.h"
 
-/* A copy that was left open would show as a leak at the end. */
+/* If sennet left its copy of the descriptor open, the leak check would find it. */
 SOFT_TEST(imported_descriptor_stays_the_callers) {
     use_device();
     use_stand_ins();

@@ -142,6 +142,7 @@ SOFT_TEST(pascal_refuses_ptx_for_a_newer_gpu) {
     FAILS(SN_UNSUPPORTED, "needs compute capability 6.1, but device 0 has 6.0; build it with -arch=compute_60",
           load_ptx_for(61));
     FAILS(SN_UNSUPPORTED, "interprets no PTX", load_ptx_for(60));
+    FAILS(SN_UNSUPPORTED, "interprets no PTX", sn_library_load_file(device, KERNELS_PTX, &(sn_library){0}));
     expect_channel_to_work();
 }
 

@@ -10,7 +10,7 @@ static int size_of_partition(sn_partition partition) {
     return info.multiprocessors;
 }
 
-/* The stream is all that keeps its partition. */
+/* The partition is released on return, so only the stream keeps it alive. */
 static sn_stream new_partition_stream(int *multiprocessors) {
     SN_SCOPED sn_partition partition = {0};
     sn_stream made;

@@ -4,7 +4,8 @@
 
 enum { POINTS = 256, MAX_TEXELS = 1024 };
 
-/* A weight has 8 bits, and there are up to three. Neighbours differ by a third on average, so a slip stands out. */
+/* The error allowed in a filtered value, which has up to three weights of 8 bits each. Neighbouring texels differ by a
+ * third on average, so reading the wrong one is far outside it. */
 #define TOLERANCE 0.016
 
 static uint8_t byte_at(unsigned level, size_t texel, size_t component) {
@@ -76,7 +77,8 @@ static double reference(const sn_format *format, const sn_texture_options *o, co
            share * sample_level(format, o, point, level + 1, component);
 }
 
-/* Points are odd sixteenths of a texel, so none is a tie. Unless they are indices, they reach past each edge. */
+/* Samples at odd sixteenths of a texel, so that no point lies exactly between two texels. The points reach past each
+ * edge, unless they are indices. */
 static void compare(const char *what, sn_texture texture, bool by_index) {
     sn_format format = {sizeof format};
     sn_texture_options o = {sizeof o};

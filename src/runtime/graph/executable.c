@@ -1,16 +1,18 @@
+/* Executables: instantiating a graph, replaying it, and updating it. */
 #include "runtime/graph/graph.h"
 
-/* Its lock is taken after the graphs' lock. */
+/* `lock` guards `holds` and every driver call on `native`. Take it after graphs_lock. */
 struct executable {
     struct object object;
-    struct graph *graph; /* that it was made from, and names its nodes */
+    struct graph *graph; /* the graph that it was made from, which names its nodes */
     CUgraphExec native;
     pthread_mutex_t lock;
     struct holds holds;
-    bool has_priorities; /* Without them, every node has that of the stream that replays it. */
+    bool has_priorities; /* If false, every node takes the priority of the stream that replays it. */
 };
 
-/* What was replaced is let go of only after the locks, since that can call the user. */
+/* Declares holds that are dropped at the end of the scope. Declare them before taking any lock, because dropping a hold
+ * can call a function of the user's. */
 #define OLD_HOLDS(name) __attribute__((cleanup(holds_free))) struct holds name = {0}
 
 static void executable_destroy(struct object *object) {
@@ -83,7 +85,7 @@ static void unlock_layouts(const struct holds **holds) {
 }
 
 static sn_status use_hold(const struct hold *hold, struct stream *stream) {
-    if (hold->kind == HOLD_SPAN) { /* It may have been unmapped, or lost its access, since. */
+    if (hold->kind == HOLD_SPAN) { /* Since it was added, the memory may have been unmapped or lost its access. */
         struct span span = {.storage = (struct storage *)hold->object, .offset = hold->offset, .size = hold->size};
         TRY(span_check(&span, hold->device, hold->writing));
     }

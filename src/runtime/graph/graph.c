@@ -1,3 +1,4 @@
+/* A graph's lifetime, the names of its nodes, and the calls that only inspect it. */
 #include "runtime/graph/graph.h"
 
 #include <errno.h>
@@ -16,7 +17,8 @@ static void init_graphs_lock(void) {
     pthread_mutexattr_destroy(&attributes);
 }
 
-/* Executables keep the graph for the sake of its nodes' names, but have holds of their own. */
+/* Runs when the handle is released. Executables keep the graph alive to look up its nodes, but they have holds of their
+ * own, so the graph drops its holds now. */
 static void graph_closed(struct object *object) {
     struct graph *graph = (struct graph *)object;
     __attribute__((cleanup(holds_free))) struct holds holds;

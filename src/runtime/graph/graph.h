@@ -1,4 +1,5 @@
-/* Graphs, and what they hold. capture.c fills one from streams, node.c node by node, and executable.c replays it. */
+/* Graphs. capture.c builds one from the work of streams, node.c builds one node by node, and executable.c replays one.
+ * A graph keeps each object that its nodes use alive with a hold (core/hold.h). */
 #pragma once
 
 #include <sennet/graph.h>
@@ -9,8 +10,8 @@ struct graph {
     struct object object;
     struct device *device;
     CUgraph native;
-    struct graph *root; /* itself, or a reference to the one that this is a body in */
-    /* The rest is used in a root only. */
+    struct graph *root; /* the graph itself; in the body of a branch, a reference to the outermost graph */
+    /* Only a root uses the fields below, for itself and all its bodies. */
     uint64_t serial;
     bool released;
     struct holds holds;
@@ -23,7 +24,8 @@ struct graph {
     bool spoiled;   /* it has a node that failed and could not be taken out */
 };
 
-/* Guards every graph. It is recursive, because dropping a hold can call a function of the user's. */
+/* Guards every graph. Take it before an executable's lock. It is recursive, because dropping a hold can call a function
+ * of the user's, which may release a graph. */
 extern pthread_mutex_t graphs_lock;
 
 /* Resolves a graph, and holds the lock and the context to the end of the scope. */
@@ -38,7 +40,8 @@ sn_status check_not_released(const struct graph *graph);
 sn_status find_node(const struct graph *root, sn_node node, struct node **out);
 sn_node node_name(const struct graph *root, size_t number);
 
-/* node.c. Checks a spec, adds what it uses to `holds`, and calls `apply` with the driver's form of it. */
+/* A node that is being added to a graph or updated in an executable. node_apply_spec checks the spec, adds the objects
+ * that it uses to `holds`, and calls `apply` with the driver's form of the spec. */
 struct node_change {
     const struct graph *root;
     struct holds *holds;

@@ -1,4 +1,4 @@
-/* Building a graph node by node. Every byte of a node's parameters that is not used must be zero. */
+/* Building a graph node by node. The driver requires every unused byte of a node's parameters to be zero. */
 #include <sennet/release.h>
 
 #include "runtime/copy/transfer.h"
@@ -7,7 +7,7 @@
 #include "runtime/kernel/library.h"
 #include "runtime/memory/pool.h"
 
-/* Memory that exists only during a replay. */
+/* Memory from sn_graph_allocate, which exists only during a replay. */
 struct transient {
     struct storage storage;
     bool has_free_node;
@@ -52,12 +52,13 @@ static sn_status apply_kernel(struct node_change *change, const sn_node_spec *sp
     TRY(keep(change, hold_of_launch(&launch, kernel)));
     node->kernel.func = kernel->function;
     node->kernel.kernelParams = launch.values;
-    /* The six extents and the shared bytes are in the same order in both. */
+    /* The grid, the block and the shared bytes are seven numbers in the same order in both structs. */
     memcpy((char *)node + offsetof(CUgraphNodeParams, kernel.gridDimX), &launch.config, 7 * sizeof(unsigned));
     return change->apply(change, node, launch.attributes, launch.config.numAttrs);
 }
 
-/* The driver cannot look up memory that does not exist yet, and on some machines refuses managed memory that way. */
+/* CU_MEMORYTYPE_UNIFIED makes the driver look the address up. That fails for memory that a replay has yet to allocate,
+ * and on some machines for managed memory. */
 static unsigned memory_type_of(const struct storage *storage) {
     return storage->graph || storage->kind == SN_MEMORY_MANAGED ? CU_MEMORYTYPE_DEVICE : CU_MEMORYTYPE_UNIFIED;
 }
@@ -171,7 +172,8 @@ sn_status node_apply_spec(struct node_change *change, const sn_node_spec *spec) 
     return status;
 }
 
-/* `out` may well point to the one node in `after`, so it is written only on the way out. */
+/* Callers often pass the same variable as `after` and as `out`, so the output is written only when the function
+ * returns. */
 struct output {
     sn_node *to, node;
 };
@@ -253,7 +255,8 @@ static void retire_transient(struct resource *resource, enum outcome outcome) {
     storage_free((struct storage *)resource);
 }
 
-/* The driver cannot take an allocation or a branch out again, so their handles are made first. */
+/* The driver cannot remove an allocation or a branch from a graph. So for both, every step that can fail comes before
+ * the node is added. */
 sn_status sn_graph_allocate(sn_graph graph, const sn_node *after, size_t after_count, size_t size, sn_buffer *buffer,
                             sn_node *out) {
     static const struct storage_type type = {{RESOURCE_OBJECT, .retire = retire_transient}};

@@ -1,4 +1,5 @@
-/* Every array of ours is one of the driver's mipmapped ones, even with one level, as an imported one must be. */
+/* Arrays. An imported array must be a mipmapped one to the driver, so sennet makes all its arrays that way, even those
+ * with one level. */
 #include "runtime/image/array.h"
 
 #include "runtime/memory/pressure.h"

@@ -10,10 +10,10 @@ struct array {
     CUmipmappedArray native; /* may be null if there is one level */
     CUarray levels[MAX_LEVELS];
 };
-/* For an array whose `native` is ours to destroy. */
+/* The type of an array that owns `native`, and destroys it. An OpenGL mapping does not. */
 extern const struct storage_type array_type;
 
-/* Finishes an array of that type, which has its format and `native`. */
+/* Fills `levels` in an array of that type, once its format and `native` are set. */
 sn_status array_find_levels(struct array *array);
 /* Makes a handle, which takes over one reference. */
 sn_status array_open(struct array *array, bool read_only, sn_array *out);

@@ -1,4 +1,5 @@
-/* Vulkan's memory and semaphores. The driver keeps a descriptor that it imports, so it is always given a copy. */
+/* Vulkan's memory and semaphores. The driver takes over a descriptor that it imports, so sennet gives it a copy and the
+ * user keeps the original. */
 #include <sennet/external.h>
 
 #include <errno.h>
@@ -9,7 +10,8 @@
 #include "runtime/image/array.h"
 #include "runtime/memory/plain.h"
 
-/* It is the origin of the one storage that is mapped from it. */
+/* An imported Vulkan allocation. It is the origin of the one storage that is mapped from it, and so outlives that
+ * storage. */
 struct allocation {
     struct object object;
     CUexternalMemory native;
@@ -21,10 +23,11 @@ struct semaphore {
     sn_semaphore_kind kind;
 };
 
-/* Held from making a copy until its fate is known, since the next import would get the same number. */
+/* Held from copying a descriptor until the copy is imported or closed. If the driver closed the copy, another thread's
+ * import would otherwise get the same number for the same file. */
 static pthread_mutex_t copy_lock = PTHREAD_MUTEX_INITIALIZER;
 
-/* A high number, where the process may have one, is not what another thread's next open would get. */
+/* Prefers a high number, which another thread's next open is unlikely to reuse if the driver closes the copy. */
 static sn_status copy_descriptor(int fd, int *out) {
     if ((*out = fcntl(fd, F_DUPFD_CLOEXEC, 512)) >= 0 || (*out = fcntl(fd, F_DUPFD_CLOEXEC, 3)) >= 0)
         return SN_OK;
@@ -58,7 +61,7 @@ static void allocation_destroy(struct object *object) {
     free(allocation);
 }
 
-/* `needed` is how many bytes there must be from the offset on. */
+/* The allocation must have at least `needed` bytes after the offset in the options. */
 static sn_status import_memory(struct storage *storage, int fd, size_t size, size_t needed,
                                sn_external_options options) {
     static const struct object_type type = {.destroy = allocation_destroy};
@@ -81,7 +84,7 @@ static CUexternalMemory memory_of(const struct storage *storage) {
     return ((struct allocation *)storage->origin)->native;
 }
 
-/* All of it is mapped, since the driver has rules of its own for the alignment of a part. */
+/* The whole allocation is mapped, because the driver has its own alignment rules for mapping a part. */
 sn_status sn_external_import_buffer(sn_device device, int fd, size_t size, const sn_external_options *options,
                                     sn_buffer *out) {
     BEGIN_WITH_OUTPUT(out);
@@ -149,7 +152,7 @@ sn_status sn_external_import_semaphore(sn_device device, int fd, sn_semaphore_ki
     description.handle.fd = copy;
     TRY(settle_import(DRIVER(cuImportExternalSemaphore, &semaphore->native, &description), copy, fd));
     semaphore->kind = kind;
-    semaphore->resource.stalls = true; /* The driver does not say otherwise, and a release must not wait. */
+    semaphore->resource.stalls = true; /* The driver does not promise that destroying it never waits. */
     return OPEN_HANDLE(semaphore, TAKE(semaphore), out);
 }
 

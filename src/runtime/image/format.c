@@ -2,7 +2,7 @@
 
 #include "base/structs.h"
 
-/* It is beyond any device, and keeps sizes in bytes from overflowing. */
+/* No device holds this many texels. The limit keeps sizes in bytes from overflowing. */
 #define MAX_TEXELS (UINT64_C(1) << 40)
 
 /* The driver's number for each element that a texel can hold, and 0 for the others. */

@@ -1,5 +1,8 @@
-/* OpenGL's objects. The driver needs the OpenGL context to unmap or unregister one, and neither a releasing thread nor
- * the reclaimer can count on that. So a released one becomes an orphan, until its own thread is here again. */
+/* OpenGL's buffers and images.
+ *
+ * The driver needs the OpenGL context to unmap or unregister an object, and neither the thread that releases it nor the
+ * reclaimer is sure to have that context. So a released object goes on a list of orphans. The thread that last used the
+ * object finishes with it the next time it registers or unregisters anything. */
 #include <sennet/gl.h>
 
 #include "runtime/core/timed_lock.h"
@@ -11,12 +14,12 @@ struct registration {
     struct resource resource;
     CUgraphicsResource native;
     bool is_mapped;
-    uint64_t thread;  /* that last had its OpenGL context */
+    uint64_t thread;  /* the serial of the thread that last registered or mapped it */
     struct link link; /* among the orphans */
 };
 
-/* The driver may give other memory each time, so each mapping is a storage of its own, which stays dead once it is
- * unmapped. Its origin is the registration. */
+/* The driver may give different memory at each map, so each mapping is a storage of its own, and stays unusable once it
+ * is unmapped. Its origin is the registration. */
 struct gl_mapping {
     struct array array; /* A buffer uses only the storage. */
     pthread_rwlock_t layout;
@@ -25,7 +28,7 @@ struct gl_mapping {
 
 struct gl {
     struct object object;
-    pthread_mutex_t lock; /* over the mapping and the registration's own fields */
+    pthread_mutex_t lock; /* guards `mapping`, `map_count`, and the registration's own fields */
     struct registration *registration;
     struct gl_mapping *mapping;
     uint64_t map_count;
@@ -36,7 +39,7 @@ struct gl {
 static pthread_mutex_t orphans_lock = PTHREAD_MUTEX_INITIALIZER;
 static struct link *orphans;
 
-/* A pthread_t is used again once its thread has ended. */
+/* Identifies this thread. A pthread_t would not do, because a later thread can get the same one. */
 static uint64_t this_threads_serial(void) {
     static _Thread_local uint64_t serial;
     return serial ? serial : (serial = next_serial());
@@ -62,7 +65,7 @@ static void take_own_orphans(struct link **own) {
             link_move(own, &orphan->link);
 }
 
-/* The driver is called outside the lock, which a release takes. */
+/* The driver can stall, so it is called outside orphans_lock, which releases take. */
 static void unregister_orphans(void) {
     struct link *own = NULL;
     take_own_orphans(&own);
@@ -78,7 +81,7 @@ static void unregister_orphans(void) {
         }
         if (result == CUDA_SUCCESS || result == CUDA_ERROR_INVALID_HANDLE || is_fault(result))
             resource_free(&orphan->resource);
-        else /* Another time, its own context may be current. */
+        else /* The right OpenGL context may be current next time. */
             add_orphan(orphan);
     }
 }
@@ -90,7 +93,7 @@ static void gl_destroy(struct object *object) {
     free(gl);
 }
 
-/* A buffer has no target. */
+/* `target` is 0 for a buffer object. */
 static sn_status register_object(struct device *device, unsigned name, unsigned target, const sn_gl_options *options,
                                  sn_gl *out) {
     static const struct object_type type = {.destroy = gl_destroy};

@@ -3,7 +3,8 @@
 #include "runtime/copy/transfer.h"
 #include "runtime/image/array.h"
 
-/* One side of a copy: a box in a level, or else in plain memory. All is in bytes and rows. */
+/* The source or the target of a copy: a box in an array's level, or in plain memory if `level` is null. Widths and x
+ * are in bytes. */
 struct side {
     CUarray level;
     size_t x, y, z;
@@ -63,7 +64,8 @@ static bool meet(size_t a, size_t b, size_t length) {
     return a < b + length && b < a + length;
 }
 
-/* Both are checked before either is noted, since a use makes a loan fit to publish. */
+/* Checks both spans before it records a use of either. A recorded use lets a loan be published, so a copy that fails
+ * must not leave one. */
 static sn_status use_both(const struct span *to, const struct span *from, struct stream *stream) {
     TRY(span_check(to, stream->device, true));
     TRY(span_use(from, stream, false));

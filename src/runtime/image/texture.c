@@ -1,6 +1,8 @@
-/* An accessor keeps its memory through a handle that the user never sees. So publishing a loan ends a texture over it
- * as it does any slice, and a released texture gives its frame back in stream order, without waiting to be destroyed.
- */
+/* Textures and surfaces, which this code calls texture objects.
+ *
+ * A texture object keeps its memory alive through a private handle, which behaves like a slice. So publishing a loan
+ * invalidates the textures over it, as it does its slices. And releasing a texture gives its frame back in stream
+ * order, without waiting until the texture itself is destroyed. */
 #include <math.h>
 #include <sennet/texture.h>
 
@@ -10,7 +12,7 @@
 
 enum { MAX_ANISOTROPY = 16 };
 
-/* A surface is one of these too. */
+/* A surface uses this struct too. */
 struct texture {
     struct texture_object object;
     CUresult (*destroy)(CUtexObject);
@@ -26,7 +28,7 @@ static void retire(struct resource *resource, enum outcome outcome) {
     struct texture *texture = (struct texture *)resource;
     if (texture->destroy)
         texture->destroy(texture->object.storage.address);
-    let_memory_go(&resource->object); /* One that was only half made had no handle to release. */
+    let_memory_go(&resource->object); /* If creation failed, no release has done this. */
     storage_free(&texture->object.storage);
 }
 
@@ -37,7 +39,7 @@ static bool gives_integers(const sn_texture_options *o, sn_format format) {
     return o->reading == SN_READ_ELEMENT && format.element != SN_F16 && format.element != SN_F32;
 }
 
-/* The driver takes most of these mistakes quietly, and samples in some other way. */
+/* The driver accepts most of these mistakes without an error, and then samples in some other way. */
 static sn_status check_options(const sn_texture_options *o, sn_format format) {
     if ((unsigned)o->reading > SN_READ_SRGB || (unsigned)(o->filter | o->level_filter) > SN_FILTER_LINEAR ||
         (unsigned)(o->edges[0] | o->edges[1] | o->edges[2]) > SN_EDGE_MIRROR)
@@ -74,7 +76,7 @@ static CUDA_TEXTURE_DESC sampling_of(const sn_texture_options *o, sn_format form
                                   .mipmapLevelBias = o->level_bias,
                                   .maxMipmapLevelClamp = (float)(format.levels - 1)};
     for (size_t i = 0; i < COUNT_OF(o->border); i++)
-        if (gives_integers(o, format)) /* The driver takes their bits in place of a float's. */
+        if (gives_integers(o, format)) /* The driver wants an integer's bits stored in the float. */
             memcpy(&sampling.borderColor[i], &(uint32_t){(uint32_t)(int64_t)o->border[i]}, sizeof(uint32_t));
         else
             sampling.borderColor[i] = (float)o->border[i];
@@ -85,7 +87,7 @@ static CUDA_TEXTURE_DESC sampling_of(const sn_texture_options *o, sn_format form
     return sampling;
 }
 
-/* Takes the accessor's own handle to an array or to a part of a buffer. */
+/* Allocates a texture object, and opens its private handle to an array or to a part of a buffer. */
 static sn_status texture_new(const struct span *span, bool is_array, sn_format format, struct texture **out) {
     struct device *device = span->storage->resource.device;
     TRY(span_check(span, device, false));
@@ -115,7 +117,7 @@ static sn_status texture_create(const struct span *span, const CUDA_RESOURCE_DES
     return OPEN_HANDLE(texture, TAKE(texture), out);
 }
 
-/* Every byte that the type does not use must be zero. */
+/* The driver requires every byte that this resource type does not use to be zero. */
 static CUDA_RESOURCE_DESC level_memory(const struct array *array, unsigned level) {
     CUDA_RESOURCE_DESC memory = {CU_RESOURCE_TYPE_ARRAY};
     memory.res.array.hArray = array->levels[level];

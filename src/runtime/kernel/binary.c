@@ -1,4 +1,4 @@
-/* The little that we read of an image ourselves. */
+/* The few things that sennet reads from PTX, a cubin or a fatbin before the driver gets it. */
 #include <elf.h>
 
 #include "runtime/kernel/library.h"
@@ -42,7 +42,8 @@ sn_status check_binary(const void *binary, size_t size, bool *is_ptx) {
     bool is_fatbin = size >= 4 && memcmp(binary, FATBIN_MAGIC, 4) == 0;
     if ((is_elf && !elf_is_whole(binary, size)) || (is_fatbin && !fatbin_is_whole(binary, size)))
         return fail(SN_INVALID_ARGUMENT, "the binary is cut short: its header describes more than %zu bytes", size);
-    /* Anything else is PTX. Other binary formats that the driver knows hold pointers, which it would follow. */
+    /* Anything else must be PTX. The driver knows other binary formats, but they contain pointers that it would
+     * follow. */
     size_t text = strnlen(binary, size);
     *is_ptx = !is_elf && !is_fatbin;
     if (*is_ptx && (text < size - 1 || text < 8))

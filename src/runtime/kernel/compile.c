@@ -1,4 +1,4 @@
-/* NVRTC, opened when it is first needed. */
+/* Run-time compilation with NVRTC, which is opened when it is first needed. */
 #include <dlfcn.h>
 #include <sennet/compile.h>
 #include <stdio.h>
@@ -60,8 +60,8 @@ static sn_status check_nvrtc(int result, const char *call) {
 }
 #define NVRTC(call, ...) check_nvrtc(nvrtc.call(__VA_ARGS__), #call)
 
-/* A cubin suits any driver from the same major version on. For a GPU that is newer than NVRTC, only PTX will do.
- */
+/* Asks for a cubin if NVRTC knows this GPU, because any driver of the same major version or later can load one. For a
+ * GPU that is newer than NVRTC, it asks for PTX of the newest architecture that NVRTC knows. */
 static sn_status choose_architecture(struct device *device, char flag[32]) {
     int major, minor, count, known[MAX_ARCHITECTURES], best = 0;
     TRY(DRIVER(cuDeviceGetAttribute, &major, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, device->native));

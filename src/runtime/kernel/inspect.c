@@ -1,4 +1,4 @@
-/* What is in a library, and what a kernel needs. */
+/* Queries: a library's kernels and variables, and a kernel's attributes and occupancy. */
 #include "runtime/kernel/library.h"
 #include "runtime/memory/plain.h"
 
@@ -29,7 +29,8 @@ sn_status sn_library_global(sn_library library, const char *name, sn_buffer *out
     CUdeviceptr address;
     size_t size;
     sn_status status = DRIVER(cuLibraryGetGlobal, &address, &size, l->native, name);
-    if (status == SN_NOT_FOUND || status == SN_INVALID_ARGUMENT) /* The latter is for a kernel's name. */
+    if (status == SN_NOT_FOUND ||
+        status == SN_INVALID_ARGUMENT) /* The driver says the latter if the name is a kernel's. */
         return fail(SN_NOT_FOUND, "the library has no variable \"%.100s\"", name);
     TRY(status);
     status = wrap(l->resource.device, SN_MEMORY_DEVICE, address, size,

@@ -1,3 +1,4 @@
+/* Checking a launch's arguments, and queueing it. */
 #include "runtime/kernel/library.h"
 #include "runtime/kernel/texture_object.h"
 

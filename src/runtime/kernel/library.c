@@ -1,3 +1,4 @@
+/* Loading libraries, and finding the kernels in them. */
 #include "runtime/kernel/library.h"
 
 #include <errno.h>
@@ -26,7 +27,8 @@ static sn_status compile(struct library *library, const char *binary) {
     WITHOUT_FILE_SIGNAL(); /* The driver caches what it compiles. */
     TRY(DRIVER(cuLibraryLoadData, &library->native, binary, library->options, library->values, 2, NULL, NULL, 0));
     library->resource.stalls = true;
-    return DRIVER(cuLibraryGetModule, &(CUmodule){0}, library->native); /* Brings any error out now. */
+    /* The driver loads lazily. Asking for the module makes it report any error now. */
+    return DRIVER(cuLibraryGetModule, &(CUmodule){0}, library->native);
 }
 
 /* The driver calls PTX for a newer GPU invalid, as it does PTX with a mistake. This tells the two apart. */
@@ -111,7 +113,8 @@ static void kernel_destroy(struct object *object) {
     free(object);
 }
 
-/* The driver tells the count only by refusing the next index, which compute-sanitizer reports. PTX spares us that. */
+/* Learns the number and sizes of a kernel's parameters. The driver reveals the number only by refusing the index after
+ * the last, which compute-sanitizer reports as an error. So for PTX, the number is read from the text instead. */
 static sn_status read_parameters(struct kernel *kernel, CUkernel native, const char *name) {
     size_t count = kernel->library->is_ptx ? ptx_parameter_count(kernel->library->binary, name) : SIZE_MAX;
     if (!driver.cuKernelGetParamInfo) {

@@ -1,3 +1,4 @@
+/* Libraries, kernels and checked launches, which graph nodes use too. */
 #pragma once
 
 #include <sennet/launch.h>
@@ -8,10 +9,10 @@
 struct library {
     struct resource resource;
     CUlibrary native;
-    char *binary; /* kept if it is PTX or was compiled here */
+    char *binary; /* kept only if it is PTX, or if sn_library_compile made it */
     size_t binary_size;
     bool is_ptx, was_compiled;
-    /* The driver compiles lazily, and keeps pointers to these. */
+    /* The driver compiles lazily and keeps pointers to these three, so they must live as long as the library. */
     CUjit_option options[2];
     void *values[2];
     char log[3072];
@@ -27,10 +28,12 @@ struct kernel {
     char name[128]; /* for messages */
 };
 
-/* `*image` has a zero after its `size` bytes. The library may take it. */
+/* Loads a binary from the heap, which must have a zero after its `size` bytes. If the library keeps the binary, it sets
+ * `*binary` to null. */
 sn_status library_load(struct device *device, char **binary, size_t size, bool was_compiled, sn_library *out);
 
-/* A launch that has been checked, with its buffers held open. It is not initialized, being large. */
+/* A launch whose arguments have been checked, and whose buffers are held open until launch_close. The struct is large,
+ * so declare it without an initializer: launch_prepare sets what it needs. */
 struct launch {
     size_t span_count;
     struct span spans[2 * SN_MAX_ARGS]; /* A texture or a surface takes two. */
@@ -47,11 +50,11 @@ static inline struct hold hold_of_launch(const struct launch *launch, const stru
 sn_status launch_prepare(struct launch *launch, struct kernel *kernel, const sn_launch_config *config, sn_args args);
 void launch_close(struct launch *launch);
 
-/* Refuses an image that the driver, which is not told the size, would read past the end of. */
+/* The driver is not told a binary's size. This refuses a binary that would make it read past the end. */
 sn_status check_binary(const void *binary, size_t size, bool *is_ptx);
 
 /* Returns the compute capability that PTX was built for, such as 75 for 7.5, or 0 if it does not say. */
 int ptx_target(const char *ptx);
 
-/* Counts a kernel's parameters, or gives SIZE_MAX where its declaration is not plain enough to be sure. */
+/* Counts a kernel's parameters in PTX. Returns SIZE_MAX if the declaration is not simple enough to be sure. */
 size_t ptx_parameter_count(const char *ptx, const char *kernel);

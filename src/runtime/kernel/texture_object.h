@@ -4,8 +4,8 @@
 #include "runtime/memory/buffer.h"
 
 struct texture_object {
-    struct storage storage; /* Its address is the driver's CUtexObject. Its origin is its array, if it has one. */
-    uint64_t memory;        /* a handle of its own to the array or buffer that it reads, which the user never sees */
+    struct storage storage; /* Its address is the CUtexObject. Its origin is the array that it reads, if any. */
+    uint64_t memory;        /* a private handle to the array or buffer that it reads */
 };
 
 /* Opens a span of the object and a span of its memory, and checks both for the device. Pass zeroed spans, and close
