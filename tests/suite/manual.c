@@ -10,7 +10,7 @@ PEER(readme_producer) {
     sn_kernel render = kernel_named("write_pattern");
     sn_launch_config config = {sizeof config, .grid = {2}, .block = {64}};
     size_t frame_size = FRAME_SIZE, pixels = words;
-#include "manual/README.1.c"
+#include "manual/README.2.c"
 }
 
 TEST(readme_passes_its_frames) {
@@ -21,7 +21,7 @@ TEST(readme_passes_its_frames) {
     sn_kernel detect = kernel_named("check_pattern");
     sn_launch_config config = {sizeof config, .grid = {2}, .block = {64}};
     size_t pixels = words;
-#include "manual/README.2.c"
+#include "manual/README.3.c"
     CHECK(strstr(sn_last_error(), "has ended"));
     EQUAL(read_counter(results, stream), 0);
     peer_finish(peer);
