@@ -66,7 +66,7 @@ static bool parse_type(struct parser *parser, struct npy_header *header) {
     if (skip(parser, "[") || skip(parser, "("))
         return fail("the .npy array in %s has a structured type; save one field of it, as in array[\"x\"]",
                     parser->name);
-    char type[WORD_SIZE], name[WORD_SIZE], *end = NULL;
+    char type[WORD_SIZE] = "", name[WORD_SIZE], *end = NULL;
     if (!parse_string(parser, type))
         return false;
     const char *kind = type + (strspn(type, "<>|=") > 0);
