@@ -32,7 +32,7 @@ tool_gives_up_its_name_on_a_signal() {
 }
 
 # start_first OUTPUT ARGUMENT...: starts the tool as process 1 of a PID namespace, with `feed` as its input. This sets
-# $first, and waits until the tool has set up its signals. SIGXFSZ, the last that it sets, is bit 24 of the mask.
+# $first, and waits until that process sleeps.
 start_first() {
     need pgrep
     output=$1
@@ -46,14 +46,12 @@ start_first() {
     eventually find_first
 }
 
-find_first() {
-    first=$(pgrep -x -P "$pid" sennet) &&
-        [ $((0x$(awk '/^SigIgn/ { print substr($2, 9) }' "/proc/$first/status") >> 24 & 1)) = 1 ]
-}
+find_first() { first=$(pgrep -x -P "$pid" sennet) && grep -q 'State:.S' "/proc/$first/status"; }
+has_gone_after() { ! kill "-$1" "$first" 2>/dev/null; }
 
-# stops_first SIGNAL STATUS
+# stops_first SIGNAL STATUS: the signal is repeated, since process 1 misses any that comes before its handler is set.
 stops_first() {
-    kill "-$1" "$first"
+    eventually has_gone_after "$1"
     ends "$2" "$pid"
 }
 
