@@ -2,7 +2,9 @@
  * So neither is left waiting, and the first failure that is recorded is always the cause. */
 #include "checks.h"
 
+#include <errno.h>
 #include <sennet/sennet.h>
+#include <stdlib.h>
 #include <unistd.h>
 
 #include "report.h"
@@ -13,7 +15,14 @@ enum { OFFSET = 4352, SIZE = 3 << 20, WHOLE = OFFSET + SIZE, FIRST_STEP = 1 << 2
 enum { SLOTS = 2, FRAMES = SLOTS + 1 };
 enum { OFFER, REPLY };
 
-static uint8_t host[SIZE];
+/* This memory is not static, because the kernel kills a program whose static data exceeds `ulimit -d` as it starts. A
+ * side's process ends with its check, so the memory is never freed. */
+static uint8_t *host;
+
+static bool allocate_host(void) {
+    host = host ? host : malloc(SIZE);
+    return host || fail_system(ENOMEM, "cannot hold the test pattern");
+}
 
 static bool notify_peer(const struct side *side) {
     return write(side->socket, "", 1) == 1 || fail("the other process has gone");
@@ -29,13 +38,15 @@ static uint8_t pattern(const struct side *side, unsigned round, uint32_t offset)
 }
 
 static bool write_pattern(const struct side *side, sn_buffer buffer, unsigned round) {
+    if (!allocate_host())
+        return false;
     for (uint32_t i = 0; i < SIZE; i++)
         host[i] = pattern(side, round, i);
     return ok(sn_buffer_upload(buffer, host, SIZE, side->stream));
 }
 
 static bool verify_pattern(const struct side *side, sn_buffer buffer, unsigned round) {
-    if (!ok(sn_buffer_download(host, buffer, SIZE, side->stream)))
+    if (!allocate_host() || !ok(sn_buffer_download(host, buffer, SIZE, side->stream)))
         return false;
     for (uint32_t i = 0; i < SIZE; i++)
         if (host[i] != pattern(side, round, i))

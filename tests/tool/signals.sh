@@ -138,7 +138,7 @@ tool_names_the_limit_on_open_files() {
     random 4
     start send /dev/zero /dev/null "$sennet" send a --shape 4 --consumers 0
     eventually lists '"answering": true'
-    for command in 'send b in --shape 4 --consumers 0' 'receive a got --count 1' 'doctor names virtual' 'ls a'; do
+    for command in 'send b in --shape 4 --consumers 0' 'receive a got --count 1' 'doctor names virtual channel' 'ls a'; do
         limit=6 # The sanitizers need a few descriptors to start.
         # shellcheck disable=SC2086 # $command has its arguments.
         until limited -n $limit $command >out 2>&1; do

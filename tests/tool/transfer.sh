@@ -177,6 +177,14 @@ tool_stops_waiting_at_the_timeout() {
     has_no_names
 }
 
+tool_explains_a_name_that_is_taken_for_a_path() {
+    for command in 'send --shape 4' 'receive --timeout 0.1'; do
+        # shellcheck disable=SC2086 # $command has its options.
+        exits 1 "$sennet" $command "$work/missing/topic" </dev/null
+        has err 'slash.*[^/]topic'
+    done
+}
+
 tool_uses_the_chosen_device() {
     export SENNET_DRIVER=soft SENNET_SOFT_DEVICES=0,1
     random 400
