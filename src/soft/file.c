@@ -7,11 +7,6 @@
 
 #include "soft/soft.h"
 
-CUresult system_refusal(void) {
-    bool is_limit = errno == EMFILE || errno == ENFILE || errno == EFBIG || errno == EAGAIN;
-    return is_limit ? CUDA_ERROR_OPERATING_SYSTEM : CUDA_ERROR_OUT_OF_MEMORY;
-}
-
 int new_file(size_t size) {
     int fd = FD_OPEN(memfd_create("sennet-soft", MFD_CLOEXEC));
     if (fd >= 0 && file_resize(fd, size) != 0)

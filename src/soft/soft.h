@@ -1,6 +1,8 @@
 /* The software device, which implements the driver's calls on the CPU. `soft.lock` guards all of its state. */
 #pragma once
 
+#include <errno.h>
+
 #include "base/clock.h"
 #include "base/process.h"
 #include "driver/types.h"
@@ -54,8 +56,12 @@ extern struct soft {
             return checked;              \
     } while (0)
 #define ONLY_IF(condition, error) CHECK((condition) ? CUDA_SUCCESS : CUDA_ERROR_##error)
-/* The result for a system call that has just failed. Like a GPU's driver, it leaves errno to name the limit. */
-CUresult system_refusal(void);
+
+/* The result for a system call that has just failed. As with a GPU's driver, only errno says which limit it met. */
+static inline CUresult system_refusal(void) {
+    bool is_limit = errno == EMFILE || errno == ENFILE || errno == EFBIG || errno == EAGAIN;
+    return is_limit ? CUDA_ERROR_OPERATING_SYSTEM : CUDA_ERROR_OUT_OF_MEMORY;
+}
 #define ONLY_IF_GRANTED(condition) CHECK((condition) ? CUDA_SUCCESS : system_refusal())
 
 enum rule {

@@ -4,11 +4,11 @@
 #include "routes.h"
 
 struct limit {
-    int resource;
+    uint8_t resource; /* converts cleanly to the enum of glibc and the int of musl */
     struct rlimit before;
 };
 
-static struct limit lower_limit(int resource, rlim_t value) {
+static struct limit lower_limit(uint8_t resource, rlim_t value) {
     struct limit limit = {resource};
     CHECK(getrlimit(resource, &limit.before) == 0);
     CHECK(setrlimit(resource, &(struct rlimit){value, limit.before.rlim_max}) == 0);
