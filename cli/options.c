@@ -117,11 +117,15 @@ static void take_arguments(const struct command *command, struct request *reques
 }
 
 struct request parse_request(const struct command *command, int argc, char **argv) {
-    struct option options[KNOWN_COUNT + 1] = {0}, *next = options;
+    struct option options[KNOWN_COUNT + 3] = {0}, *next = options;
     for (const struct known_option *option = known; option < known + KNOWN_COUNT; option++)
         if (takes(command, option))
             *next++ = (struct option){option->name, *option->value ? required_argument : no_argument, NULL,
                                       (int)option->flag};
+    if (command->options & OPTION_DENSE) { /* These abbreviate --device, though --dense begins with them too. */
+        *next++ = (struct option){"d", required_argument, NULL, OPTION_DEVICE};
+        *next++ = (struct option){"de", required_argument, NULL, OPTION_DEVICE};
+    }
 
     struct request request = {.part.element = SN_U8, .consumers = 1, .count = UINT64_MAX, .timeout_ms = SN_FOREVER};
     argv[0] = "sennet"; /* getopt begins its messages with this. */

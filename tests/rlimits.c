@@ -4,6 +4,13 @@
 
 size_t refusals;
 
+rlim_t set_limit(uint8_t resource, rlim_t value) {
+    struct rlimit limit;
+    CHECK(getrlimit(resource, &limit) == 0);
+    CHECK(setrlimit(resource, &(struct rlimit){value, limit.rlim_max}) == 0);
+    return limit.rlim_cur;
+}
+
 void set_privileged(bool privileged) {
     uid_t real, effective, saved, user = privileged ? 0 : 40000 + (uid_t)getpid() % 20000;
     CHECK(getresuid(&real, &effective, &saved) == 0);
@@ -16,7 +23,7 @@ static size_t filler_count;
 
 void fill_table(void) {
     reclaimer_flush();
-    SET_LIMIT(RLIMIT_NOFILE, TABLE_SIZE);
+    set_limit(RLIMIT_NOFILE, TABLE_SIZE);
     while ((fillers[filler_count] = dup(STDERR_FILENO)) >= 0)
         filler_count++;
 }

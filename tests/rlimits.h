@@ -5,14 +5,8 @@
 
 #include "harness.h"
 
-/* Gives the old value. It is a macro because the C libraries give `resource` different types. */
-#define SET_LIMIT(resource, value)                                                 \
-    __extension__({                                                                \
-        struct rlimit before;                                                      \
-        CHECK(getrlimit(resource, &before) == 0);                                  \
-        CHECK(setrlimit(resource, &(struct rlimit){value, before.rlim_max}) == 0); \
-        before.rlim_cur;                                                           \
-    })
+/* Gives the old value. The type of `resource` converts cleanly to glibc's enum and to musl's int. */
+rlim_t set_limit(uint8_t resource, rlim_t value);
 
 /* Root is exempt from most limits. It becomes a user that has no other process, and can change back. */
 void set_privileged(bool privileged);

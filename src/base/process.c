@@ -105,7 +105,7 @@ void fd_close(int *fd) {
 }
 
 bool descriptors_are_exhausted(void) {
-    int code = errno, probes[4];
+    int code = errno, probes[8];
     size_t count = 0;
     LOCK(&fds_lock); /* so that no forked child inherits a probe */
     while (count < COUNT_OF(probes) && (probes[count] = eventfd(0, EFD_CLOEXEC)) >= 0)

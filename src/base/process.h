@@ -37,7 +37,7 @@ static inline int fd_take(int *variable) {
     return fd;
 }
 
-/* Whether the process has too few descriptors left to open a few more. The driver reports that as some other error. */
+/* Whether the process has room for fewer than 8 more descriptors. The driver reports that as some other error. */
 bool descriptors_are_exhausted(void);
 
 /* As ftruncate, but a size past `ulimit -f` only fails with EFBIG, and raises no SIGXFSZ. */

@@ -40,7 +40,7 @@ RARE sn_status driver_failed(CUresult result, const char *call);
 RARE sn_status driver_lacks(const char *call);
 /* Call this when `who`, which is other code such as dlopen, has failed. Returns SN_LIMIT if the process has no
  * descriptors to spare, since that is then the likely cause. */
-RARE sn_status require_descriptors(const char *who);
+sn_status require_descriptors(const char *who);
 
 static inline sn_status driver_check(CUresult result, const char *call) {
     return result == CUDA_SUCCESS ? SN_OK : failure(driver_failed(result, call));

@@ -68,9 +68,10 @@ static sn_status fill_table(struct provider provider) {
 /* Opens libcuda.so.1, never libcuda.so, which is often the toolkit's stub. The library is never closed, because a
  * driver that has started cannot be unloaded. */
 static sn_status load_cuda(void) {
+    /* If cuInit runs out of descriptors in its first steps, it fails for as long as the process lives. */
+    TRY(require_descriptors("loading the NVIDIA driver"));
     void *library = dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL);
     if (!library) {
-        TRY(require_descriptors("loading the NVIDIA driver"));
         explain("cannot load the NVIDIA driver (%s); install it, or set SENNET_DRIVER=soft to run without a GPU",
                 dlerror());
         library = dlopen("/usr/lib/wsl/lib/libcuda.so.1", RTLD_NOW | RTLD_LOCAL);

@@ -11,6 +11,7 @@ struct cu_pool {
     CUdevice device;
     int references, fd;
     bool on_host, imported, exported;
+    bool is_spoiled; /* A GPU's pool can never be exported once its first export has found no descriptor free. */
     size_t limit, next_offset;
     uint64_t used, reserved, threshold;
     CUmemAccess_flags access[MAX_DEVICES];
@@ -225,8 +226,11 @@ CUresult soft_cuMemPoolExportToShareableHandle(void *out, CUmemoryPool pool, CUm
                                                unsigned long long flags) {
     SOFT_CALL(0);
     ONLY_IF(pool->fd >= 0 && !pool->imported, INVALID_VALUE);
+    ONLY_IF(!pool->is_spoiled, OPERATING_SYSTEM);
+    CUresult result = export_file(out, pool->fd, type);
+    pool->is_spoiled = result == CUDA_ERROR_OPERATING_SYSTEM && errno == EMFILE && !pool->exported;
     pool->exported = true;
-    return export_file(out, pool->fd, type);
+    return result;
 }
 
 CUresult soft_cuMemPoolImportFromShareableHandle(CUmemoryPool *out, void *fd, CUmemAllocationHandleType type,

@@ -165,7 +165,7 @@ TEST(producer_that_is_out_of_descriptors_tells_its_clients) {
 static int crowd_out_descriptors(void) {
     int ends[2], fds[MAX_MESSAGE_FDS] = {0};
     CHECK(socketpair(AF_UNIX, SOCK_SEQPACKET, 0, ends) == 0);
-    SET_LIMIT(RLIMIT_NOFILE, 1024);
+    set_limit(RLIMIT_NOFILE, 1024);
     set_privileged(false);
     while (message_send(ends[0], "", 1, fds, COUNT_OF(fds)) > 0) {
     }
@@ -194,11 +194,11 @@ LONE_TEST(joining_waits_out_too_many_descriptors_in_flight) {
 
 TEST(limit_on_file_size_ends_no_channel_by_a_signal) {
     SN_SCOPED sn_producer producer = new_producer(NULL);
-    rlim_t old = SET_LIMIT(RLIMIT_FSIZE, 0);
+    rlim_t old = set_limit(RLIMIT_FSIZE, 0);
     sn_status created = sn_producer_create(device, "other", KiB, NULL, &(sn_producer){0});
     bool creating_names_it = strstr(sn_last_error(), "ulimit -f");
     sn_status opened = sn_consumer_open("frames", NULL, PATIENCE, &(sn_consumer){0});
-    SET_LIMIT(RLIMIT_FSIZE, old); /* A failure below is written to a file. */
+    set_limit(RLIMIT_FSIZE, old); /* A failure below is written to a file. */
     CHECK(created == SN_LIMIT && creating_names_it);
     FAILS(SN_LIMIT, "ulimit -f", opened);
     EQUAL(count_entries(folder), 2);

@@ -1,33 +1,26 @@
 /* The process's limits, where the driver, its loader or NVRTC meets them. */
-#include <sys/resource.h>
-
+#include "rlimits.h"
 #include "routes.h"
 
 struct limit {
-    uint8_t resource; /* converts cleanly to the enum of glibc and the int of musl */
-    struct rlimit before;
+    uint8_t resource;
+    rlim_t before;
 };
 
-static struct limit lower_limit(uint8_t resource, rlim_t value) {
-    struct limit limit = {resource};
-    CHECK(getrlimit(resource, &limit.before) == 0);
-    CHECK(setrlimit(resource, &(struct rlimit){value, limit.before.rlim_max}) == 0);
-    return limit;
-}
-
 static void restore_limit(const struct limit *limit) {
-    CHECK(setrlimit(limit->resource, &limit->before) == 0);
+    set_limit(limit->resource, limit->before);
 }
 
 /* Lowers a limit to the end of the scope. */
-#define LIMITED(resource, value) GUARD(struct limit, restore_limit) = lower_limit(resource, value)
+#define LIMITED(resource, value) GUARD(struct limit, restore_limit) = {resource, set_limit(resource, value)}
 
-COLD_TEST(loader_out_of_descriptors_says_so_and_tries_again) {
+COLD_TEST(starting_out_of_descriptors_says_so_and_works_once_there_is_room) {
+    SN_SCOPED sn_stream first = {0};
     CHECK(setenv("SENNET_DRIVER", "auto", 1) == 0);
-    {
-        LIMITED(RLIMIT_NOFILE, 0);
-        FAILS(SN_LIMIT, "ulimit -n", sn_device_get(0, &device));
-    }
+    SQUEEZED(sn_device_get(0, &device));
+    CHECK(refusals > 0);
+    SQUEEZED(sn_stream_create(device, NULL, &first));
+    OK(sn_release(first));
     use_device();
 }
 

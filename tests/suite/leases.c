@@ -1,4 +1,5 @@
 /* How long shared things live, whoever lets go or dies. */
+#include "runtime/core/event.h" /* before the harness, whose `device` it would shadow */
 #include <endian.h>
 
 #include "ipc/watcher.h"
@@ -272,6 +273,18 @@ static struct peer have_peer_record(sn_buffer buffer, sn_event *event) {
     return peer;
 }
 
+static sn_status read_losses(sn_event event, unsigned *out) {
+    RESOLVE(event, e, event);
+    *out = e->lost_importers;
+    return SN_OK;
+}
+
+static unsigned count_lost_importers(sn_event event) {
+    unsigned count = 0;
+    OK(read_losses(event, &count));
+    return count;
+}
+
 TEST(importer_that_opts_in_records_an_event_for_its_creator) {
     SN_SCOPED sn_buffer buffer = new_buffer(SN_MEMORY_SHARED, KiB), wrong = new_counter();
     SN_SCOPED sn_event event = {0};
@@ -291,6 +304,18 @@ TEST(creators_wait_ends_when_a_recording_importer_is_killed) {
     SN_SCOPED sn_event event = {0};
     peer_kill(have_peer_record(buffer, &event));
     FAILS(SN_PEER_GONE, "recorder", sn_event_synchronize(event, SN_FOREVER));
+    FAILS(SN_PEER_GONE, "create another", sn_event_record(event, stream));
+    OK(sn_stream_synchronize(stream, PATIENCE));
+}
+
+TEST(event_that_had_fired_outlives_a_recording_importer) {
+    SN_SCOPED sn_buffer buffer = new_buffer(SN_MEMORY_SHARED, KiB);
+    SN_SCOPED sn_event event = {0};
+    struct peer peer = have_peer_record(buffer, &event);
+    tell(peer.socket, 0);
+    OK(sn_event_synchronize(event, PATIENCE));
+    peer_kill(peer);
+    EVENTUALLY(count_lost_importers(event) == 1);
     struct gate gate = shut_gate(stream);
     OK(sn_event_record(event, stream));
     FAILS(SN_TIMEOUT, "", sn_event_synchronize(event, 0));

@@ -116,7 +116,7 @@ LONE_TEST(too_many_descriptors_in_flight_cost_no_socket) {
     for (size_t i = 0; i < WORKERS; i++)
         CHECK(socketpair(AF_UNIX, i % 2 ? SOCK_STREAM : SOCK_SEQPACKET, 0, ends[i]) == 0);
     /* The limit falls in the middle of a parcel: its first message would fit, and its second would not. */
-    SET_LIMIT(RLIMIT_NOFILE, 8 * MANY + 20);
+    set_limit(RLIMIT_NOFILE, 8 * MANY + 20);
     set_privileged(false);
     size_t sent = 0;
     sn_status status;
@@ -162,9 +162,9 @@ static size_t create_things_with_files(void) {
 TEST(limit_on_file_size_is_a_status_and_no_signal) {
     static const rlim_t limits[] = {4 * KiB, 2 * MiB};
     for (size_t i = 0; i < COUNT_OF(limits); i++) {
-        rlim_t old = SET_LIMIT(RLIMIT_FSIZE, limits[i]);
+        rlim_t old = set_limit(RLIMIT_FSIZE, limits[i]);
         size_t refused = create_things_with_files();
-        SET_LIMIT(RLIMIT_FSIZE, old);
+        set_limit(RLIMIT_FSIZE, old);
         CHECK(on_gpu || refused > 0);
     }
     EQUAL(create_things_with_files(), 0);
@@ -180,10 +180,10 @@ static CUresult create_event_in_large_file(CUevent *out, unsigned flags) {
 TEST(file_of_the_drivers_own_raises_no_signal) {
     __typeof__(driver.cuEventCreate) real_create = driver.cuEventCreate;
     driver.cuEventCreate = create_event_in_large_file;
-    rlim_t old = SET_LIMIT(RLIMIT_FSIZE, MiB);
+    rlim_t old = set_limit(RLIMIT_FSIZE, MiB);
     FAILS(SN_LIMIT, "ulimit -f",
           sn_event_create(device, OPTIONS(sn_event_options, .flags = SN_EVENT_INTERPROCESS), &(sn_event){0}));
-    SET_LIMIT(RLIMIT_FSIZE, old);
+    set_limit(RLIMIT_FSIZE, old);
     driver.cuEventCreate = real_create;
     sigset_t blocked;
     CHECK(pthread_sigmask(SIG_BLOCK, NULL, &blocked) == 0 && !sigismember(&blocked, SIGXFSZ));
@@ -202,7 +202,7 @@ COLD_TEST(limit_on_threads_is_a_status_and_delays_only_clean_up) {
     OK(sn_buffer_create(device, SN_MEMORY_LEGACY, LARGE, &buffer));
     OK(sn_buffer_address(buffer, first, &address));
     set_privileged(false);
-    rlim_t old = SET_LIMIT(RLIMIT_NPROC, 1);
+    rlim_t old = set_limit(RLIMIT_NPROC, 1);
     works_or_names("ulimit -u", sn_stream_create(device, NULL, &second));
     FAILS(SN_LIMIT, "ulimit -u", sn_parcel_put_buffer(parcel, "buffer", buffer, NULL));
     bytes[LARGE - 1] = 7; /* A large copy makes do without the worker pool. */
@@ -213,7 +213,7 @@ COLD_TEST(limit_on_threads_is_a_status_and_delays_only_clean_up) {
     atomic_int done = 0;
     OK(sn_buffer_register(device, bytes, KiB, OPTIONS(sn_wrap_options, .done = count_call, &done), &wrapped));
     OK(sn_release(wrapped));
-    SET_LIMIT(RLIMIT_NPROC, old);
+    set_limit(RLIMIT_NPROC, old);
     set_privileged(true);
     OK(sn_device_trim(device));
     EVENTUALLY(done == 1);
@@ -225,14 +225,14 @@ COLD_TEST(limit_on_threads_is_a_status_and_delays_only_clean_up) {
 SOFT_TEST(limit_on_locked_memory_is_a_status) {
     use_device();
     set_privileged(false);
-    rlim_t old = SET_LIMIT(RLIMIT_MEMLOCK, 64 * KiB);
+    rlim_t old = set_limit(RLIMIT_MEMLOCK, 64 * KiB);
     SN_SCOPED sn_buffer pinned = {0};
     OK(sn_buffer_create_pinned(device, 8 * MiB, 0, &pinned));
     CHECK(syscall(SYS_mlockall, MCL_FUTURE) == 0); /* The sanitizers make the C library's function do nothing. */
     for (sn_memory kind = SN_MEMORY_SHARED; kind <= SN_MEMORY_LEGACY; kind++)
         FAILS(SN_LIMIT, "ulimit -l", sn_buffer_create(device, kind, 8 * MiB, &(sn_buffer){0}));
     CHECK(syscall(SYS_munlockall) == 0);
-    SET_LIMIT(RLIMIT_MEMLOCK, old);
+    set_limit(RLIMIT_MEMLOCK, old);
     set_privileged(true);
     OK(sn_release(new_buffer(SN_MEMORY_SHARED, 8 * MiB)));
 }

@@ -40,6 +40,8 @@ start_first() {
     unshare='unshare --pid --fork --kill-child'
     $unshare true 2>/dev/null || unshare="$unshare --map-root-user"
     $unshare true 2>/dev/null || { echo 'skipped: this system has no PID namespaces'; exit 77; }
+    # A GPU's driver needs a /proc that matches the namespace, which some containers do not allow.
+    $unshare --mount-proc true 2>/dev/null && unshare="$unshare --mount-proc"
     [ -p feed ] || { mkfifo feed && exec 8<>feed; }
     # shellcheck disable=SC2086 # $unshare is a command and its options.
     start first feed "$output" $unshare env --default-signal "$sennet" "$@"

@@ -149,7 +149,7 @@ tool_ends_quietly_on_a_closed_pipe() {
 
 tool_serves_consumers_that_come_and_go() {
     start send /dev/zero /dev/null "$sennet" send a --shape 100 --consumers 0
-    for option in --device=0 --latest; do
+    for option in --device=0 --de=0 --d=0 --latest; do
         exits 0 "$sennet" receive a --count 3 $option
         has_size out 300 || fail "it should have stopped after three frames"
     done

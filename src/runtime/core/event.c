@@ -113,6 +113,33 @@ static unsigned lost_recorders(const struct event *event) {
     return poll(&(struct pollfd){event->creator_fd, POLLRDHUP, 0}, 1, 0) > 0;
 }
 
+static sn_status refuse_if_captured(const struct event *event) {
+    return event->capture ? fail(SN_IN_USE, "the event was last recorded in a capture, where it only gives an order")
+                          : SN_OK;
+}
+
+static sn_status query(struct event *event, bool *finished) {
+    TRY(refuse_if_captured(event));
+    /* The recorders are checked first, so an event that fired just before its recorder died counts as finished. */
+    bool orphaned = event->in_parcel && lost_recorders(event) > event->losses_at_record;
+    CUresult result = driver.cuEventQuery(event->native);
+    *finished = result == CUDA_SUCCESS;
+    if (result != CUDA_ERROR_NOT_READY)
+        return driver_check(result, "cuEventQuery");
+    return orphaned ? fail(SN_PEER_GONE, "the event's recorder died or faulted before it fired") : SN_OK;
+}
+
+/* A record that a dead process left unfinished also holds up every later record of that event, for good. */
+RARE static sn_status check_after_loss(struct event *event, unsigned losses) {
+    ENTER(event->device);
+    sn_status status = query(event, &(bool){false});
+    if (status == SN_PEER_GONE)
+        explain_more(", so it cannot fire again; create another event");
+    if (status == SN_OK)
+        event->losses_at_record = losses;
+    return status;
+}
+
 sn_status sn_event_record(sn_event event, sn_stream stream) {
     BEGIN();
     RESOLVE(event, e, event);
@@ -124,10 +151,11 @@ sn_status sn_event_record(sn_event event, sn_stream stream) {
     TRY(capture_of(s, &capture));
     if (capture && (e->flags & SN_EVENT_INTERPROCESS))
         return fail(SN_IN_USE, "an interprocess event cannot be captured");
+    unsigned losses = e->in_parcel ? lost_recorders(e) : 0;
+    if (losses > 0 && losses > e->losses_at_record)
+        TRY(check_after_loss(e, losses));
     TRY(DRIVER(cuEventRecord, e->native, s->native));
     atomic_store_explicit(&e->capture, capture, memory_order_relaxed);
-    if (e->in_parcel) /* This record replaces any that a dead process left unfinished. */
-        e->losses_at_record = lost_recorders(e);
     return SN_OK;
 }
 
@@ -144,22 +172,6 @@ sn_status sn_stream_wait_event(sn_stream stream, sn_event event) {
     if (recorded_in && !capture)
         return capture_fork(recorded_in, s, e->native);
     return DRIVER(cuStreamWaitEvent, s->native, e->native, 0);
-}
-
-static sn_status refuse_if_captured(const struct event *event) {
-    return event->capture ? fail(SN_IN_USE, "the event was last recorded in a capture, where it only gives an order")
-                          : SN_OK;
-}
-
-static sn_status query(struct event *event, bool *finished) {
-    TRY(refuse_if_captured(event));
-    /* The recorders are checked first, so an event that fired just before its recorder died counts as finished. */
-    bool orphaned = event->in_parcel && lost_recorders(event) > event->losses_at_record;
-    CUresult result = driver.cuEventQuery(event->native);
-    *finished = result == CUDA_SUCCESS;
-    if (result != CUDA_ERROR_NOT_READY)
-        return driver_check(result, "cuEventQuery");
-    return orphaned ? fail(SN_PEER_GONE, "the event's recorder died or faulted before it fired") : SN_OK;
 }
 
 sn_status sn_event_query(sn_event event, bool *finished) {

@@ -155,6 +155,8 @@ sn_status sn_pool_create(sn_device device, const sn_pool_options *options, sn_po
 sn_status pool_export(struct pool *pool, int *fd) {
     if (pool->imported)
         return fail(SN_UNSUPPORTED, "the pool is imported; pass on the parcel or the raw descriptor that it came in");
+    /* If the driver finds no descriptor free, it can never export this pool afterwards. */
+    TRY(require_descriptors("exporting the pool"));
     ENTER(pool->resource.device);
     WITHOUT_FILE_SIGNAL();
     sn_status status =
