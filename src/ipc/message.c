@@ -1,6 +1,7 @@
 #include "ipc/message.h"
 
 #include <sys/socket.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 enum { SENDERS_PIDFD = 4 }; /* SCM_PIDFD, which the socket's owner may have asked for */
@@ -27,7 +28,12 @@ ssize_t message_send(int socket, const void *bytes, size_t size, const int *fds,
             .cmsg_len = (socklen_t)CMSG_LEN(count * sizeof *fds), .cmsg_level = SOL_SOCKET, .cmsg_type = SCM_RIGHTS};
         memcpy(CMSG_DATA(&control.header), fds, count * sizeof *fds);
     }
+#ifdef __GLIBC__
     return sendmsg(socket, &message, MSG_DONTWAIT | MSG_NOSIGNAL);
+#else
+    /* musl's sendmsg refuses more than 1024 bytes of control data, which is too little for MAX_MESSAGE_FDS. */
+    return syscall(SYS_sendmsg, socket, &message, MSG_DONTWAIT | MSG_NOSIGNAL);
+#endif
 }
 
 static bool note_rights(struct cmsghdr *header, struct fds *fds) {

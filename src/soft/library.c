@@ -59,11 +59,21 @@ CUresult soft_cuLibraryLoadData(CUlibrary *out, const void *image, CUjit_option 
     return CUDA_SUCCESS;
 }
 
+/* glibc knows an object by its path, so one that cannot unload keeps that path for good. musl unloads nothing, but it
+ * knows an object by its inode. */
+static bool path_is_still_taken(const char *path) {
+#ifdef __GLIBC__
+    return dlopen(path, RTLD_NOW | RTLD_NOLOAD) != NULL;
+#else
+    return false;
+#endif
+}
+
 CUresult soft_cuLibraryUnload(CUlibrary library) {
     SOFT_CALL(GIVES_BACK | UNSAFE);
     stall();
     dlclose(library->object);
-    if (!dlopen(library->path, RTLD_NOW | RTLD_NOLOAD)) /* An object that cannot unload keeps its path for good. */
+    if (!path_is_still_taken(library->path))
         fd_close(&library->fd);
     free(library);
     soft.live_objects--;
