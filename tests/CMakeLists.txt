@@ -56,6 +56,7 @@ include(syscalls/syscalls.cmake)
 include(interop/graphics.cmake)
 include(tool/tool.cmake)
 sennet_test(includes_point_one_way sh ${CMAKE_CURRENT_SOURCE_DIR}/layout/includes.sh)
+sennet_test(every_lock_has_its_place sh ${CMAKE_CURRENT_SOURCE_DIR}/layout/locks.sh)
 
 # These tests use other compilers or none, so a sanitizer or coverage would see nothing of them.
 foreach(group declarations growth install interop mistakes python)

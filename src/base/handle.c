@@ -59,10 +59,10 @@ static uint32_t first_generation(void) {
 }
 
 static sn_status add_chunk(void) {
-    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+    static pthread_mutex_t chunks_lock = PTHREAD_MUTEX_INITIALIZER;
     static uint32_t count;
     guard_against_fork();
-    LOCK(&lock);
+    LOCK(&chunks_lock);
     if (free_slots & LOW_BITS)
         return SN_OK;
     if (count == CHUNK_COUNT)

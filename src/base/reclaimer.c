@@ -3,7 +3,7 @@
 #include "base/clock.h"
 #include "base/process.h"
 
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static pthread_mutex_t jobs_lock = PTHREAD_MUTEX_INITIALIZER;
 static pthread_cond_t changed;
 static struct job *incoming, **incoming_end = &incoming;
 static bool started, running;
@@ -35,19 +35,19 @@ static int64_t run_jobs(struct job **list) {
 static void *reclaim(void *unused) {
     is_reclaimer = true;
     static struct job *jobs; /* static, so that a leak checker can still reach the jobs that are left at exit */
-    LOCK(&lock);
+    LOCK(&jobs_lock);
     for (int64_t next = 0; !exiting;) {
         flushing = flushes_served != flushes_asked;
-        if (!incoming && !flushing && condition_wait(&changed, &lock, next))
+        if (!incoming && !flushing && condition_wait(&changed, &jobs_lock, next))
             continue;
         *incoming_end = jobs;
         jobs = TAKE(incoming);
         incoming_end = &incoming;
         uint64_t serving = flushing ? flushes_asked : flushes_served;
         running = true;
-        pthread_mutex_unlock(&lock);
+        pthread_mutex_unlock(&jobs_lock);
         next = run_jobs(&jobs);
-        pthread_mutex_lock(&lock);
+        pthread_mutex_lock(&jobs_lock);
         running = false;
         if (!flushing || !incoming) /* A job that was submitted during a flush is part of that flush. */
             flushes_served = serving;
@@ -61,9 +61,9 @@ static void *reclaim(void *unused) {
 static void stop_at_exit(void) {
     if (forked || is_reclaimer)
         return;
-    LOCK(&lock);
+    LOCK(&jobs_lock);
     exiting = true;
-    for (int64_t deadline = now() + 200 * MILLISECOND; running && condition_wait(&changed, &lock, deadline);) {
+    for (int64_t deadline = now() + 200 * MILLISECOND; running && condition_wait(&changed, &jobs_lock, deadline);) {
     }
 }
 
@@ -78,13 +78,13 @@ static bool start(void) {
 }
 
 sn_status reclaimer_start(void) {
-    LOCK(&lock);
+    LOCK(&jobs_lock);
     return start() ? SN_OK : fail_errno("cannot start a thread");
 }
 
 void reclaimer_submit(struct job *job, bool (*run)(struct job *)) {
     *job = (struct job){.run = run, .period = job->period, .submitted = now()};
-    LOCK(&lock);
+    LOCK(&jobs_lock);
     *incoming_end = job;
     incoming_end = &job->next;
     if (start()) /* If the thread cannot start, the job waits for the next submission or flush. */
@@ -96,13 +96,13 @@ void reclaimer_flush(void) {
 }
 
 void reclaimer_flush_by(int64_t deadline) {
-    LOCK(&lock);
+    LOCK(&jobs_lock);
     if (is_reclaimer || !(started || (incoming && start())))
         return;
     uint64_t mine = ++flushes_asked;
     pthread_cond_broadcast(&changed);
     for (deadline = earlier(deadline, now() + SECOND);
-         flushes_served < mine && condition_wait(&changed, &lock, deadline);) {
+         flushes_served < mine && condition_wait(&changed, &jobs_lock, deadline);) {
     }
 }
 

@@ -95,9 +95,9 @@ void watch_close(struct watch *watch) {
 }
 
 int own_pidfd(void) {
-    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+    static pthread_mutex_t pidfd_lock = PTHREAD_MUTEX_INITIALIZER;
     static int pidfd = -1;
-    LOCK(&lock);
+    LOCK(&pidfd_lock);
     if (pidfd < 0)
         pidfd = FD_OPEN((int)syscall(SYS_pidfd_open, getpid(), 0));
     return pidfd;

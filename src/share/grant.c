@@ -3,10 +3,10 @@
 #include <sys/random.h>
 
 sn_status make_id(uint64_t serial, uint64_t variant, struct id *out) {
-    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+    static pthread_mutex_t seed_lock = PTHREAD_MUTEX_INITIALIZER;
     static struct id seed;
     static bool seeded;
-    LOCK(&lock);
+    LOCK(&seed_lock);
     if (!seeded && !(seeded = getrandom(&seed, sizeof seed, 0) == sizeof seed))
         return fail_errno("cannot get random bytes");
     *out = (struct id){{seed.words[0] ^ serial, seed.words[1] ^ variant}};

@@ -19,9 +19,9 @@ struct import {
     struct job job;
 };
 
-/* `importing` is held through a whole import, so that two threads never make the same one. `imports_lock` guards the
- * list. */
-static pthread_mutex_t importing = PTHREAD_MUTEX_INITIALIZER, imports_lock = PTHREAD_MUTEX_INITIALIZER;
+/* `import_lock` is held through a whole import, so that two threads never make the same one. `import_table_lock` guards
+ * the list. */
+static pthread_mutex_t import_lock = PTHREAD_MUTEX_INITIALIZER, import_table_lock = PTHREAD_MUTEX_INITIALIZER;
 static struct link *imports;
 
 static bool say_goodbye(struct job *job) {
@@ -36,7 +36,7 @@ static bool say_goodbye(struct job *job) {
 static void import_destroy(struct object *object) {
     struct import *import = (struct import *)object;
     {
-        LOCK(&imports_lock);
+        LOCK(&import_table_lock);
         link_remove(&import->link);
     }
     if (!say_goodbye(&import->job))
@@ -48,7 +48,7 @@ struct grant *origin_grant(struct object *origin) {
 }
 
 static void *find_import(const struct grant *grant, const struct device *device, unsigned mode) {
-    LOCK(&imports_lock);
+    LOCK(&import_table_lock);
     EACH(import, import, imports)
         if (same_id(import->grant->id, grant->id) && import->grant->kind == grant->kind && import->device == device &&
             import->mode == mode && ref_if_alive(import->imported))
@@ -108,12 +108,12 @@ static sn_status open_object(struct import *import, struct device *home, struct 
 }
 
 static sn_status open_unless_overtaken(struct import *import, struct device *home, struct pool *pool, void **out) {
-    LOCK(&importing);
+    LOCK(&import_lock);
     if ((*out = find_import(import->grant, import->device, import->mode)))
         return SN_OK;
     TRY(open_object(import, home, pool));
     *out = import->imported;
-    LOCK(&imports_lock);
+    LOCK(&import_table_lock);
     link_add(&imports, &import->link);
     return SN_OK;
 }

@@ -10,11 +10,11 @@ static int device_count;
 
 /* A failure leaves the devices found so far, and the next call goes on from there. */
 static sn_status find_devices(void) {
-    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+    static pthread_mutex_t devices_lock = PTHREAD_MUTEX_INITIALIZER;
     static const struct object_type never_destroyed = {0};
     static bool found;
     TRY(driver_load());
-    LOCK(&lock);
+    LOCK(&devices_lock);
     if (found)
         return SN_OK;
     int count;

@@ -3,12 +3,12 @@
 #include "base/clock.h"
 #include "base/reclaimer.h"
 
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static pthread_mutex_t faults_lock = PTHREAD_MUTEX_INITIALIZER;
 static struct link *watches;
 static bool probing;
 
 static bool probe(struct job *job) {
-    LOCK(&lock);
+    LOCK(&faults_lock);
     struct device *healthy = NULL;
     EACH(fault_watch, watch, watches)
         if (watch->device != healthy && device_has_faulted(watch->device)) {
@@ -24,7 +24,7 @@ static bool probe(struct job *job) {
 sn_status fault_watch_start(struct fault_watch *watch, struct device *device, void (*faulted)(struct fault_watch *)) {
     static struct job job = {.period = 500 * MILLISECOND};
     TRY(reclaimer_start());
-    LOCK(&lock);
+    LOCK(&faults_lock);
     *watch = (struct fault_watch){.device = device, .faulted = faulted};
     link_add(&watches, &watch->link);
     if (!probing)
@@ -34,6 +34,6 @@ sn_status fault_watch_start(struct fault_watch *watch, struct device *device, vo
 }
 
 void fault_watch_stop(struct fault_watch *watch) {
-    LOCK(&lock);
+    LOCK(&faults_lock);
     link_remove(&watch->link);
 }

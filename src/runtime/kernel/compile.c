@@ -29,9 +29,9 @@ static sn_status find_call(void *library, const char *name, void *out) {
 static sn_status nvrtc_load(void) {
     static const char *const places[] = {"libnvrtc.so.13", "/usr/local/cuda/lib64/libnvrtc.so.13", "libnvrtc.so.12",
                                          "/usr/local/cuda/lib64/libnvrtc.so.12"};
-    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+    static pthread_mutex_t nvrtc_lock = PTHREAD_MUTEX_INITIALIZER;
     static bool loaded;
-    LOCK(&lock);
+    LOCK(&nvrtc_lock);
     if (loaded)
         return SN_OK;
     const char *chosen = secure_getenv("SENNET_NVRTC");
