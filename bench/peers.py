@@ -1,4 +1,4 @@
-"""The benchmark's jobs in Python. It names one down descriptor 3, and gets back the microseconds of one round.
+"""The benchmark's jobs in Python. The benchmark writes a job's name to descriptor 3, and reads a round's microseconds.
 
 Each job is a class, with one half in this process and one in a second.
 """
@@ -85,7 +85,7 @@ class Channel(Frames):
 
 
 class TunedChannel(Channel):
-    """It spares from_dlpack's slow look-up of the current stream."""
+    """The same, but avoiding from_dlpack's slow look-up of the current stream."""
 
     def produce(self) -> None:
         for i in range(FRAMES):
@@ -130,7 +130,7 @@ class Ring(Frames):
 
 
 class TunedRing(Ring):
-    """It spares that look-up too, and sends bare bytes in place of pickles."""
+    """The same, but avoiding the look-up of the current stream, and sending bare bytes in place of pickles."""
 
     def produce(self) -> None:
         stream, fd = torch.cuda.current_stream(), self.pipe.fileno()
@@ -172,7 +172,7 @@ class Queue(Frames):
 
 
 class CudaCore(Frames):
-    """Its buffers carry no order and no lease, so each side waits for its kernel before it passes the word."""
+    """cuda.core's buffers carry no order and no lease, so each side waits for its kernel before telling the other."""
 
     def prepare(self, leads: bool) -> None:
         from cuda.core import Device, DeviceMemoryResource, DeviceMemoryResourceOptions
@@ -206,7 +206,7 @@ class CudaCore(Frames):
 
 
 class Tensors(Job):
-    """From sending a dict until the receiver has it. Each round has new memory, so each pays for its imports."""
+    """From sending a dict until the receiver has it. Each round has new memory, so each round includes importing it."""
 
     def make(self) -> list["torch.Tensor"]:
         return [torch.empty(28 << 20, dtype=torch.uint8, device="cuda") for _ in range(TENSORS)]

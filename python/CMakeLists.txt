@@ -2,8 +2,9 @@
 find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
 file(GLOB included CONFIGURE_DEPENDS sennet/*.pxi sennet/*.pxd)
 set(directives annotation_typing=False,auto_pickle=False,autotestdict=False,nonecheck=True,embedsignature=True)
+string(APPEND directives ,freethreading_compatible=True)
 
-foreach(module _core _dlpack)
+foreach(module _core _dlpack _elements)
     add_custom_command(OUTPUT ${module}.c
         COMMAND Python::Interpreter -m cython -3 -X ${directives}
             -I ${CMAKE_CURRENT_SOURCE_DIR} ${CMAKE_CURRENT_SOURCE_DIR}/sennet/${module}.pyx -o ${module}.c

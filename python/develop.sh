@@ -18,6 +18,7 @@ can 'import sys; assert sys.version_info >= (3, 10)' || skip "there is no $pytho
 can 'import os, sysconfig; os.stat(sysconfig.get_path("include") + "/Python.h")' || skip "$python has no headers"
 
 suffices='import Cython, build, ml_dtypes, numpy, pip, pytest, pytest_timeout, scikit_build_core
+assert [int(n) for n in Cython.__version__.split(".")[:2]] >= [3, 1]
 assert hasattr(numpy.ndarray, "to_device") and numpy.__version__[:4] != "2.0."'
 if ! can "$suffices"; then
     can 'import ensurepip' || skip "$python lacks the packages, and cannot make a virtual environment"
@@ -25,7 +26,8 @@ if ! can "$suffices"; then
         "$python" -m venv "$folder/venv"
         # It sees the interpreter's own packages too, such as PyTorch, even if that is in an environment itself.
         "$python" -c 'import sys; print(*sys.path[1:], sep="\n")' >"$(echo "$folder"/venv/lib/*/site-packages)/outer.pth"
-        "$folder/venv/bin/pip" install --quiet cython build ml_dtypes 'numpy>=2.1' pytest pytest-timeout scikit-build-core
+        "$folder/venv/bin/pip" install --quiet 'cython>=3.1' build ml_dtypes 'numpy>=2.1' \
+            pytest pytest-timeout scikit-build-core
     fi
     python=$folder/venv/bin/python
 fi

@@ -1,7 +1,20 @@
 """GPU arrays shared between processes with no copy: as channels of frames, and as parcels."""
 
-from ._channel import ChannelStats, Consumer, ConsumerStats, Producer, observe
-from ._core import Buffer, Device, Event, Frame, Listener, Loan, Stream, connect, device_count, driver
+from ._channel import ChannelStats, ConsumerStats, observe
+from ._core import (
+    Buffer,
+    Consumer,
+    Device,
+    Event,
+    Frame,
+    Listener,
+    Loan,
+    Producer,
+    Stream,
+    connect,
+    device_count,
+    driver,
+)
 from ._core import __version__ as __version__
 from ._errors import (
     BadHandle,

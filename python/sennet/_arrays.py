@@ -5,20 +5,21 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from . import _dlpack
-from ._frameworks import stream_number, torch_stream
-from ._layout import Layout, Part, Shape, dense_strides, dtype_name, new_part, pack, typestr
+from ._elements import ITEM_SIZES, dense_strides
+from ._frameworks import LEGACY_STREAM, stream_number, torch_stream
+from ._layout import Layout, Part, Shape, dtype_name, new_part, pack, typestr
 
-_BY_TYPESTR = {typestr(name)[1:]: name for name in _dlpack.ITEM_SIZES if typestr(name)[1] != "V"}
+_BY_TYPESTR = {typestr(name)[1:]: name for name in ITEM_SIZES if typestr(name)[1] != "V"}
 
 
 class Array(NamedTuple):
-    """`stream` is where its owner queues its work. Without one, the array is ready for the stream that we named."""
+    """Another library's array."""
 
     part: Part  # whose offset is the address
     gpu: int | None  # None for host memory, and -1 where only the address can tell
-    stream: int | None
+    stream: int | None  # where the library queues the array's work, or None if the array is ready for our stream
     read_only: bool
-    keeper: object
+    owner: object  # keeps the memory alive
 
 
 def _from_capsule(capsule: object, stream_on: Callable[[int], int] | None = None) -> Array:
@@ -44,8 +45,8 @@ def _from_interface(array: Any, interface: dict[str, Any], gpu: int | None, stre
     return Array(part, gpu, stream, bool(read_only), array)
 
 
-def read(array: Any, our_stream: Callable[[], int]) -> Array:
-    """Describes an array. One that tells no stream of its own is made ready for `our_stream`."""
+def read(array: Any, our_stream: Callable[[int], int]) -> Array:
+    """Describes an array. If it names no stream of its own, it is made ready for `our_stream(its GPU)`."""
     if (torch := sys.modules.get("torch")) and isinstance(array, torch.Tensor):
         if array.layout != torch.strided or array.is_meta:
             raise TypeError(f"the tensor is {array.layout} on {array.device}; make it dense, on the CPU or a GPU")
@@ -59,8 +60,9 @@ def read(array: Any, our_stream: Callable[[], int]) -> Array:
         array = numpy.asanyarray(array)
         return _from_interface(array, array.__array_interface__, None, None)
     if hasattr(array, "__dlpack__"):
-        on_gpu = array.__dlpack_device__()[0] in (_dlpack.CUDA, _dlpack.CUDA_MANAGED)
-        order = {"stream": our_stream()} if on_gpu else {}
+        # The array's library orders the stream that we give behind the array's work. It must be on the same GPU.
+        kind, ordinal = array.__dlpack_device__()
+        order = {"stream": our_stream(ordinal)} if kind in (_dlpack.CUDA, _dlpack.CUDA_MANAGED) else {}
         try:
             return _from_capsule(array.__dlpack__(max_version=_dlpack.VERSION, **order))
         except TypeError:
@@ -87,7 +89,7 @@ def _from_view(view: memoryview) -> Array:
 
 
 def by_name(data: Any) -> dict[str, Any]:
-    """A dict or a frame as its arrays. A lone array has the empty name."""
+    """Gives the arrays of a dict or a frame by name. A single array gets the empty name."""
     if not hasattr(data, "keys") or (hasattr(data, "__dlpack__") and not data.keys()):
         return {"": data}
     named = {name: data[name] for name in data.keys()}
@@ -97,10 +99,10 @@ def by_name(data: Any) -> dict[str, Any]:
     return named
 
 
-def _outline(array: Any) -> Part:
+def _type_and_shape(array: Any) -> Part:
     if hasattr(array, "dtype") and hasattr(array, "shape"):
         return new_part("", 0, array.dtype, array.shape)
-    return read(array, lambda: 1).part
+    return read(array, lambda ordinal: LEGACY_STREAM).part
 
 
 def layout_of(shape: Shape | None, dtype: Any, like: Any) -> Layout:
@@ -112,4 +114,4 @@ def layout_of(shape: Shape | None, dtype: Any, like: Any) -> Layout:
         return layout
     if isinstance(like, Layout):
         return like
-    return pack({name: _outline(array) for name, array in by_name(like).items()})
+    return pack({name: _type_and_shape(array) for name, array in by_name(like).items()})

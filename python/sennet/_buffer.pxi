@@ -5,108 +5,150 @@ cdef tuple ON_CPU = (_dlpack.CPU, 0)
 cdef object write_capsule = _dlpack.write
 
 
+cdef int attempt_buffer_synchronize(object memory, void *_, int timeout_ms) except -1:
+    with nogil:
+        return sn_buffer_synchronize((<Memory>memory).buffer, timeout_ms)
+
+
+@cython.final
+@cython.internal
+cdef class Counter:
+    cdef long count
+
+
 @cython.no_gc
 @cython.final
 @cython.internal
 cdef class Memory:
-    """Owns an sn_buffer. Every view and every array holds it, so the handle goes with the last of them."""
+    """Owns an sn_buffer. Every view and every array holds this, so the handle is released with the last of them."""
 
     cdef sn_buffer buffer
     cdef Device device
     cdef size_t size
     cdef bint read_only, pinned
-    cdef bint settled  # a received frame that nobody can write, so no stream needs to wait for another
-    cdef bint used
-    cdef int exports
-    cdef Tally tally
-    cdef set named  # the streams of use_on(), whose work may be queued at any time
+    cdef bint is_constant  # a received frame that nobody can write, so no stream needs to wait for another
+    cdef bint is_used  # by any stream
+    cdef long exports
+    cdef Counter held_frames  # of the consumer that received it, or None
+    cdef set extra_streams  # those given to use_on(), on which work may be queued at any time
 
     cdef int describe(self) except -1:
         cdef sn_buffer_info info
-        info.struct_size = sizeof(info)
+        init_struct(&info)
         check(sn_buffer_describe(self.buffer, &info))
         self.device = device_with(info.device)
         self.size, self.read_only, self.pinned = info.size, info.read_only, info.kind == SN_MEMORY_PINNED
         return 0
 
+    cdef void count_in(self, Counter held_frames) noexcept:
+        self.held_frames = held_frames
+        atomic_add(&held_frames.count, 1)
+        atomic_add(&frames_in_process, 1)
+
     cdef bint on_host(self) noexcept:
         return self.pinned or self.device.is_soft
 
     cdef uintptr_t address_on(self, Stream stream, bint in_order) except? 0:
-        """Notes that a stream uses the memory. `in_order` puts it behind the others that have."""
+        """Notes that a stream uses the memory. With `in_order`, it first waits for the streams that used it before."""
         cdef void *address
-        if in_order and self.used and not self.settled:
-            with nogil:
-                status = sn_stream_wait_buffer(stream.stream, self.buffer)
-            check(status)
-        check(sn_buffer_address(self.buffer, stream.stream, &address))
-        self.used = True
+        cdef sn_status status = SN_OK
+        with nogil:
+            if in_order and self.is_used and not self.is_constant:
+                status = sn_stream_wait_buffer(sn_stream(stream.id), self.buffer)
+            if status == SN_OK:
+                status = sn_buffer_address(self.buffer, sn_stream(stream.id), &address)
+        check(status)
+        self.is_used = True
         return <uintptr_t>address
 
     cdef uintptr_t address_on_host(self) except? 0:
         cdef void *address
-        if not self.settled:
+        if not self.is_constant:
             self.synchronize(None)
         if not self.pinned:
-            return self.address_on(own_stream(self.device), False)
+            return self.address_on(thread_stream(self.device), False)
         check(sn_buffer_host(self.buffer, &address))
         return <uintptr_t>address
 
     cdef int synchronize(self, object timeout) except -1:
-        cdef Wait wait = begin_wait(timeout)
-        while True:
-            with nogil:
-                status = sn_buffer_synchronize(self.buffer, wait.slice_ms)
-            if not goes_on(&wait, status):
-                return 0
+        return wait_for(attempt_buffer_synchronize, self, NULL, deadline_after(timeout))
 
-    cdef Memory slice(self, size_t offset, size_t size):
-        cdef Memory part = Memory.__new__(Memory)
-        check(sn_buffer_slice(self.buffer, offset, size, &part.buffer))
-        part.describe()
-        return part
+    cdef int await_turn(self, Stream stream) except -1:
+        """Waits on the host until work on `stream` could use the memory at once.
+
+        If the stream did the waiting, every other buffer that it has used would have to wait too.
+        """
+        if self.is_used:
+            self.synchronize(None)
+        stream.synchronize()
+        return 0
 
     def __dealloc__(self) -> None:
-        sn_release_if_live(&self.buffer)
-        if self.tally is not None:
-            self.tally.count -= 1
+        release(self.buffer.id)
+        if self.held_frames is not None:
+            atomic_add(&self.held_frames.count, -1)
+            atomic_add(&frames_in_process, -1)
 
 
-@cython.final
-@cython.internal
-cdef class Tally:
-    cdef size_t count
+cdef Memory slice_of(sn_buffer buffer, size_t offset, size_t size):
+    cdef Memory part = Memory.__new__(Memory)
+    with nogil:
+        status = sn_buffer_slice(buffer, offset, size, &part.buffer)
+    check(status)
+    part.describe()
+    return part
 
 
 @cython.no_gc
 @cython.final
 @cython.internal
 cdef class Export:
-    """What an array holds. The memory goes first, so that its release is queued on streams that are still open."""
+    """What a framework's array holds: the memory, and the streams that the array was made on."""
 
     cdef Memory memory
-    cdef list streams
+    cdef set streams
 
     def __dealloc__(self) -> None:
-        self.memory.exports -= 1
-        self.memory = None
+        atomic_add(&self.memory.exports, -1)
+        self.memory = None  # before the streams, since releasing it queues work on them
 
 
 cdef Export export_of(Memory memory):
     cdef Export export = Export.__new__(Export)
-    export.memory, export.streams = memory, []
-    memory.exports += 1
+    export.memory = memory
+    atomic_add(&memory.exports, 1)
+    export.streams = set()
     return export
 
 
-cdef uintptr_t lend_to(Export export, object numbers, bint in_order) except? 0:
+@cython.final
+@cython.internal
+cdef class HostArray:
+    """Offers host memory to NumPy. NumPy's from_dlpack would make it read-only before version 2.2.5."""
+
+    cdef Export export
+    cdef readonly dict __array_interface__
+
+
+cdef dict array_interface(object part, uintptr_t address, bint read_only):
+    """Gives the keys that NumPy's array interface and CUDA's have in common."""
+    _, offset, dtype, shape, strides = part
+    return {
+        "version": 3,
+        "shape": shape,
+        "typestr": _layout.typestr(dtype),
+        "data": (address + offset, read_only),
+        "strides": None if len(_layout.runs(dtype, shape, strides)) == 1 else strides,
+    }
+
+
+cdef uintptr_t export_to_streams(Export export, object numbers, bint in_order) except? 0:
     cdef Stream stream
     cdef uintptr_t address = 0
     for number in numbers:
         stream = stream_with(export.memory.device, number)
         address = export.memory.address_on(stream, in_order)
-        if stream not in export.streams:
-            export.streams.append(stream)
+        export.streams.add(stream)
     return address
 
 
@@ -119,7 +161,9 @@ cdef class Buffer(Closing):
 
     cdef Memory memory
     cdef object part
-    cdef Export lent  # to whoever has read __cuda_array_interface__, which holds this object and tells us nothing
+    cdef Export interface_export  # for all users of __cuda_array_interface__, who hold this object and not an Export
+    cdef Memory c_slice  # behind the c_handle of a view
+    cdef object __weakref__
 
     def __init__(
         self, shape: object, dtype: object = "uint8", *, device: Device | int | None = None, memory: str = "shared"
@@ -135,12 +179,57 @@ cdef class Buffer(Closing):
             status = sn_buffer_create(on, kind, size, &made.buffer)
         check(status)
         made.describe()
-        self.memory, self.part = made, part
+        with cython.critical_section(self):
+            check_new(self.part is not None)
+            self.memory, self.part = made, part
+
+    @staticmethod
+    def from_c_handle(uint64_t handle, shape: object = None, dtype: object = "uint8", *, bint take=False) -> Buffer:
+        """Makes a new reference to the sn_buffer with this `id`. With `take`, the given handle is then released.
+
+        With no `shape`, the array has one dimension and fills the buffer.
+        """
+        cdef sn_buffer_info info
+        init_struct(&info)
+        check(sn_buffer_describe(sn_buffer(handle), &info))
+        if shape is None:
+            shape = info.size // _elements.ITEM_SIZES[_layout.dtype_name(dtype)]
+        part = _layout.new_part("", 0, dtype, shape)
+        _layout.check_within(part, info.size)
+        cdef Memory memory = slice_of(sn_buffer(handle), 0, info.size)
+        memory.is_used = True  # C code may have queued work on it.
+        release(handle if take else 0)
+        return view_of(memory, part)
+
+    @property
+    def c_handle(self) -> int:
+        """The `id` of an sn_buffer. C code may use it while this object is open, and must not release it.
+
+        It has the bytes that the array spans. For a frame or a loan, it is the whole frame.
+        """
+        cdef Memory memory = self.live(), spanned
+        memory.is_used = True  # C code may queue work on it.
+        if isinstance(self, Frame):
+            return memory.buffer.id
+        low, high = _layout.bounds(self.part)
+        spanned = memory if (low, high) == (0, memory.size) else slice_of(memory.buffer, low, high - low)
+        with cython.critical_section(self):
+            if self.c_slice is None:
+                self.c_slice = spanned
+            spanned = self.c_slice
+        return spanned.buffer.id
+
+    cdef Memory memory_or_none(self):
+        cdef Memory memory
+        with cython.critical_section(self):
+            memory = self.memory
+        return memory
 
     cdef Memory live(self):
-        if self.memory is None:
+        cdef Memory memory = self.memory_or_none()
+        if memory is None:
             raise BadHandle(f"the {type(self).__name__.lower()} has been closed, or published")
-        return self.memory
+        return memory
 
     cdef object array(self):
         if self.part is None:
@@ -174,35 +263,35 @@ cdef class Buffer(Closing):
         return self.live().read_only
 
     def view(self, shape: object, dtype: object = None, offset: int = 0, strides: object = None) -> Buffer:
-        """The same memory as another array, by default of the same type. `offset` and `strides` count bytes."""
+        """Gives the same memory as another array, by default of the same type. `offset` and `strides` count bytes."""
         if dtype is None:
             dtype = self.part.dtype if self.part else "uint8"
         part = _layout.new_part("", offset + (self.part.offset if self.part else 0), dtype, shape, strides)
-        _layout.check_within(part, self.live().size)
-        return view_of(self.memory, part)
+        cdef Memory memory = self.live()
+        _layout.check_within(part, memory.size)
+        return view_of(memory, part)
 
     def copy_from(self, array: object) -> None:
         """Copies an array of the same shape and type, from the GPU or the CPU, in any layout.
 
-        A PyTorch or CuPy array on the GPU is copied on its framework's current stream. Any other is copied on return.
+        A PyTorch or CuPy array on the GPU is copied on its framework's current stream. Any other copy has finished when
+        this returns.
         """
         found = read_array(array, self.device)
-        if found.gpu is None:
-            self.synchronize()  # The upload's own wait would not yield to a signal.
-        copy_into(self, found)
-        if found.gpu is None or isinstance(array, Buffer):
-            own_stream(self.device).synchronize()
+        copy_into(self, found, found.gpu is None or isinstance(array, Buffer))
 
     def fill(self, uint8_t byte, stream: object = None) -> None:
-        """Sets every byte, on a stream of any framework, or with none before it returns."""
+        """Sets every byte, on a stream of any framework. With no stream, it has finished when this returns."""
         cdef Memory memory = self.live(), dense = dense_slice(self)
-        cdef Stream on = own_stream(memory.device) if stream is None else as_stream(memory.device, stream)
+        cdef Stream on = thread_stream(memory.device) if stream is None else as_stream(memory.device, stream)
+        if stream is None:
+            memory.await_turn(on)
         memory.address_on(on, True)
         with nogil:
-            status = sn_buffer_fill(dense.buffer, byte, on.stream)
+            status = sn_buffer_fill(dense.buffer, byte, sn_stream(on.id))
         check(status)
         if stream is None:
-            on.synchronize()
+            on.finish_copy()
 
     def tobytes(self) -> bytes:
         """Waits for the buffer's work, and gives its elements in order."""
@@ -217,7 +306,8 @@ cdef class Buffer(Closing):
         cdef Memory memory = self.live()
         cdef Stream on = as_stream(memory.device, stream)
         memory.address_on(on, True)
-        memory.named = {on, *(memory.named or ())}
+        with cython.critical_section(memory):
+            memory.extra_streams = {on, *(memory.extra_streams or ())}
 
     def synchronize(self, timeout: float | None = None) -> None:
         """Waits for the streams that have used the memory."""
@@ -226,7 +316,7 @@ cdef class Buffer(Closing):
     def torch(self, *, bint guard=True) -> object:
         """As torch.from_dlpack, but quicker, and a read-only buffer gives a tensor that refuses to be written.
 
-        That costs microseconds in each operation on it, which `guard=False` spares.
+        That guard costs microseconds in each operation on the tensor. `guard=False` leaves it out.
         """
         import torch
 
@@ -243,7 +333,8 @@ cdef class Buffer(Closing):
         return tensor.as_subclass(ReadOnlyTensor)
 
     def __dlpack_device__(self) -> tuple[int, int]:
-        return ON_CPU if self.live().on_host() else (_dlpack.CUDA, self.memory.device.ordinal)
+        cdef Memory memory = self.live()
+        return ON_CPU if memory.on_host() else (_dlpack.CUDA, memory.device.ordinal)
 
     def __dlpack__(
         self, *, stream: int | None = None, max_version: object = None, dl_device: object = None, copy: object = None
@@ -255,7 +346,7 @@ cdef class Buffer(Closing):
                 raise BufferError(f"the buffer is on DLPack device {device}, and can be copied only to the CPU")
             source, device = copy_of(self, "pinned"), ON_CPU
         elif copy:
-            source = copy_of(self, "pinned" if self.memory.pinned else "device")
+            source = copy_of(self, "pinned" if self.live().pinned else "device")
         _, offset, dtype, shape, strides = source.array()
         cdef Export export = export_of(source.live())
         cdef uintptr_t address
@@ -264,9 +355,9 @@ cdef class Buffer(Closing):
                 raise InvalidArgument(f"the array is on the CPU, which has no streams, but {stream!r} was given")
             address = export.memory.address_on_host()
         elif stream == -1:
-            address = lend_to(export, _frameworks.current_streams(device[1]), source is not self)
+            address = export_to_streams(export, _frameworks.current_streams(device[1]), source is not self)
         elif stream is None or (isinstance(stream, int) and stream >= 0):
-            address = lend_to(export, (stream if stream and stream > 2 else 1,), True)
+            address = export_to_streams(export, (stream if stream and stream > 2 else 1,), True)
         else:
             raise InvalidArgument(f"{stream!r} is not a stream in DLPack")
         return write_capsule(
@@ -286,37 +377,39 @@ cdef class Buffer(Closing):
         cdef Memory memory = self.live()
         if memory.on_host() or self.part is None:
             raise AttributeError("only one array on a GPU has __cuda_array_interface__")
-        if self.lent is None:
-            self.lent = export_of(memory)
-        _, offset, dtype, shape, strides = self.part
-        address = lend_to(self.lent, _frameworks.current_streams(memory.device.ordinal), True)
-        return {
-            "version": 3,
-            "shape": shape,
-            "typestr": _layout.typestr(dtype),
-            "data": (address + offset if 0 not in shape else 0, memory.read_only),
-            "strides": None if len(_layout.runs(dtype, shape, strides)) == 1 else strides,
-            "stream": None if memory.settled else _frameworks.LEGACY_STREAM,
-        }
+        with cython.critical_section(self):
+            if self.interface_export is None:
+                self.interface_export = export_of(memory)
+        address = export_to_streams(self.interface_export, _frameworks.current_streams(memory.device.ordinal), True)
+        cdef dict interface = array_interface(self.part, address, memory.read_only)
+        interface["stream"] = None if memory.is_constant else _frameworks.LEGACY_STREAM
+        if 0 in self.part.shape:
+            interface["data"] = (0, memory.read_only)
+        return interface
 
     def __array__(self, dtype: object = None, copy: bool | None = None) -> object:
         import numpy
 
-        if not self.live().on_host():
+        cdef Memory memory = self.live()
+        if not memory.on_host():
             raise TypeError('the buffer is on a GPU; copy it with numpy.from_dlpack(buffer, device="cpu", copy=True)')
-        # NumPy's DLPack lacks the types that ml_dtypes adds.
-        name, size = self.dtype, _dlpack.ITEM_SIZES[self.dtype]
-        bits = self if _layout.typestr(name)[1] != "V" else self.view(self.shape, f"uint{8 * size}", 0, self.strides)
-        array = numpy.from_dlpack(bits).view(name)
+        cdef HostArray host = HostArray.__new__(HostArray)
+        host.export = export_of(memory)
+        host.__array_interface__ = array_interface(self.array(), memory.address_on_host(), memory.read_only)
+        array = numpy.asarray(host).view(self.dtype)  # The interface gives the types of ml_dtypes as plain bytes.
         return numpy.asarray(array, dtype) if copy is None else numpy.array(array, dtype, copy=copy)
 
     def close(self) -> None:
-        """Lets go of the memory. Views and arrays that were made from it stay valid."""
-        self.memory = None
+        """Drops this reference to the memory. Views and arrays that were made from it stay valid."""
+        with cython.critical_section(self):
+            dropped = self.memory, self.c_slice
+            self.memory = self.c_slice = None
+        del dropped  # outside the critical section, since releasing can wait
 
     def __repr__(self) -> str:
+        cdef Memory memory = self.memory_or_none()
         holds = f"{self.part.dtype} {self.part.shape}" if self.part else "several arrays"
-        where = "closed" if self.memory is None else f"{holds} on device {self.memory.device.ordinal}"
+        where = "closed" if memory is None else f"{holds} on device {memory.device.ordinal}"
         return f"<sennet.{type(self).__name__}: {where}>"
 
 
@@ -324,3 +417,7 @@ cdef Buffer view_of(Memory memory, object part):
     cdef Buffer view = Buffer.__new__(Buffer)
     view.memory, view.part = memory, part
     return view
+
+
+cdef Buffer bytes_view_of(Memory memory, size_t size):
+    return view_of(memory, Part("", 0, "uint8", (size,), (1,)))

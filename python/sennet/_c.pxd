@@ -3,11 +3,11 @@ from libc.stdint cimport int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
 
 cdef extern from "<sennet/sennet.h>" nogil:
     enum:
-        SN_MAX_RANK, SN_MAX_CONSUMERS
+        SN_FOREVER, SN_MAX_RANK, SN_MAX_CONSUMERS
         SN_EVENT_NO_TIMING, SN_EVENT_INTERPROCESS
 
     ctypedef enum sn_status:
-        SN_OK, SN_TIMEOUT, SN_CLOSED, SN_NOT_FOUND
+        SN_OK, SN_TIMEOUT, SN_INTERRUPTED, SN_BAD_HANDLE, SN_LIMIT, SN_NOT_FOUND, SN_DEVICE_FAULT
     ctypedef enum sn_memory:
         SN_MEMORY_PINNED
     ctypedef enum sn_item_kind:
@@ -61,6 +61,8 @@ cdef extern from "<sennet/sennet.h>" nogil:
         int32_t priority
     sn_status sn_stream_create(sn_device, const sn_stream_options *, sn_stream *)
     sn_status sn_stream_borrow(sn_device, void *, sn_stream *)
+    sn_status sn_stream_retain(sn_stream, sn_stream *)
+    sn_status sn_stream_device(sn_stream, sn_device *)
     sn_status sn_stream_native(sn_stream, void **)
     sn_status sn_stream_synchronize(sn_stream, int)
     sn_status sn_stream_wait_event(sn_stream, sn_event)
@@ -69,6 +71,7 @@ cdef extern from "<sennet/sennet.h>" nogil:
     ctypedef struct sn_event_options:
         uint32_t struct_size, flags
     sn_status sn_event_create(sn_device, const sn_event_options *, sn_event *)
+    sn_status sn_event_retain(sn_event, sn_event *)
     sn_status sn_event_record(sn_event, sn_stream)
     sn_status sn_event_synchronize(sn_event, int)
     sn_status sn_event_elapsed_ms(sn_event, sn_event, float *)
@@ -116,6 +119,8 @@ cdef extern from "<sennet/sennet.h>" nogil:
 
     ctypedef struct sn_export_options:
         uint32_t struct_size, read_only, no_wait
+    ctypedef struct sn_import_options:
+        uint32_t struct_size, allow_stream_wait, allow_record
     ctypedef struct sn_item_info:
         uint32_t struct_size
         sn_item_kind kind
@@ -128,8 +133,8 @@ cdef extern from "<sennet/sennet.h>" nogil:
     sn_status sn_parcel_put_buffer(sn_parcel, const char *, sn_buffer, const sn_export_options *)
     sn_status sn_parcel_put_event(sn_parcel, const char *, sn_event)
     sn_status sn_parcel_put_bytes(sn_parcel, const char *, const void *, size_t)
-    sn_status sn_parcel_get_buffer(sn_parcel, const char *, const void *, sn_buffer *)
-    sn_status sn_parcel_get_event(sn_parcel, const char *, const void *, sn_event *)
+    sn_status sn_parcel_get_buffer(sn_parcel, const char *, const sn_import_options *, sn_buffer *)
+    sn_status sn_parcel_get_event(sn_parcel, const char *, const sn_import_options *, sn_event *)
     sn_status sn_parcel_get_bytes(sn_parcel, const char *, const void **, size_t *)
     sn_status sn_parcel_count(sn_parcel, size_t *)
     sn_status sn_parcel_item(sn_parcel, size_t, sn_item_info *)
@@ -137,7 +142,17 @@ cdef extern from "<sennet/sennet.h>" nogil:
     sn_status sn_parcel_receive(int, int, sn_parcel *)
     sn_status sn_listener_create(const char *, const sn_listener_options *, sn_listener *)
     sn_status sn_listener_accept(sn_listener, int, int *)
+    sn_status sn_listener_descriptor(sn_listener, int *)
     sn_status sn_listener_connect(const char *, int, int *)
+
+    ctypedef struct sn_dlpack_type:
+        uint8_t code, bits
+        uint16_t lanes
+    const char *sn_element_name(sn_element)
+    size_t sn_element_size(sn_element)
+    sn_dlpack_type sn_element_dlpack(sn_element)
+    sn_status sn_shape_strides(sn_element, size_t, const uint64_t *, int64_t *)
+    sn_status sn_shape_extent(sn_element, size_t, const uint64_t *, const int64_t *, int64_t *, int64_t *)
 
     ctypedef struct sn_part:
         char name[112]
@@ -166,14 +181,16 @@ cdef extern from "<sennet/sennet.h>" nogil:
         uint64_t frame_size, published
         int32_t process
         sn_consumer_stats consumers[SN_MAX_CONSUMERS]
-    const char *sn_element_name(sn_element)
     sn_status sn_producer_create(sn_device, const char *, size_t, const sn_producer_options *, sn_producer *)
     sn_status sn_producer_fail(sn_producer, const char *)
     sn_status sn_producer_await_consumers(sn_producer, int, int)
     sn_status sn_producer_loan(sn_producer, int, sn_buffer *)
     sn_status sn_producer_publish(sn_producer, sn_buffer, const sn_frame_info *)
     sn_status sn_producer_descriptor(sn_producer, int *)
+    sn_status sn_producer_stats(sn_producer, sn_channel_stats *)
     sn_status sn_consumer_open(const char *, const sn_consumer_options *, int, sn_consumer *)
     sn_status sn_consumer_receive(sn_consumer, int, sn_buffer *, sn_frame_info *)
     sn_status sn_consumer_descriptor(sn_consumer, int *)
+    sn_status sn_consumer_device(sn_consumer, sn_device *)
+    sn_status sn_consumer_interrupt(sn_consumer)
     sn_status sn_channel_observe(const char *, int, sn_channel_stats *)

@@ -8,7 +8,7 @@ cdef struct Runs:  # as in kernels.cu
 
 
 cdef Runs runs_of(tuple runs, uintptr_t to, uintptr_t source) except *:
-    """Takes the widest word that the addresses, the strides and the innermost run allow."""
+    """Describes a copy in the widest words that the addresses, the strides and the innermost run allow."""
     cdef Runs box
     memset(&box, 0, sizeof(box))
     cdef uint64_t bits = 16 | to | source | <uint64_t>runs[0][0]
@@ -47,29 +47,37 @@ cdef char *gather_on_host(char *to, const char *source, const Runs *box, uint32_
     return to + count * size
 
 
-cdef int load_gather(Device device) except -1:
-    """Loading can wait for the device to be idle, so a producer does it at its start."""
+cdef bytes KERNELS_PATH = os.fsencode(_files.KERNELS)
+cdef const char *kernels_path = KERNELS_PATH
+
+
+cdef sn_status load_gather(Call *call) noexcept nogil:
     cdef sn_library library
-    cdef sn_kernel kernel
+    cdef sn_status status = sn_library_load_file(sn_device(call.handle), kernels_path, &library)
+    if status == SN_OK:
+        status = sn_library_kernel(library, "gather", <sn_kernel *>&call.result)
+    sn_release_if_live(&library)
+    return status
+
+
+cdef int preload_gather(Device device, bint must_load=False) except -1:
+    """Loading a kernel can wait for the device to be idle, so a producer does it at its start.
+
+    A producer may never need the kernel, so a failure is raised only with `must_load`.
+    """
     if device.gather.id or device.is_soft:
         return 0
-    cdef bytes path = os.fsencode(os.path.join(os.path.dirname(_layout.__file__), "kernels.ptx"))
-    cdef const char *c_path = path
-    with nogil:
-        status = sn_library_load_file(device.handle, c_path, &library)
-        if status == SN_OK:
-            status = sn_library_kernel(library, "gather", &kernel)
-        sn_release_if_live(&library)
-    check(status)
-    device.gather = kernel
+    cdef BackgroundCall loading = call_in_background(load_gather, device.handle.id)
+    loading.join(NO_DEADLINE)
+    if must_load or loading.call.status == SN_OK:
+        device.gather.id = loading.take_result()
     return 0
 
 
 cdef int gather_on_gpu(uintptr_t to, uintptr_t source, size_t size, Runs box, Stream stream) except -1:
     cdef size_t words = size // box.word
     cdef sn_launch_config config
-    memset(&config, 0, sizeof(config))
-    config.struct_size = sizeof(config)
+    init_struct(&config)
     config.grid[0], config.block[0] = <uint32_t>min((words + 255) // 256, 1 << 16), 256
     cdef sn_arg[4] arguments
     arguments[0] = sn_arg(&to, sizeof(to), SN_ARG_VALUE)
@@ -77,51 +85,60 @@ cdef int gather_on_gpu(uintptr_t to, uintptr_t source, size_t size, Runs box, St
     arguments[2] = sn_arg(&words, sizeof(words), SN_ARG_VALUE)
     arguments[3] = sn_arg(&box, sizeof(box), SN_ARG_VALUE)
     cdef Device device = as_device(stream.device)
-    load_gather(device)
+    preload_gather(device, True)
     with nogil:
-        status = sn_launch(device.gather, &config, stream.stream, sn_args(&arguments[0], 4))
+        status = sn_launch(device.gather, &config, sn_stream(stream.id), sn_args(&arguments[0], 4))
     return check(status)
 
 
 cdef int upload(Memory to, uintptr_t source, tuple runs, Stream stream) except -1:
-    """The source is finished with on return."""
+    """Copies from host memory, which has been read when this returns. A dense copy also waits for the stream."""
     cdef Buffer staging
     cdef uintptr_t packed
     cdef Runs box
     if len(runs) == 1:
         with nogil:
-            status = sn_buffer_upload(to.buffer, <void *>source, to.size, stream.stream)
+            status = sn_buffer_upload(to.buffer, <void *>source, to.size, sn_stream(stream.id))
         return check(status)
     staging = Buffer(to.size, device=to.device, memory="pinned")
     packed, box = staging.memory.address_on_host(), runs_of(runs, 0, source)
     with nogil:
         gather_on_host(<char *>packed, <char *>source, &box, box.rank - 1)
-        status = sn_buffer_copy(to.buffer, staging.memory.buffer, stream.stream)
+        status = sn_buffer_copy(to.buffer, staging.memory.buffer, sn_stream(stream.id))
     return check(status)
 
 
 cdef Memory dense_slice(Buffer buffer):
     _, offset, dtype, shape, strides = buffer.array()
     cdef tuple runs = _layout.runs(dtype, shape, strides)
-    if buffer.live().read_only:
+    cdef Memory memory = buffer.live()
+    if memory.read_only:
         raise Denied("the buffer is read-only; copy it to one of your own")
     if len(runs) > 1:
         raise Unsupported(f"the buffer is not dense, with strides of {strides}; write to it through a framework")
-    return buffer.memory.slice(offset, runs[0][0])
+    return slice_of(memory.buffer, offset, runs[0][0])
 
 
 def read_array(array: object, device: Device | int | None) -> object:
-    """Describes any framework's array, for use on a device."""
-    found = _arrays.read(array, lambda: own_stream(as_device(device)).handle)
+    """Describes any framework's array. `device` is assumed for an address that no GPU knows."""
+    cdef bint is_constant = isinstance(array, Buffer) and (<Buffer>array).live().is_constant
+    if isinstance(array, Buffer) and not is_constant:
+        array.synchronize()  # On the host, for the reason that Memory.await_turn gives.
+    found = _arrays.read(array, lambda ordinal: thread_stream(as_device(ordinal)).handle)
     if found.gpu == -1:
         place = allocation_at(found.part.offset)
         found = found._replace(gpu=place[0].ordinal if place else as_device(device).ordinal)
-    if isinstance(array, Buffer) and found.gpu is not None and (<Buffer>array).live().settled:
-        found = found._replace(stream=own_stream(as_device(device)).handle)  # It knows that stream, and cannot change.
+    if is_constant and found.gpu is not None:
+        # The frame cannot change, and its slot waits for this stream. So a copy of it need not be waited for.
+        found = found._replace(stream=thread_stream(as_device(found.gpu)).handle)
     return found
 
 
-def copy_into(Buffer buffer not None, array: object) -> None:
+def copy_into(Buffer buffer not None, array: object, bint finish=False) -> None:
+    """Queues a copy of what read_array described. With `finish`, or if nothing else protects the source, it waits too.
+
+    A wait for earlier work comes before the copy is queued, so Ctrl-C there leaves the buffer as it was.
+    """
     target, source = buffer.array(), array.part
     if (target.dtype, target.shape) != (source.dtype, source.shape):
         raise InvalidArgument(
@@ -131,9 +148,12 @@ def copy_into(Buffer buffer not None, array: object) -> None:
     cdef Device device = memory.device
     if array.gpu not in (None, device.ordinal):
         raise InvalidArgument(f"the array is on device {array.gpu}, but the buffer is on device {device.ordinal}")
-    cdef Stream stream = own_stream(device) if array.stream is None else stream_with(device, array.stream)
-    cdef uintptr_t address = memory.address_on(stream, True) + target.offset
+    cdef Stream stream = thread_stream(device) if array.stream is None else stream_with(device, array.stream)
     cdef tuple runs = _layout.runs(source.dtype, source.shape, source.strides)
+    finish |= len(runs) == 1 if array.gpu is None else array.stream is None
+    if finish:
+        memory.await_turn(stream)
+    cdef uintptr_t address = memory.address_on(stream, True) + target.offset
     low, high = _layout.bounds(source)
     if to.size == 0:
         return
@@ -141,10 +161,10 @@ def copy_into(Buffer buffer not None, array: object) -> None:
         raise InvalidArgument("the array overlaps the buffer; copy it through a third")
     if array.gpu is None:
         upload(to, source.offset, runs, stream)
-        return
-    gather_on_gpu(address, source.offset, to.size, runs_of(runs, address, source.offset), stream)
-    if array.stream is None:  # Nothing else would keep its owner from changing it.
-        stream.synchronize()
+    else:
+        gather_on_gpu(address, source.offset, to.size, runs_of(runs, address, source.offset), stream)
+    if finish:
+        stream.finish_copy()
 
 
 cdef Buffer copy_of(Buffer buffer, str memory):

@@ -1,35 +1,61 @@
-"""The classes that own the C library's handles. This file has what they share: errors, waits and closing."""
+"""The classes that own the C library's handles. This file has what they share: errors, handles and closing.
+
+Python runs signal handlers between bytecodes, and compiled code has none. So a call here can be interrupted only where
+it calls Python code or PyErr_CheckSignals. Each call does both before the step that cannot be undone, or keeps that
+step's result for the next call. That is why calls such as Producer.send have no Python wrapper.
+
+Without the GIL, an attribute that holds an object and can change is read and written in a critical section.
+"""
 
 cimport cython
 from cpython.bytes cimport PyBytes_FromStringAndSize
 from cpython.exc cimport PyErr_CheckSignals
-from cpython.pythread cimport (
-    WAIT_LOCK,
-    PyThread_acquire_lock,
-    PyThread_allocate_lock,
-    PyThread_release_lock,
-    PyThread_type_lock,
-)
 from cpython.ref cimport Py_DECREF, Py_INCREF, PyObject
+from libc.errno cimport errno
 from libc.math cimport INFINITY, ceil
 from libc.stdint cimport int64_t, uint8_t, uint32_t, uint64_t, uintptr_t
-from libc.stdlib cimport free, malloc
+from libc.stdio cimport snprintf
+from libc.stdlib cimport calloc, free
 from libc.string cimport memcmp, memcpy, memset
+from posix.fcntl cimport O_CLOEXEC, fcntl
+from posix.ioctl cimport ioctl
+from posix.stat cimport fstat, struct_stat
 from posix.time cimport CLOCK_MONOTONIC, clock_gettime, timespec
+from posix.unistd cimport close as close_descriptor
 
 from sennet._c cimport *
+from sennet._system cimport *
 
+import _thread
+import atexit
 import contextvars
+import functools
 import gc
 import os
+import re
 import socket
+import sys
 import threading
+import time
 import uuid
 import warnings
 import weakref
 
-from sennet import _arrays, _dlpack, _frameworks, _keepers, _layout
-from sennet._errors import BadHandle, Denied, InvalidArgument, Limit, OutOfRange, Unsupported, error_for
+from sennet import _arrays, _dlpack, _elements, _errors, _exiting, _files, _frameworks, _layout
+from sennet._errors import (
+    BadHandle,
+    BadMessage,
+    Closed,
+    Denied,
+    Interrupted,
+    InvalidArgument,
+    Limit,
+    OutOfRange,
+    PeerGone,
+    Timeout,
+    Unsupported,
+    error_from_errno,
+)
 from sennet._layout import Layout, Part
 
 __version__ = sn_version().decode()
@@ -39,9 +65,15 @@ cdef str last_error():
     return sn_last_error().decode(errors="replace")
 
 
+cdef object error_for(sn_status status, str message):
+    if status == SN_DEVICE_FAULT:
+        message += " (writing in place to a received frame is one way to fault)"
+    return _errors.BY_STATUS[sn_status_name(status).decode()](message)
+
+
 cdef int check(sn_status status) except -1:
     if status != SN_OK:
-        raise error_for(sn_status_name(status).decode(), last_error())
+        raise error_for(status, last_error())
     return 0
 
 
@@ -52,52 +84,29 @@ cdef bytes c_string(object text):
     return encoded
 
 
-cdef int check_new(uint64_t handle) except -1:
-    if handle:
+cdef int check_new(bint is_initialized) except -1:
+    if is_initialized:
         raise InvalidArgument("the object has been initialized already")
     return 0
 
 
-cdef double seconds() noexcept:
-    cdef timespec time
-    clock_gettime(CLOCK_MONOTONIC, &time)
-    return time.tv_sec + time.tv_nsec / 1e9
+cdef void release(uint64_t id) noexcept:
+    """Releases a handle of any kind. That can wait for the driver, so other threads run meanwhile."""
+    if id:
+        with nogil:
+            sn_release_if_live(&id)
 
 
-# Signals do not end the library's waits, so a long one is made of slices, with Python's handlers run between them.
-cdef struct Wait:
-    double began
-    double timeout
-    int slice_ms
+cdef object forget_when_dropped(object watched, dict table, object key):
+    """Gives a weak reference that removes `key` from `table` when `watched` goes.
 
-
-cdef int slice_of(double left) noexcept:
-    return <int>ceil(min(left, 0.1) * 1000)
-
-
-cdef Wait begin_wait(object timeout) except *:
-    cdef double limit = INFINITY if timeout is None else timeout
-    if not limit >= 0:
-        raise InvalidArgument(f"the timeout is {timeout}; give seconds, or None to wait for ever")
-    return Wait(seconds(), limit, slice_of(limit))
-
-
-cdef bint goes_on(Wait *wait, sn_status status) except -1:
-    """Raises a failure, and tells whether to call again."""
-    if status != SN_TIMEOUT:
-        return check(status)
-    cdef double left = wait.began + wait.timeout - seconds()
-    if left <= 0:
-        raise error_for("SN_TIMEOUT", last_error().replace(f" {wait.slice_ms} ms", f" {wait.timeout:g} s"))
-    wait.slice_ms = slice_of(left)
-    PyErr_CheckSignals()
-    return True
+    The callbacks of the weakref module's containers are Python code, in which a Ctrl-C would be printed and ignored.
+    """
+    return weakref.ref(watched, functools.partial(table.pop, key))
 
 
 cdef class Closing:
-    """A context manager that closes what it is."""
-
-    cdef object __weakref__
+    """A context manager that calls its own close() on leaving."""
 
     def __enter__(self) -> object:
         return self
@@ -111,9 +120,39 @@ cdef class Closing:
         )
 
 
+@cython.no_gc_clear
+cdef class Handle(Closing):
+    """Holds one handle of the C library, and releases it on being closed or dropped."""
+
+    cdef uint64_t id
+    cdef bint is_borrowed  # Other code releases the handle.
+    cdef object owner  # What must outlive the handle, such as the framework's object for a borrowed stream.
+    cdef object __weakref__
+
+    @property
+    def c_handle(self) -> int:
+        """The `id` of the C handle. C code may use it while this object is open, and must not release it."""
+        return self.id
+
+    def close(self) -> None:
+        """Releases the handle. Work that is already queued still runs."""
+        if self.is_borrowed:
+            self.id = 0
+        release(self.id)
+
+    def __dealloc__(self) -> None:
+        if not self.is_borrowed:
+            release(self.id)
+
+
+include "_wait.pxi"
+include "_threads.pxi"
 include "_runtime.pxi"
 include "_buffer.pxi"
 include "_copy.pxi"
 include "_frame.pxi"
-include "_ends.pxi"
+include "_garbage.pxi"
+include "_producer.pxi"
+include "_consumer.pxi"
 include "_sharing.pxi"
+include "_sockets.pxi"

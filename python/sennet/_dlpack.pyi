@@ -4,9 +4,10 @@ CUDA: int
 CUDA_HOST: int
 CUDA_MANAGED: int
 ITEM_SIZES: dict[str, int]
+DLPACK_TYPES: dict[str, tuple[int, int, int]]
 
 def write(
-    keeper: object,
+    owner: object,
     address: int,
     device: tuple[int, int],
     dtype: str,

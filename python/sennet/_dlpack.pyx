@@ -9,6 +9,8 @@ from libc.stdlib cimport calloc, free
 
 import atexit
 
+from sennet._elements import DLPACK_TYPES, ITEM_SIZES
+
 cdef extern from "Python.h":
     int PyGILState_Check() nogil
     int Py_IsInitialized() nogil
@@ -48,22 +50,7 @@ cdef const char *VERSIONED = "dltensor_versioned"
 VERSION = (1, 1)
 CPU, CUDA, CUDA_HOST, CUDA_MANAGED = 1, 2, 3, 13
 
-# Each element's code, bits and lanes.
-cdef dict TYPES = {
-    **{f"int{bits}": (0, bits, 1) for bits in (8, 16, 32, 64)},
-    **{f"uint{bits}": (1, bits, 1) for bits in (8, 16, 32, 64)},
-    **{f"float{bits}": (2, bits, 1) for bits in (16, 32, 64)},
-    "bfloat16": (4, 16, 1),
-    **{f"complex{bits}": (5, bits, 1) for bits in (32, 64, 128)},
-    "bool": (6, 8, 1),
-    **{
-        f"float8_{name}": (code, 8, 1)
-        for code, name in enumerate("e3m4 e4m3 e4m3b11fnuz e4m3fn e4m3fnuz e5m2 e5m2fnuz e8m0fnu".split(), 7)
-    },
-    "float4_e2m1fn_x2": (17, 4, 2),
-}
-cdef dict NAMES = {value: name for name, value in TYPES.items()}
-ITEM_SIZES = {name: bits * lanes // 8 for name, (_, bits, lanes) in TYPES.items()}
+cdef dict NAMES = {described: name for name, described in DLPACK_TYPES.items()}
 
 cdef bint exiting = False
 
@@ -74,8 +61,8 @@ def _note_exit() -> None:
     exiting = True
 
 
-cdef void let_go(void *block, void *keeper) noexcept nogil:
-    """A deleter may run on any thread. One that asks for the GIL while Python exits is killed where it stands."""
+cdef void free_and_drop(void *block, void *owner) noexcept nogil:
+    """A deleter may run on any thread. Python kills a thread that asks for the GIL during exit, so then it leaks."""
     cdef PyObject *kind
     cdef PyObject *value
     cdef PyObject *traceback
@@ -83,20 +70,20 @@ cdef void let_go(void *block, void *keeper) noexcept nogil:
     if not exiting or (Py_IsInitialized() and PyGILState_Check()):
         with gil:
             PyErr_Fetch(&kind, &value, &traceback)
-            Py_XDECREF(<PyObject *>keeper)
+            Py_XDECREF(<PyObject *>owner)
             PyErr_Restore(kind, value, traceback)
 
 
 cdef void delete_unversioned(Unversioned *managed) noexcept nogil:
-    let_go(managed, managed.context)
+    free_and_drop(managed, managed.context)
 
 
 cdef void delete_versioned(Versioned *managed) noexcept nogil:
-    let_go(managed, managed.context)
+    free_and_drop(managed, managed.context)
 
 
 cdef void destroy_capsule(object capsule) noexcept:
-    """Whoever takes the tensor renames the capsule."""
+    """A library that takes the tensor renames the capsule, and calls the deleter itself."""
     if PyCapsule_IsValid(capsule, VERSIONED):
         delete_versioned(<Versioned *>PyCapsule_GetPointer(capsule, VERSIONED))
     elif PyCapsule_IsValid(capsule, UNVERSIONED):
@@ -104,7 +91,7 @@ cdef void destroy_capsule(object capsule) noexcept:
 
 
 def write(
-    keeper: object,
+    owner: object,
     uintptr_t address,
     tuple device,
     str dtype,
@@ -114,12 +101,12 @@ def write(
     bint copied,
     bint versioned,
 ) -> object:
-    """Makes a capsule that holds `keeper` until its array is dropped. Strides are in bytes."""
+    """Makes a capsule that holds `owner` until its array is dropped. Strides are in bytes."""
     cdef Tensor tensor
     tensor.data = <void *>address
     tensor.byte_offset = 0
     tensor.device_type, tensor.device_id = device
-    tensor.code, tensor.bits, tensor.lanes = TYPES[dtype]
+    tensor.code, tensor.bits, tensor.lanes = DLPACK_TYPES[dtype]
     tensor.rank = <int32_t>len(shape)
     cdef int64_t item_size = tensor.bits * tensor.lanes // 8
     cdef Versioned *managed = <Versioned *>calloc(1, sizeof(Versioned) + 2 * len(shape) * sizeof(int64_t))
@@ -135,22 +122,22 @@ def write(
             tensor.strides[i] //= item_size
         if versioned:
             managed[0] = Versioned(
-                1, 1, <void *>keeper, delete_versioned, read_only * READ_ONLY | copied * IS_COPIED, tensor
+                1, 1, <void *>owner, delete_versioned, read_only * READ_ONLY | copied * IS_COPIED, tensor
             )
         else:
-            (<Unversioned *>managed)[0] = Unversioned(tensor, <void *>keeper, delete_unversioned)
+            (<Unversioned *>managed)[0] = Unversioned(tensor, <void *>owner, delete_unversioned)
         capsule = PyCapsule_New(managed, VERSIONED if versioned else UNVERSIONED, destroy_capsule)
     except BaseException:
         free(managed)
         raise
-    Py_INCREF(keeper)
+    Py_INCREF(owner)
     return capsule
 
 
 def read(capsule: object) -> tuple:
     """Gives the address, device, dtype, shape, strides in bytes or None, and whether the array is read-only.
 
-    The tensor stays the capsule's, so it is valid for as long as that is held.
+    The capsule keeps the tensor, so the address is valid for as long as the capsule is held.
     """
     cdef Versioned *managed = NULL
     cdef Tensor *tensor
@@ -175,5 +162,5 @@ def read(capsule: object) -> tuple:
 
 
 def address_of(view: memoryview) -> int:
-    """Where a view's first element is, which Python itself does not tell."""
+    """Gives the address of a view's first element, which Python does not expose."""
     return <uintptr_t>PyMemoryView_GET_BUFFER(view).buf

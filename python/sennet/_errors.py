@@ -1,10 +1,13 @@
 """One exception for each status of the C library."""
 
-_BY_STATUS: dict[str, type["Error"]] = {}
+import errno
+import os
+
+BY_STATUS: dict[str, type["Error"]] = {}
 
 
 class Error(Exception):
-    """What every failure of sennet's derives from. `status` is its name in C, such as "SN_TIMEOUT"."""
+    """The base class of sennet's exceptions. `status` is the C status's name, such as "SN_TIMEOUT"."""
 
     status = ""
 
@@ -12,17 +15,19 @@ class Error(Exception):
         if status:
             cls.status = status
             cls.__module__ = "sennet"
-            _BY_STATUS[status] = cls
+            BY_STATUS[status] = cls
 
 
-def error_for(status: str, message: str) -> Error:
-    if status == DeviceFault.status:
-        message += " (writing in place to a received frame is one way to fault)"
-    return _BY_STATUS[status](message)
+def error_from_errno(number: int | None, failure: str) -> Error:
+    """Gives the exception for a system call that the binding made itself, as the C library would."""
+    message = f"{failure}: {os.strerror(number or 0)}"
+    if number in (errno.EMFILE, errno.ENFILE):
+        return Limit(f"{message}; raise the limit on open files (ulimit -n)")
+    return SystemCallError(message)
 
 
 class Timeout(Error, TimeoutError, status="SN_TIMEOUT"):
-    """Not yet. Nothing changed, so the call can be repeated."""
+    """Time ran out. Nothing changed, so the call can be repeated."""
 
 
 class Interrupted(Error, status="SN_INTERRUPTED"):
@@ -50,11 +55,11 @@ class OutOfRange(Error, ValueError, status="SN_OUT_OF_RANGE"):
 
 
 class OutOfMemory(Error, MemoryError, status="SN_OUT_OF_MEMORY"):
-    """On the device or the host."""
+    """Memory ran out, on the device or the host."""
 
 
 class Limit(Error, status="SN_LIMIT"):
-    """A limit of sennet's, or of the process, such as open files."""
+    """A limit was reached: one of sennet's, or one of the process, such as open files."""
 
 
 class NotFound(Error, LookupError, status="SN_NOT_FOUND"):
@@ -62,7 +67,7 @@ class NotFound(Error, LookupError, status="SN_NOT_FOUND"):
 
 
 class InUse(Error, status="SN_IN_USE"):
-    """Something else has it."""
+    """Something else has the name or the resource."""
 
 
 class Denied(Error, PermissionError, status="SN_DENIED"):

@@ -25,16 +25,17 @@ def stream_number(stream: Any) -> int:
 
 def torch_stream(ordinal: int) -> int:
     torch = sys.modules["torch"]
-    quickly = getattr(torch._C, "_cuda_getCurrentRawStream", None)
-    return (quickly(ordinal) if quickly else torch.cuda.current_stream(ordinal).cuda_stream) or LEGACY_STREAM
+    raw_stream = getattr(torch._C, "_cuda_getCurrentRawStream", None)
+    return (raw_stream(ordinal) if raw_stream else torch.cuda.current_stream(ordinal).cuda_stream) or LEGACY_STREAM
 
 
 def current_streams(ordinal: int) -> dict[int, tuple[object, bool]]:
-    """The streams that this thread may be about to use, each with its owner and whether it lasts for good."""
+    """Gives the streams that this thread may use next, each with its owner and whether it is never destroyed."""
     found: dict[int, tuple[object, bool]] = {}
     if (torch := sys.modules.get("torch")) and torch.cuda.is_initialized():
         stream = torch.cuda.current_stream(ordinal)
-        found[stream_number(stream)] = (stream, stream.stream_id != stream.cuda_stream)  # Those are from its pool.
+        is_pooled = stream.stream_id != stream.cuda_stream  # An external stream's id is its address.
+        found[stream_number(stream)] = (stream, is_pooled)
     if cupy := sys.modules.get("cupy"):
         stream = cupy.cuda.get_current_stream(ordinal)
         found[stream_number(stream)] = (stream, False)  # It is destroyed with its Python object.

@@ -6,11 +6,10 @@ from collections.abc import Iterable, Mapping
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from ._dlpack import ITEM_SIZES
+from ._elements import ITEM_SIZES, MAX_RANK, dense_strides, extent
 from ._errors import InvalidArgument, Limit, OutOfRange
 
 Shape = int | Iterable[int]
-MAX_RANK = 8
 ALIGNMENT = 256  # of the arrays in a frame, as from cudaMalloc
 _TYPE_LETTERS = {"bool": "b", "int": "i", "uint": "u", "float": "f", "complex": "c"}
 
@@ -41,13 +40,9 @@ def dtype_name(dtype: Any) -> str:
 
 
 def typestr(dtype: str) -> str:
-    """Spells a type as the array interfaces do. Those that they lack are plain bytes."""
+    """Spells a type as the array interfaces do. A type that they lack is spelled as plain bytes."""
     letter = "V" if dtype == "complex32" else _TYPE_LETTERS.get(dtype.rstrip("0123456789"), "V")
     return f"{'|' if ITEM_SIZES[dtype] == 1 else '<'}{letter}{ITEM_SIZES[dtype]}"
-
-
-def dense_strides(dtype: str, shape: tuple[int, ...]) -> tuple[int, ...]:
-    return tuple(ITEM_SIZES[dtype] * math.prod(max(n, 1) for n in shape[i + 1 :]) for i in range(len(shape)))
 
 
 def new_part(name: str, offset: int, dtype: Any, shape: Shape, strides: Iterable[int] | None = None) -> Part:
@@ -65,17 +60,14 @@ def new_part(name: str, offset: int, dtype: Any, shape: Shape, strides: Iterable
 
 
 def size_of(part: Part) -> int:
-    """The bytes of its elements, leaving out any gaps."""
+    """Counts the bytes of an array's elements, leaving out any gaps."""
     return ITEM_SIZES[part.dtype] * math.prod(part.shape)
 
 
 def bounds(part: Part) -> tuple[int, int]:
-    """The offsets of its lowest byte, and of the one after its highest."""
-    if 0 in part.shape:
-        return part.offset, part.offset
-    reaches = [(n - 1) * stride for n, stride in zip(part.shape, part.strides, strict=True)]
-    low, high = sum(r for r in reaches if r < 0), sum(r for r in reaches if r > 0)
-    return part.offset + low, part.offset + high + ITEM_SIZES[part.dtype]
+    """Gives the offsets of an array's lowest byte, and of the byte after its highest."""
+    low, high = extent(part.dtype, part.shape, part.strides)
+    return part.offset + low, part.offset + high
 
 
 def check_within(part: Part, size: int) -> None:
@@ -86,7 +78,7 @@ def check_within(part: Part, size: int) -> None:
 
 @lru_cache(maxsize=4096)
 def runs(dtype: str, shape: tuple[int, ...], strides: tuple[int, ...]) -> tuple[tuple[int, int], ...]:
-    """The fewest (count, stride) pairs that visit its bytes in order, innermost first. A dense array has one."""
+    """Gives the fewest (count, stride) pairs that visit an array's bytes, innermost first. A dense array has one."""
     found = [(ITEM_SIZES[dtype], 1)]
     for count, stride in zip(reversed(shape), reversed(strides), strict=True):
         inner_count, inner_stride = found[-1]
@@ -112,5 +104,5 @@ def pack(arrays: Mapping[str, Part]) -> Layout:
 
 
 def capacity_for(layout: Layout) -> int:
-    """Enough for the same arrays in any order."""
+    """Gives a frame size that holds the same arrays in any order."""
     return layout.size if len(layout.parts) < 2 else -(-layout.size // ALIGNMENT) * ALIGNMENT

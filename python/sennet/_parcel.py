@@ -1,34 +1,27 @@
 """Parcels: arrays, events and bytes handed to another process, over a socket or through multiprocessing."""
 
 import json
-import select
 import socket
-import threading
 import warnings
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
-from multiprocessing import reduction, resource_sharer
+from multiprocessing import reduction
 from typing import Any, Protocol
 
 from . import _core
 from ._arrays import Array, by_name
-from ._core import Buffer, Device, Event, RawParcel
-from ._errors import BadHandle, BadMessage, Error, Timeout, Unsupported
+from ._core import Buffer, Device, Event, ParcelCore, RawParcel
+from ._errors import BadHandle, BadMessage, Unsupported
 from ._layout import bounds, pack
-from ._waiting import Deadline, on_socket
+from ._pickling import Ticket, confirm, issue_ticket
 
 # The item that gives each buffer's type and shape.
 ARRAYS = "sennet.arrays"
 ARRAYS_VERSION = 1
 
 
-class HasFileno(Protocol):
-    def fileno(self) -> int: ...
-
-
 def _in_place(arrays: dict[str, Array]) -> dict[str, Buffer]:
-    """Wraps those that are in device memory, each allocation once. A receiver then maps it once."""
+    """Wraps the arrays that are in device memory. Each allocation is wrapped once, so a receiver maps it once."""
     groups: dict[tuple[Device, int], dict[str, Array]] = defaultdict(dict)
     for name, array in arrays.items():
         if 0 not in array.part.shape and (place := _core.allocation_at(bounds(array.part)[0])):
@@ -55,7 +48,7 @@ def _copied(arrays: dict[str, Array], device: Device | int | None) -> dict[str, 
 def _as_buffers(
     items: dict[str, Any], copy: bool | None, device: Device | int | None
 ) -> tuple[dict[str, Buffer], list[str]]:
-    """Also names those that are shared in place and that their owners call read-only."""
+    """Gives a buffer for each array, and the names of those shared in place that their owners marked read-only."""
     buffers = {name: item for name, item in items.items() if isinstance(item, Buffer) and not copy}
     arrays = {name: _core.read_array(item, device) for name, item in items.items() if name not in buffers}
     buffers |= {} if copy else _in_place(arrays)
@@ -65,11 +58,11 @@ def _as_buffers(
         if copy is False:
             raise Unsupported(f"{why}; move it to the GPU, make it from a sennet.Buffer, or allow a copy")
         warnings.warn(f"{why}, so later changes will not show; pass copy=True to accept that", RuntimeWarning, 3)
-    guarded = [name for name in buffers if arrays.get(name, buffers[name]).read_only]
-    return buffers | (_copied(rest, device) if rest else {}), guarded
+    read_only_names = [name for name in buffers if arrays.get(name, buffers[name]).read_only]
+    return buffers | (_copied(rest, device) if rest else {}), read_only_names
 
 
-class Parcel(Mapping[str, Any]):
+class Parcel(ParcelCore, Mapping[str, Any]):
     """Named arrays, events and bytes. Taking an array out gives a Buffer of the same memory, in any process.
 
     Arrays in device memory are shared in place, after their queued work, and stay alive while any process holds them.
@@ -87,7 +80,7 @@ class Parcel(Mapping[str, Any]):
     ) -> None:
         named = by_name(items)
         arrays = {name: item for name, item in named.items() if not isinstance(item, bytes | Event)}
-        buffers, guarded = _as_buffers(arrays, copy, device)
+        buffers, read_only_names = _as_buffers(arrays, copy, device)
         raw, described = RawParcel.create(), {}
         for name, item in named.items():
             if isinstance(item, bytes):
@@ -103,39 +96,64 @@ class Parcel(Mapping[str, Any]):
         _core.synchronize_all(buffers.values())
         if described:
             raw.put_bytes(
-                ARRAYS, json.dumps({"version": ARRAYS_VERSION, "arrays": described, "read_only": guarded}).encode()
+                ARRAYS,
+                json.dumps({"version": ARRAYS_VERSION, "arrays": described, "read_only": read_only_names}).encode(),
             )
         self._adopt(raw)
+
+    @classmethod
+    def from_c_handle(cls, handle: int, *, take: bool = False) -> "Parcel":
+        """Wraps the sn_parcel with this `id`, with the items that it has. C code releases it, unless `take` is true."""
+        parcel = cls._from_raw(RawParcel.from_c_handle(handle))
+        if take:
+            parcel._open().take()
+        return parcel
+
+    @property
+    def c_handle(self) -> int:
+        """The `id` of the sn_parcel. C code may use it while this object is open, and must not release it."""
+        return self._open().c_handle
+
+    @classmethod
+    def _from_raw(cls, raw: RawParcel) -> "Parcel":
+        return cls.__new__(cls)._adopt(raw)
 
     def _adopt(self, raw: RawParcel) -> "Parcel":
         self._raw: RawParcel | None = raw
         self._indices = {name: index for index, name in enumerate(raw.names())}
         self._arrays: dict[str, Any] = {}
-        self._guarded: set[str] = set()
+        self._read_only_names: set[str] = set()
         if ARRAYS in self._indices:
             try:
                 described = json.loads(raw.get(self._indices.pop(ARRAYS)))
                 if described["version"] != ARRAYS_VERSION:
                     raise Unsupported(f"the parcel's arrays are of version {described['version']}; update sennet")
                 self._arrays = dict(described["arrays"])
-                self._guarded = set(described.get("read_only", ()))
+                self._read_only_names = set(described.get("read_only", ()))
             except (ValueError, TypeError, KeyError, RecursionError) as error:
                 raise BadMessage(f"the parcel's {ARRAYS!r} is malformed: {error!r}") from None
         return self
 
     def _open(self) -> RawParcel:
-        if self._raw is None:
+        if (raw := self._raw) is None:
             raise BadHandle("the parcel has been closed")
-        return self._raw
+        return raw
 
     def __getitem__(self, name: str) -> Any:
-        item = self._open().get(self._indices[name], name in self._guarded)
+        item = self._open().get(self._indices[name], name in self._read_only_names)
         if not isinstance(item, Buffer) or name not in self._arrays:
             return item
         try:
             return item.view(*self._arrays[name])
         except (ValueError, TypeError) as error:
             raise BadMessage(f"the parcel's description of {name!r} is wrong: {error}") from None
+
+    def get_event(self, name: str, *, allow_record: bool = False, allow_stream_wait: bool = False) -> Event:
+        """As parcel[name], for an event that this process also wants to record, or to make its streams wait for.
+
+        If the process that records an event dies first, a stream that waits for it never runs again.
+        """
+        return self._open().get_event(self._indices[name], allow_record, allow_stream_wait)
 
     def __contains__(self, name: object) -> bool:
         return name in self._indices
@@ -146,23 +164,8 @@ class Parcel(Mapping[str, Any]):
     def __len__(self) -> int:
         return len(self._indices)
 
-    def send(self, connection: HasFileno, timeout: float | None = None) -> None:
-        """Sends it over a Unix socket, such as one from Listener, connect or multiprocessing.Pipe."""
-        fd, deadline = connection.fileno(), Deadline(timeout)
-        on_socket(fd, lambda: self._open().send(fd, deadline.left_ms()))
-
-    @classmethod
-    def receive(cls, connection: HasFileno, timeout: float | None = None) -> "Parcel":
-        """Raises Closed if the other side has closed its socket."""
-        fd, deadline = connection.fileno(), Deadline(timeout)
-        poller = select.poll()
-        poller.register(fd, select.POLLIN)
-        if not poller.poll(deadline.left_ms()):
-            raise Timeout(f"no parcel has come in {timeout:g} s")
-        return cls.__new__(cls)._adopt(on_socket(fd, lambda: RawParcel.receive(fd, deadline.left_ms())))
-
     def close(self) -> None:
-        """What was taken out stays valid."""
+        """Drops the parcel. The items that were taken out of it stay valid."""
         self._raw = None
 
     def __enter__(self) -> "Parcel":
@@ -173,21 +176,23 @@ class Parcel(Mapping[str, Any]):
 
 
 def _reduce_parcel(parcel: Parcel) -> tuple[Any, ...]:
-    """The pickle names a socket, in which the parcel waits. A big one does not fit, so a thread sends it."""
-    raw = parcel._open()
-    ours, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
-
-    def send() -> None:
-        with ours, suppress(Error):  # The receiver reports a parcel that is cut short.
-            raw.send(ours.fileno(), -1)
-
-    with theirs:
-        threading.Thread(target=send, name="sennet-pickle", daemon=True).start()
-        return _rebuild_parcel, (resource_sharer.DupFd(theirs.fileno()),)
+    return _load_parcel, (issue_ticket(parcel._open()),)
 
 
-def _rebuild_parcel(ticket: resource_sharer.DupFd) -> Parcel:
-    with socket.socket(fileno=ticket.detach()) as connection:
+def _load_parcel(ticket: Ticket) -> Parcel:
+    with ticket.connect() as connection:
+        parcel = Parcel.receive(connection)
+        confirm(connection)
+        return parcel
+
+
+class _SharedDescriptor(Protocol):
+    def detach(self) -> int: ...
+
+
+def _rebuild_parcel(descriptor: _SharedDescriptor) -> Parcel:
+    """Loads a pickle from release 0.1.0, which names this function."""
+    with socket.socket(fileno=descriptor.detach()) as connection:
         return Parcel.receive(connection)
 
 

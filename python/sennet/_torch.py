@@ -9,7 +9,7 @@ from ._errors import Denied
 
 _OPERATORS = "add sub mul div truediv floordiv mod pow matmul and or xor lshift rshift".split()
 _WRITERS = {"__setitem__", *(f"__i{name}__" for name in _OPERATORS)}
-_COPIERS = {"__format__", "__reduce_ex__"}  # which would trip over the subclass
+_COPIERS = {"__format__", "__reduce_ex__"}  # These fail on a subclass, so they get a plain copy.
 _RESHAPERS = {"squeeze_", "unsqueeze_", "t_", "transpose_", "swapaxes_", "swapdims_", "detach_", "requires_grad_"}
 
 

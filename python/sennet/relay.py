@@ -9,6 +9,7 @@ import argparse
 import datetime
 import json
 import os
+import signal
 import sys
 from typing import Any
 
@@ -20,12 +21,12 @@ import sennet
 
 # A channel may be idle, or a consumer slow, for any time. A rank that dies is noticed by its closed connection.
 IDLE_LIMIT = datetime.timedelta(days=3650)
-# This is for a frame that every rank is ready for.
+# How long one frame may take, once every rank is ready for it.
 FRAME_LIMIT = datetime.timedelta(minutes=2)
 
 
 class Ranks:
-    """Messages go between the hosts by Gloo, so that no GPU waits for a rank that has nothing to say."""
+    """The processes of one relay. Their messages go by Gloo, so that no GPU waits while the channel is idle."""
 
     def __init__(self, source: int) -> None:
         dist.init_process_group("gloo", timeout=IDLE_LIMIT)
@@ -36,24 +37,24 @@ class Ranks:
         self.on_gpu = sennet.driver() == "cuda"
         self.frames = dist.new_group(backend="nccl" if self.on_gpu else "gloo", timeout=FRAME_LIMIT)
 
-    def tell(self, **message: Any) -> None:
+    def send_message(self, **message: Any) -> None:
         text = torch.frombuffer(bytearray(json.dumps(message).encode()), dtype=torch.uint8)
         dist.broadcast(torch.tensor([len(text)]), self.source)
         dist.broadcast(text, self.source)
 
-    def hear(self) -> dict[str, Any]:
+    def receive_message(self) -> dict[str, Any]:
         size = torch.tensor([0])
         dist.broadcast(size, self.source)
         text = bytearray(int(size))
         dist.broadcast(torch.frombuffer(text, dtype=torch.uint8), self.source)
         return dict(json.loads(text))
 
-    def meet(self) -> None:
+    def barrier(self) -> None:
         dist.all_reduce(torch.tensor([0]))
 
-    def pass_on(self, frame: sennet.Frame) -> None:
-        """Returns once the bytes are there, since a transfer that is aborted also ends, with half a frame."""
-        self.meet()
+    def broadcast_frame(self, frame: sennet.Frame) -> None:
+        """Waits until the bytes have arrived. An aborted transfer also ends, and half a frame must not be published."""
+        self.barrier()
         if self.on_gpu:
             torch.cuda.set_device(frame.device.ordinal)
         work = dist.broadcast(from_dlpack(frame.raw()), self.source, self.frames, async_op=True)
@@ -63,41 +64,42 @@ class Ranks:
             work.wait(FRAME_LIMIT)  # Only a wait with a limit raises NCCL's errors.
 
 
-def lead(ranks: Ranks, options: argparse.Namespace) -> None:
+def run_source(ranks: Ranks, options: argparse.Namespace) -> None:
     stats = sennet.observe(options.name, None)
-    ranks.tell(size=stats.frame_size, slots=stats.slots, max_parts=stats.max_parts, max_user_size=stats.max_user_size)
-    ranks.meet()
+    limits = {"max_parts": stats.max_parts, "max_user_size": stats.max_user_size}
+    ranks.send_message(size=stats.frame_size, slots=stats.slots, **limits)
+    ranks.barrier()
     failure = None
     try:
         with sennet.Consumer(options.name, latest=options.latest) as consumer:
             for frame in consumer:
                 with frame:
-                    ranks.tell(layout=frame.layout, user=frame.user.hex(), time_ns=frame.time_ns)
-                    ranks.pass_on(frame)
+                    ranks.send_message(layout=frame.layout, user=frame.user.hex(), time_ns=frame.time_ns)
+                    ranks.broadcast_frame(frame)
     except sennet.Error as error:
         failure = error
-    ranks.tell(failure=failure and str(failure))
-    ranks.meet()
+    ranks.send_message(failure=failure and str(failure))
+    ranks.barrier()
     if failure:
         raise failure
 
 
-def follow(ranks: Ranks, options: argparse.Namespace) -> None:
-    ring = ranks.hear()
+def run_destination(ranks: Ranks, options: argparse.Namespace) -> None:
+    ring = ranks.receive_message()
     name = (options.to or options.name).replace("{rank}", str(ranks.rank))
     device = int(os.environ.get("LOCAL_RANK", 0)) % sennet.device_count() if options.device is None else options.device
     with sennet.Producer(name, ring.pop("size"), device=device, **ring) as producer:
         producer.await_consumers(options.consumers)
-        ranks.meet()
-        while "layout" in (message := ranks.hear()):
+        ranks.barrier()
+        while "layout" in (message := ranks.receive_message()):
             size, parts = message["layout"]
             with producer.loan(like=sennet.Layout(size, tuple(sennet.Part(*part) for part in parts))) as loan:
                 loan.user, loan.time_ns = bytes.fromhex(message["user"]), message["time_ns"]
-                ranks.pass_on(loan)
+                ranks.broadcast_frame(loan)
                 loan.publish(check_arrays=False)  # The process group keeps its tensor for a while.
         if message["failure"] is not None:
             producer.fail(message["failure"])
-    ranks.meet()
+    ranks.barrier()
     if message["failure"] is not None:
         raise sennet.PeerGone(message["failure"])
 
@@ -113,9 +115,11 @@ def main() -> int:
     options = parser.parse_args()
     if "RANK" not in os.environ:
         parser.error("start it with torchrun, which tells each process its rank")
+    # Gloo's waits never return to Python's handler. Dying is a clean end: the other ranks' consumers get PeerGone.
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
     try:
         ranks = Ranks(options.source)
-        (lead if ranks.rank == options.source else follow)(ranks, options)
+        (run_source if ranks.rank == options.source else run_destination)(ranks, options)
     except sennet.Error as error:
         print(f"sennet.relay: {error}", file=sys.stderr)
         return 1

@@ -1,8 +1,10 @@
 import contextlib
+import ctypes
 import os
 import subprocess
 import sys
 import textwrap
+import threading
 import time
 from pathlib import Path
 
@@ -40,6 +42,24 @@ def channel(*shape, consumer=None, **options):
     with sennet.Producer("frames", *shape, **options) as producer:
         with sennet.Consumer("frames", timeout=PATIENCE, **(consumer or {})) as opened:
             yield producer, opened
+
+
+@contextlib.contextmanager
+def blocked_stream(for_seconds=PATIENCE):
+    """Gives a stream whose work does not start until the block ends, or until that time has passed."""
+    libc, library, stream = ctypes.CDLL(None), ctypes.CDLL(sennet.get_library()), sennet.Stream()
+    gate = (ctypes.c_uint64 * 16)()
+    libc.sem_init(gate, 0, 0)
+    assert library.sn_stream_call(ctypes.c_uint64(stream.c_handle), libc.sem_wait, gate) == 0
+    opener = threading.Timer(for_seconds, libc.sem_post, [gate])
+    opener.start()
+    try:
+        yield stream
+    finally:
+        opener.cancel()
+        opener.join()
+        libc.sem_post(gate)
+        stream.synchronize(PATIENCE)
 
 
 def eventually(condition):

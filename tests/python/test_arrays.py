@@ -12,10 +12,10 @@ import pytest
 from support import PATIENCE, channel, host, pattern
 
 import sennet
-from sennet import _dlpack
+from sennet import _dlpack, _elements
 
 PLAIN = "bool int8 uint8 int16 uint16 int32 uint32 int64 uint64 float16 float32 float64 complex64 complex128".split()
-SMALL = ["bfloat16", *(name for name in _dlpack.ITEM_SIZES if name.startswith("float8") and hasattr(ml_dtypes, name))]
+SMALL = ["bfloat16", *(name for name in _elements.ITEM_SIZES if name.startswith("float8") and hasattr(ml_dtypes, name))]
 
 
 def test_versions_agree():
@@ -34,7 +34,7 @@ def test_every_element_type_arrives(dtype):
 
 
 def test_c_measures_each_element_as_python_does():
-    for dtype, size in _dlpack.ITEM_SIZES.items():
+    for dtype, size in _elements.ITEM_SIZES.items():
         with channel(3, dtype) as (producer, consumer):
             with producer.loan() as loan:
                 loan.fill(1)

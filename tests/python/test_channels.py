@@ -1,4 +1,4 @@
-"""Both ends in one process."""
+"""A producer and its consumers in one process."""
 
 import asyncio
 import os

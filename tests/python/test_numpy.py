@@ -53,7 +53,7 @@ def test_writable_consumer_can_write():
     with channel(4, consumer={"writable": True}) as (producer, consumer):
         producer.send(b"abcd")
         frame = consumer.receive(PATIENCE)
-        np.from_dlpack(frame)[0] = ord("x")
+        np.asarray(frame)[0] = ord("x")
         assert frame.tobytes() == b"xbcd"
 
 
@@ -79,6 +79,17 @@ def test_read_only_array_stays_so_and_thousands_can_go_at_once():
     assert buffers[0].read_only and not np.from_dlpack(buffers[0]).flags.writeable
     del buffers
     eventually(lambda: sys.getrefcount(array) == held)
+
+
+def test_asarray_is_writable_when_the_memory_is_and_does_not_need_dlpack(monkeypatch):
+    monkeypatch.delattr(np, "from_dlpack")  # Before NumPy 2.2.5, all of its arrays are read-only.
+    buffer = sennet.Buffer((2, 3), "int32")
+    np.asarray(buffer.view((3, 2), strides=(4, 12)))[:] = pattern(1, 3, 2)
+    assert buffer.tobytes() == pattern(1, 3, 2).T.tobytes()
+    assert np.asarray(sennet.Buffer((0, 2))).shape == (0, 2) and np.asarray(sennet.Buffer(())).shape == ()
+    with channel(1) as (producer, consumer):
+        producer.send(b"x")
+        assert not np.asarray(consumer.receive(PATIENCE)).flags.writeable
 
 
 def test_asarray_follows_numpys_rules_and_knows_bfloat16():

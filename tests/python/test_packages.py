@@ -1,5 +1,6 @@
 """Each way to install gives a package that needs nothing else. No test downloads, so the build tools are ours."""
 
+import os
 import shutil
 import subprocess
 import sys
@@ -53,5 +54,7 @@ def test_installed_package_runs_a_producer_and_a_consumer(kind, sdist, tmp_path,
     with subprocess.Popen([*bare, PRODUCER], cwd=tmp_path) as producer:
         assert subprocess.check_output([*bare, CONSUMER], cwd=tmp_path) == b"[('float32', [1.0, 2.0])]\n"
     assert producer.returncode == 0
-    assert sennet.__version__ in subprocess.check_output([tmp_path / "bin/sennet", "--version"], text=True)
+    installed = os.environ | {"PYTHONPATH": str(tmp_path)}
+    assert sennet.__version__.encode() in subprocess.check_output([tmp_path / "bin/sennet", "--version"], env=installed)
+    assert [path.name for path in tmp_path.rglob("libsennet*")] == ["libsennet.so.0"]
     assert {"py.typed", "_core.pyi", "kernels.ptx"} <= {path.name for path in (tmp_path / "sennet").iterdir()}

@@ -100,6 +100,39 @@ def test_exit_with_live_objects_is_clean(ending, error, names):
     assert "frames" not in os.listdir(names)
 
 
+@pytest.mark.parametrize("status", [0, 1, "fatal"])
+@pytest.mark.parametrize("scope", ["global producer", "pass"])
+def test_exit_status_ends_an_open_channel(scope, status, names):
+    child = script(f"""
+        import sennet, sys
+        def main():
+            {scope}
+            producer = sennet.Producer("frames", 4)
+            producer.await_consumers()
+            producer.send(b"last")
+            sys.exit({status!r})
+        main()
+    """)
+    with sennet.Consumer("frames", timeout=PATIENCE) as consumer:
+        assert consumer.receive(PATIENCE).tobytes() == b"last"
+        with pytest.raises(sennet.PeerGone if status else sennet.Closed, match="status 1" if status else "ended"):
+            consumer.receive(PATIENCE)
+    child.communicate(timeout=PATIENCE)
+    assert child.returncode == bool(status) and "frames" not in os.listdir(names)
+
+
+def test_open_channel_ends_before_exit_waits_for_a_child_that_reads_it():
+    child = script("""
+        import multiprocessing, sennet
+        producer = sennet.Producer("frames", 4)
+        reader = "import sennet; print(len(list(sennet.Consumer('frames'))))"
+        multiprocessing.get_context("spawn").Process(target=exec, args=(reader, {})).start()
+        producer.await_consumers()
+        producer.send(b"last")
+    """)
+    assert child.communicate(timeout=PATIENCE) == ("1\n", "")
+
+
 def test_forked_child_is_told_and_harms_nothing():
     child = script("""
         import os, sennet, sys

@@ -42,7 +42,7 @@ def nodes(names):
         node.wait(PATIENCE)
 
 
-@pytest.mark.parametrize("ending", ["closed", "failed", "relay killed"])
+@pytest.mark.parametrize("ending", ["closed", "failed", "relay killed", "relay interrupted"])
 def test_every_frame_and_the_end_arrive(nodes, names, ending):
     producer = sennet.Producer(f"{names}/0/camera", like=data(30), slots=4, max_user_size=300)
     thread = threading.Thread(target=produce, args=(producer,), daemon=True)
@@ -55,6 +55,9 @@ def test_every_frame_and_the_end_arrive(nodes, names, ending):
     thread.join()
     if ending == "relay killed":
         os.kill(sennet.observe(f"{names}/0/camera").consumers[0].process, signal.SIGKILL)
+    elif ending == "relay interrupted":  # The receiving side is idle in Gloo, and must not wait for a message.
+        os.kill(sennet.observe(f"{names}/1/camera").process, signal.SIGINT)
+        nodes[1].wait(PATIENCE)
     elif ending == "failed":
         producer.fail("the camera is unplugged")
     producer.close()

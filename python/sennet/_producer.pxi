@@ -1,0 +1,251 @@
+# The writing side of a channel.
+
+cdef dict open_producers = {}  # a weak reference to each, by its handle
+
+
+cdef int attempt_await_consumers(object producer, void *count, int timeout_ms) except -1:
+    with nogil:
+        return sn_producer_await_consumers(sn_producer((<Producer>producer).id), (<int *>count)[0], timeout_ms)
+
+
+cdef int attempt_loan(object subject, void *frame, int timeout_ms) except -1:
+    cdef Producer producer = <Producer>subject
+    with nogil:
+        status = sn_producer_loan(sn_producer(producer.id), timeout_ms, <sn_buffer *>frame)
+    if status == SN_LIMIT:
+        gc.collect()  # The loan that is out may be garbage.
+    elif not (status == SN_TIMEOUT and frames_in_process and collect_if_due(&producer.stall, False)):
+        return status
+    with nogil:
+        return sn_producer_loan(sn_producer(producer.id), 0, <sn_buffer *>frame)
+
+
+cdef int attempt_lock(object lock, void *_, int timeout_ms) except -1:
+    return SN_OK if lock.acquire(True, timeout_ms / 1000.0) else SN_TIMEOUT
+
+
+cdef sn_status release_producer(Call *call) noexcept nogil:
+    sn_release_if_live(&call.handle)
+    return SN_OK
+
+
+cdef void end_by_exit_status(int status, void *id) noexcept nogil:
+    cdef sn_producer producer = sn_producer(<uintptr_t>id)
+    cdef char[64] reason
+    if status & 0xFF:
+        snprintf(reason, sizeof(reason), "its process exited with status %d", status & 0xFF)
+        _ = sn_producer_fail(producer, reason)  # This fails only if the channel has ended already.
+    sn_release_if_live(&producer)
+
+
+@cython.no_gc_clear
+cdef class Producer(Handle):
+    """Publishes frames on a channel.
+
+    Each frame holds an array of `shape` and `dtype`, or what `like` holds: an array, a dict of arrays, a frame or a
+    Layout. Anything smaller can be sent too. The other options are those of sn_producer_options.
+
+    An exception that leaves its `with` block reaches the consumers as PeerGone, after the frames before it.
+    """
+
+    cdef PackedLayout default_layout, last_layout
+    cdef object sending  # a lock, with which threads take turns to send
+    cdef BackgroundCall closing
+    cdef bint ends_at_exit
+    cdef Stall stall
+    cdef readonly Device device
+    cdef readonly size_t frame_size
+    cdef dict __dict__
+
+    def __init__(
+        self,
+        name: object,
+        shape: object = None,
+        dtype: object = "uint8",
+        *,
+        like: object = None,
+        device: Device | int | None = None,
+        slots: int = 8,
+        loans: int = 1,
+        max_parts: int | None = None,
+        uint32_t max_user_size=256,
+        bint keep_last=False,
+        group: int | None = None,
+    ) -> None:
+        layout = _arrays.layout_of(shape, dtype, like)
+        max_parts = max(8, len(layout.parts)) if max_parts is None else max_parts
+        if min(slots, loans, max_parts) < 1:
+            raise InvalidArgument(f"slots, loans and max_parts must be 1 or more, not {slots}, {loans} and {max_parts}")
+        cdef sn_producer_options options
+        init_struct(&options)
+        options.slots, options.loans, options.max_parts = slots, loans, max_parts
+        options.max_user_size, options.keep_last = max_user_size, keep_last
+        options.allow_group, options.group = group is not None, group or 0
+        cdef bytes path = c_string(name)
+        cdef const char *c_path = path
+        check_new(self.id != 0)
+        self.prepare(device, layout, _layout.capacity_for(layout))
+        with nogil:
+            status = sn_producer_create(self.device.handle, c_path, self.frame_size, &options, <sn_producer *>&self.id)
+        check(status)
+        open_producers[self.id] = forget_when_dropped(self, open_producers, self.id)
+
+    @staticmethod
+    def from_c_handle(uint64_t handle, *, device: Device | int | None = None, bint take=False) -> Producer:
+        """Wraps the sn_producer with this `id`, which is on `device`. C code releases it, unless `take` is true."""
+        cdef sn_channel_stats stats
+        init_struct(&stats)
+        with nogil:
+            status = sn_producer_stats(sn_producer(handle), &stats)
+        check(status)
+        cdef Producer producer = Producer.__new__(Producer)
+        producer.prepare(device, _arrays.layout_of(stats.frame_size, "uint8", None), stats.frame_size)
+        producer.id, producer.is_borrowed = handle, not take
+        if take:
+            open_producers[handle] = forget_when_dropped(producer, open_producers, handle)
+        return producer
+
+    cdef int prepare(self, object device, object layout, size_t frame_size) except -1:
+        self.device, self.frame_size, self.sending = as_device(device), frame_size, threading.RLock()
+        self.default_layout = self.last_layout = pack_layout(layout, frame_size)
+        return preload_gather(self.device)
+
+    def await_consumers(self, int count=1, timeout: float | None = None) -> None:
+        """Waits until `count` consumers have joined. A consumer gets only the frames published after it joins."""
+        wait_for(attempt_await_consumers, self, &count, deadline_after(timeout))
+
+    def loan(
+        self, shape: object = None, dtype: object = None, *, like: object = None, timeout: float | None = None
+    ) -> Loan:
+        """Takes a free slot to write into, with the producer's layout or with any other that fits."""
+        if shape is None and like is None and dtype is None:
+            return self.take_loan(self.default_layout, deadline_after(timeout))
+        array = self.default_layout.only_part
+        shape = array.shape if shape is None and like is None and array else shape
+        layout = _arrays.layout_of(shape, dtype or (array.dtype if array else "uint8"), like)
+        return self.take_loan(self.packed(layout), deadline_after(timeout))
+
+    cdef PackedLayout packed(self, object layout):
+        cdef PackedLayout packed
+        with cython.critical_section(self):
+            packed = self.last_layout
+        if layout != packed.layout:
+            packed = pack_layout(layout, self.frame_size)
+            with cython.critical_section(self):
+                self.last_layout = packed
+        return packed
+
+    cdef Loan take_loan(self, PackedLayout layout, Deadline deadline):
+        cdef Memory memory = Memory.__new__(Memory)
+        memory.device, memory.size = self.device, layout.size
+        wait_for(attempt_loan, self, &memory.buffer, deadline)
+        self.stall.began = 0
+        cdef Loan loan = Loan.__new__(Loan)
+        loan.memory, loan.packed, loan.part, loan.user_bytes = memory, layout, layout.only_part, b""
+        loan.producer = sn_producer(self.id)
+        return loan
+
+    def send(self, data: object, *, user: bytes = b"", int64_t time_ns=0, timeout: float | None = None) -> None:
+        """Copies an array, or a dict of arrays, into a slot and publishes it.
+
+        The arrays may be changed or dropped as soon as this returns. If it raises, nothing was published. `timeout`
+        limits the waits for the slot and for a Buffer's earlier work, but not the copy.
+        """
+        cdef Deadline deadline = deadline_after(timeout)
+        named = _arrays.by_name(data)
+        for array in named.values():
+            if isinstance(array, Buffer) and not (<Buffer>array).live().is_constant:
+                array.synchronize(max(deadline.at - seconds(), ATTEMPT_SECONDS))
+        arrays = {name: read_array(array, self.device) for name, array in named.items()}
+        if not arrays:
+            raise InvalidArgument("there is no array to send")
+        cdef PackedLayout layout = self.packed(_layout.pack({name: array.part for name, array in arrays.items()}))
+        cdef Loan loan = None
+        wait_for(attempt_lock, self.sending, NULL, deadline, "another thread's send has not finished")
+        try:
+            loan = self.take_loan(layout, deadline)
+            loan.user_bytes, loan.time_ns = user, time_ns
+            for name, array in arrays.items():
+                copy_into(loan[name], array)
+            PyErr_CheckSignals()
+            loan.publish()
+        finally:
+            loan = None  # An unpublished loan goes back before the next sender's turn.
+            self.sending.release()
+
+    async def send_async(
+        self, data: object, *, user: bytes = b"", time_ns: int = 0, timeout: float | None = None
+    ) -> None:
+        """As send, but the event loop runs while it waits for a slot."""
+        attempt = functools.partial(self.send, data, user=user, time_ns=time_ns, timeout=0)
+        await _retry_in_loop(attempt, self.fileno, timeout)
+
+    def fail(self, str reason not None) -> None:
+        """Ends the channel as failed. After the published frames, consumers get PeerGone with the reason."""
+        check(self.end_as_failed(reason))
+
+    cdef sn_status end_as_failed(self, str reason) except *:
+        cdef bytes text = reason.encode(errors="replace")
+        cdef const char *c_text = text
+        with nogil:
+            return sn_producer_fail(sn_producer(self.id), c_text)
+
+    def fileno(self) -> int:
+        """Gives a descriptor for select or poll. It is readable while a loan would not wait, and sometimes earlier."""
+        cdef int fd
+        with nogil:
+            status = sn_producer_descriptor(sn_producer(self.id), &fd)
+        check(status)
+        return fd
+
+    def close(self) -> None:
+        """Ends the channel in good order, and waits for the published frames to finish.
+
+        If Ctrl-C ends that wait, the channel still ends.
+        """
+        if self.is_borrowed:
+            return Handle.close(self)
+        with cython.critical_section(self):
+            if self.closing is None:
+                self.closing = call_in_background(release_producer, self.id)
+        self.closing.join(NO_DEADLINE)
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        is_orderly = isinstance(error, GeneratorExit) or (isinstance(error, SystemExit) and not error.code)
+        if error is None or is_orderly or self.is_borrowed:
+            return self.close()
+        reason = type(error).__name__
+        try:
+            reason = f"{reason}: {error}"
+        finally:
+            self.end_as_failed(reason)
+            self.close()
+
+    cdef bint end_at_exit(self) except -1:
+        """Leaves the channel open until the process exits, and then ends it by the status. Tells whether it could."""
+        if not self.ends_at_exit and _exiting.can_wait_for_status():
+            self.ends_at_exit = call_with_exit_status(end_by_exit_status, <void *><uintptr_t>self.id)
+        return self.ends_at_exit
+
+    def __del__(self) -> None:
+        if self.id and not self.is_borrowed and self.closing is None and not sys.is_finalizing():
+            # sys.exit() drops the local variables of the functions that it has left once no Python code is running.
+            is_exiting = not PyEval_GetGlobals() and _thread.get_native_id() == os.getpid()
+            if failure := _exiting.worker_failure():
+                self.end_as_failed(str(failure))
+            elif is_exiting:
+                self.end_at_exit()
+
+    def __dealloc__(self) -> None:
+        self.is_borrowed |= self.ends_at_exit
+
+
+@atexit.register
+def _end_open_channels() -> None:
+    """Python may never drop a global variable, and consumers would take the producer's silence for a crash."""
+    cdef Producer producer
+    failure = _exiting.uncaught_exception() or _exiting.worker_failure()
+    for reference in list(open_producers.values()):
+        producer = reference()
+        if producer is not None and producer.closing is None and (failure or not producer.end_at_exit()):
+            producer.__exit__(None, failure, None)
