@@ -181,8 +181,10 @@ cdef class Consumer(Handle):
         return 0
 
     cdef bint collect_held_frames(self) except -1:
+        """Another consumer's frames, even a closed one's, can hold up the producer too."""
         cdef long held = self.held.count
-        return held > 0 and collect_if_due(&self.stall, 0 < self.slots <= held or 0 < self.max_held <= held)
+        cdef bint is_full = 0 < self.slots <= held or 0 < self.max_held <= held
+        return frames_in_process > 0 and collect_if_due(&self.stall, is_full)
 
     cdef int warn_if_full(self) except -1:
         if 0 < self.slots <= self.held.count and seconds() > self.stall.began + 0.5 and not self.stall.has_warned:

@@ -228,7 +228,8 @@ cdef class Producer(Handle):
         return self.ends_at_exit
 
     def __del__(self) -> None:
-        if self.id and not self.is_borrowed and self.closing is None and not sys.is_finalizing():
+        cdef bint is_ours_to_end = self.id and not self.is_borrowed and not self.ends_at_exit and self.closing is None
+        if is_ours_to_end and not sys.is_finalizing():
             # sys.exit() drops the local variables of the functions that it has left once no Python code is running.
             is_exiting = not PyEval_GetGlobals() and _thread.get_native_id() == os.getpid()
             if failure := _exiting.worker_failure():

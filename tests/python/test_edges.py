@@ -64,6 +64,25 @@ def test_frames_that_are_only_garbage_hang_no_receive(no_automatic_collection, r
         thread.join()
 
 
+def hold_in_garbage(pipe):
+    gc.disable()
+    with sennet.Consumer("frames") as first, sennet.Consumer("frames") as second:
+        cycle = [first.receive()]
+        cycle.append(cycle)
+        del cycle
+        first.close()
+        pipe.send([second.receive().sequence for _ in range(2)])
+
+
+def test_garbage_of_a_closed_consumer_does_not_hang_another(spawn):
+    with sennet.Producer("frames", 1, slots=1) as producer:
+        pipe = spawn(hold_in_garbage)
+        producer.await_consumers(2, PATIENCE)
+        for _ in range(2):
+            producer.send(b"x", timeout=PATIENCE)
+        assert pipe.recv() == [1, 2]
+
+
 def test_garbage_wedges_no_producer(no_automatic_collection):
     with channel(1, slots=1) as (producer, consumer):
         for take in (producer.loan, consumer.receive):
