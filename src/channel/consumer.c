@@ -204,7 +204,7 @@ sn_status sn_consumer_receive(sn_consumer consumer, int timeout_ms, sn_buffer *f
         CLEAR_STRUCT(sn_frame_info, info);
     RESOLVE(consumer, c, consumer);
     DEADLINE(deadline, timeout_ms);
-    UNREFFED struct frame *taken = NULL; /* Dropping it takes the lock, so it must outlive that. */
+    UNREFFED struct frame *taken = NULL; /* declared before the lock, which dropping a frame takes */
     LOCK(&c->endpoint.lock);
     struct request request = {0};
     sn_status status = endpoint_wait(&c->endpoint, poll_frame, &request, deadline);

@@ -6,10 +6,11 @@
 enum { SLOT_ALIGNMENT = 512 };
 
 /* A loan's done value has this bit until it is published. So if the loan is released instead, what the GPU writes to
- * `done` equals no sequence number, and no consumer takes the slot for a whole frame. */
+ * `done` equals no sequence number, and no consumer mistakes the slot for a finished frame. */
 #define ABANDONED (UINT64_C(1) << 63)
 
-/* How long a release waits for a capture that is holding up a published frame. The capture may be the caller's own. */
+/* A frame's `done` cannot be queued on a stream that is being captured. Releasing the producer waits only this long for
+ * such a frame, because the capture may be the caller's own. */
 #define CAPTURE_PATIENCE SECOND
 
 static struct producer *producer_of(struct ring *ring) {
@@ -80,8 +81,8 @@ static void await_frame(const struct producer *producer, size_t index, int64_t b
     }
 }
 
-/* The process may exit next, so this waits until the published frames are whole. The reclaimer must not wait, since it
- * may be the thread that has to finish them. */
+/* The process may exit next, so this waits until the published frames are whole. A release in a stream's callback
+ * runs on the reclaimer, which must not wait, since it may be the thread that has to finish those frames. */
 static void producer_closed(struct object *object) {
     struct producer *producer = (struct producer *)object;
     {
@@ -120,6 +121,7 @@ struct loan_request {
     struct frame *frame;
 };
 
+/* With no request, this only tells the user's descriptor whether a loan would wait. */
 static enum readiness poll_slot(struct endpoint *endpoint, void *argument) {
     struct producer *producer = (struct producer *)endpoint;
     struct loan_request *request = argument;
@@ -256,7 +258,7 @@ sn_status sn_producer_loan(sn_producer producer, int timeout_ms, sn_buffer *fram
     BEGIN_WITH_OUTPUT(frame);
     RESOLVE(producer, p, producer);
     DEADLINE(deadline, timeout_ms);
-    UNREFFED struct frame *taken = NULL; /* Dropping it takes the lock, so it must outlive that. */
+    UNREFFED struct frame *taken = NULL; /* declared before the lock, which dropping a frame takes */
     LOCK(&p->endpoint.lock);
     struct loan_request request;
     sn_status status = endpoint_wait(&p->endpoint, poll_slot, &request, deadline);
@@ -270,7 +272,8 @@ sn_status sn_producer_loan(sn_producer producer, int timeout_ms, sn_buffer *fram
 sn_status sn_producer_publish(sn_producer producer, sn_buffer frame, const sn_frame_info *info) {
     BEGIN();
     RESOLVE(producer, p, producer);
-    RESOLVE_STORAGE(storage, frame); /* Letting go of this, after the lock, queues the write of `done`. */
+    /* This pin is the frame's last reference. Dropping it, when the call returns, queues the write of `done`. */
+    RESOLVE_STORAGE(storage, frame);
     READ_STRUCT(sn_frame_info, given, info);
     LOCK(&p->endpoint.lock);
     struct frame *loan = (struct frame *)storage;
