@@ -70,7 +70,8 @@ static bool parse_type(struct parser *parser, struct npy_header *header) {
     if (!parse_string(parser, type))
         return false;
     const char *kind = type + (strspn(type, "<>|=") > 0);
-    size_t size = *kind && strspn(kind + 1, DIGITS) < 4 ? strtoul(kind + 1, &end, 10) : 0;
+    size_t digits = *kind ? strspn(kind + 1, DIGITS) : 0;
+    size_t size = digits > 0 && digits < 4 ? strtoul(kind + 1, &end, 10) : 0;
     const char *family = *kind == 'u' ? "uint" : *kind == 'i' ? "int" : *kind == 'f' ? "float" : "complex";
     snprintf(name, sizeof name, "%s%zu", family, size * 8);
 

@@ -79,6 +79,7 @@ tool_names_what_is_wrong_with_an_array() {
 <M8[ns]:1,::dates
 <f16:1,::unsupported type \(<f16\)
 :1,::unsupported type
+>f+2305843009213693956:1,:abcd:unsupported type
 <V2:1,:ab:2-byte elements .* --dtype
 END
 }
