@@ -66,7 +66,8 @@ SN_RELEASABLE_(SN_RELEASE_CASE_)
 __attribute__((error("SN_SCOPED takes one handle, not an array; release the elements in a loop")))
 #endif
 __attribute__((nothrow)) void sn_scoped_is_on_an_array_(void);
-static inline __attribute__((always_inline, unused)) void sn_release_one_handle_not_an_array(const void *variable) {
+/* This is not static, since a C function that is `inline` alone may not call a static one. It is never emitted. */
+extern inline __attribute__((gnu_inline, always_inline)) void sn_release_one_handle_not_an_array(const void *variable) {
     if (__builtin_object_size(variable, 2) > sizeof(sn_buffer))
         sn_scoped_is_on_an_array_();
     sn_release_if_live(variable);

@@ -99,3 +99,7 @@ void use_scopes(sn_buffer buffer) {
     MISTAKE(any, "one.handle.*not.an.array", SN_SCOPED sn_buffer buffers[2] = {{0}, {0}};)
     MISTAKE(any, "one.handle.*not.an.array", SN_SCOPED sn_event events[2][2] = {{{0}, {0}}, {{0}, {0}}};)
 }
+
+inline void use_scope_inline(void) {
+    SN_SCOPED sn_buffer buffer = {0};
+}
