@@ -1,11 +1,11 @@
-/* The slot protocol: a producer, a latest-frame consumer and an every-frame consumer, each with a GPU that runs behind
- * it. Any one of them may crash between any two steps. Memory is sequentially consistent, as the code's words are.
+/* Frames pass through a ring from a producer to a latest-frame consumer and an every-frame consumer. Each has a GPU that
+ * runs behind it, and any one of the three may crash between any two steps. Memory is sequentially consistent, as the
+ * control blocks are. Nobody sleeps in this model: a process just blocks until it can go on.
  *
- * The assertions say that a frame is whole and stays the same while it is held or read, and that an every-frame
- * consumer misses none before an orderly end. Spin's check of end states says that nobody waits for ever, even though
- * the latest-frame consumer may stop for good with a frame in hand.
- *
- * Each BREAK_ macro takes out one safeguard, and must make the check fail. */
+ * Besides the rules, Spin checks that nobody blocks for ever, even though the latest-frame consumer may stop for good
+ * while it holds a frame. */
+#include "rules.pml"
+
 #define SLOTS 3 /* a loan, the frame on offer, and the one that the latest-frame consumer may hold */
 #define FRAMES 4
 #define LATEST 0
@@ -13,16 +13,16 @@
 #define PRODUCER 2
 #define NOBODY 3
 
-/* The producer's page, and the ring. Content 0 is a frame half written. */
+/* The producer's control block, and the ring. A slot's `content` is the number of its frame, or 0 if half written. */
 byte sequence[SLOTS], done[SLOTS], content[SLOTS], published;
 bool ended;
-byte filling[SLOTS]; /* queued on the producer's GPU */
+byte filling[SLOTS]; /* the frame that the producer's GPU has yet to finish */
 
 typedef Consumer {
     byte claim[SLOTS], done[SLOTS];
-    byte wants = 1;
-    bool reading[SLOTS]; /* queued on its GPU */
-    bool member = true   /* in the producer's ledger */
+    byte next_wanted = 1;
+    bool reading[SLOTS]; /* Its GPU has yet to finish reading the slot. */
+    bool member = true   /* It is in the producer's ledger. */
 }
 Consumer side[2];
 
@@ -32,15 +32,18 @@ bool producer_gone;
 #define WHOLE(s) (sequence[s] != 0 && sequence[s] == done[s])
 #define NEWER(t, s) (WHOLE(t) && sequence[t] > sequence[s])
 #define ON_OFFER(s) (side[LATEST].member && !NEWER(0, s) && !NEWER(1, s) && !NEWER(2, s))
-#define WANTED(s) (side[EVERY].member && sequence[s] >= side[EVERY].wants)
+#define WANTED(s) (side[EVERY].member && sequence[s] >= side[EVERY].next_wanted)
 #define HELD(c, s) (side[c].claim[s] != side[c].done[s])
 #define CLAIMED(c, s) (side[c].member && HELD(c, s))
 #define FREE(s) (filling[s] == 0 && (sequence[s] == 0 || (!WANTED(s) && !ON_OFFER(s))) && \
                  !CLAIMED(LATEST, s) && !CLAIMED(EVERY, s))
 
+/* Slots that were never used are all alike, so trying only the first of them loses nothing. */
+#define LOANABLE(s) (FREE(s) && (s == 0 || sequence[(s + SLOTS - 1) % SLOTS] != 0))
+
 #define HOLDS_NONE(c) (!HELD(c, 0) && !HELD(c, 1) && !HELD(c, 2))
-#define DUE(c, s) (WHOLE(s) && (c == EVERY -> sequence[s] == side[c].wants : \
-                                              (sequence[s] >= side[c].wants && HOLDS_NONE(c))))
+#define DUE(c, s) (WHOLE(s) && (c == EVERY -> sequence[s] == side[c].next_wanted : \
+                                              (sequence[s] >= side[c].next_wanted && HOLDS_NONE(c))))
 #define NONE_DUE(c) (!DUE(c, 0) && !DUE(c, 1) && !DUE(c, 2))
 
 #define ANY_SLOT(condition, then) \
@@ -53,7 +56,7 @@ active proctype producer() {
         do
         :: published == FRAMES -> ended = true; break
         :: published < FRAMES ->
-            ANY_SLOT(FREE, skip);
+            ANY_SLOT(LOANABLE, skip);
             atomic { was = sequence[slot]; sequence[slot] = 0 };
             if
 #ifndef BREAK_WITHDRAW
@@ -64,7 +67,7 @@ active proctype producer() {
 #endif
                 atomic { sequence[slot] = published + 1; was = 0 };
                 published++;
-#ifdef BREAK_PRODUCER_WORD
+#ifdef BREAK_PRODUCER_DONE
                 done[slot] = published;
 #endif
                 filling[slot] = published
@@ -73,7 +76,7 @@ active proctype producer() {
     } unless { dead == PRODUCER }
 }
 
-/* Frames finish in any order. After a crash the GPU runs on for a while, or does not. */
+/* Frames finish in any order. If the producer crashes, its GPU may run on until the consumers notice. */
 #define QUEUED(s) (filling[s] != 0 && !producer_gone)
 active proctype producers_gpu() {
     byte slot;
@@ -96,24 +99,27 @@ proctype consumer(byte me) {
             side[me].claim[slot] = seen;
             if
 #ifndef BREAK_RECHECK
-            :: sequence[slot] != seen -> assert(me == LATEST); side[me].claim[slot] = side[me].done[slot]
+            :: sequence[slot] != seen ->
+                REQUIRE(no_frame_is_lost, me == LATEST);
+                side[me].claim[slot] = side[me].done[slot]
             :: else ->
 #else
             :: true ->
 #endif
-                side[me].wants = seen + 1;
-                assert(content[slot] == seen);
+                side[me].next_wanted = seen + 1;
+                REQUIRE(frames_are_whole, content[slot] == seen);
                 if
                 :: me == LATEST -> end_stalled: false
                 :: skip
                 fi;
-#ifdef BREAK_CONSUMER_WORD
+#ifdef BREAK_CONSUMER_DONE
                 side[me].done[slot] = seen;
 #endif
                 side[me].reading[slot] = true
             fi;
             atomic { slot = 0; seen = 0 }
-        :: atomic { ended && published < side[me].wants -> assert(side[me].wants == FRAMES + 1); break }
+        :: atomic { ended && published < side[me].next_wanted ->
+                    REQUIRE(no_frame_is_lost, side[me].next_wanted == FRAMES + 1); break }
         :: producer_gone && NONE_DUE(me) -> break
         od
     } unless { dead == me }
@@ -124,14 +130,14 @@ proctype consumers_gpu(byte me) {
 #define READING(s) (side[me].reading[s] && dead != me)
 end:
     do
-    :: ANY_SLOT(READING, assert(content[slot] == side[me].claim[slot]); side[me].reading[slot] = false;
-                side[me].done[slot] = side[me].claim[slot]; slot = 0)
+    :: ANY_SLOT(READING, REQUIRE(frames_are_whole, content[slot] == side[me].claim[slot]);
+                side[me].reading[slot] = false; side[me].done[slot] = side[me].claim[slot]; slot = 0)
     od
 }
 
 init {
     atomic { run consumer(LATEST); run consumers_gpu(LATEST); run consumer(EVERY); run consumers_gpu(EVERY) };
-    /* A crash, which the others notice some time later. */
+    /* One process may crash. The others notice some time later. */
     if
     :: dead = LATEST; side[LATEST].member = false
     :: dead = EVERY; side[EVERY].member = false
