@@ -4,8 +4,6 @@
 set -eu
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
-cp "$(dirname "$0")"/*.pml "$work"
-cd "$work"
 
 # search OPTIMIZATION [SPIN_FLAG...] searches the current model.
 search() {
@@ -22,10 +20,8 @@ fail() {
     exit 1
 }
 
-# holds MODEL [SPIN_FLAG...]
+# holds [SPIN_FLAG...] checks that the current model keeps every rule.
 holds() {
-    model=$1
-    shift
     search -O1 "$@"
     grep -q 'errors: 0$' result || fail "a rule is broken"
     ! grep -q 'Search not completed\|max search depth too small' result || fail "the search is incomplete"
@@ -40,27 +36,50 @@ needs() {
     for safeguard; do
         search -O0 "-DBREAK_$safeguard"
         grep -q "assertion violated (*$rule" result || fail "BREAK_$safeguard does not break $rule"
-        echo "  BREAK_$safeguard breaks $rule"
+        echo "$model: BREAK_$safeguard breaks $rule"
     done
 }
 
-holds slots
-needs frames_are_whole WITHDRAW RECHECK PRODUCER_DONE CONSUMER_DONE
+check_slots() {
+    holds
+    needs frames_are_whole WITHDRAW RECHECK PRODUCER_DONE CONSUMER_DONE
+}
 
-holds wake_consumer -DTHREADS=2
-needs no_wake_up_is_lost WAIT_RECHECK DESCRIPTOR_RECHECK NEW_NUMBER STORE_BEFORE_WAKE POLLING ARM_ON_JOIN
-needs no_wake_up_is_lost WAKE_FOR_END WAKE_FOR_DEATH ARM_WHEN_FULL WAKE_BELOW_MAX_HELD
-needs no_frame_is_lost READ_ORDER
+check_wake_consumer() {
+    holds -DTHREADS=2
+    needs no_wake_up_is_lost WAIT_RECHECK DESCRIPTOR_RECHECK NEW_NUMBER STORE_BEFORE_WAKE POLLING ARM_ON_JOIN
+    needs no_wake_up_is_lost WAKE_FOR_END WAKE_FOR_DEATH ARM_WHEN_FULL WAKE_BELOW_MAX_HELD
+    needs no_frame_is_lost READ_ORDER
+}
 
-holds wake_producer
-needs no_wake_up_is_lost WAKE_ON_RELEASE WAKE_ON_FAILED_CLAIM WAKE_ON_LEAVING WAKE_ON_REMOVAL WAKE_ON_PUBLISH
-needs no_wake_up_is_lost POLL_FOR_NEWER_FRAME
+check_wake_producer() {
+    holds
+    needs no_wake_up_is_lost WAKE_ON_RELEASE WAKE_ON_FAILED_CLAIM WAKE_ON_LEAVING WAKE_ON_REMOVAL WAKE_ON_PUBLISH
+    needs no_wake_up_is_lost POLL_FOR_NEWER_FRAME
+}
 
-holds wake_threads
-needs no_wake_up_is_lost BROADCAST TIMER_AFTER_SLEEP
+check_wake_threads() {
+    holds
+    needs no_wake_up_is_lost BROADCAST TIMER_AFTER_SLEEP
+}
 
-holds join
-needs no_frame_is_lost KEEP_LAST FIRST_SEQUENCE_UNDER_LOCK
-needs no_stream_stalls LEDGER_REMEMBERS_FIRST
-needs no_wake_up_is_lost WAKE_ON_JOIN
-needs failed_join_is_uncounted SHUTDOWN LAST_READ WELCOME_UNDER_LOCK REMOVE_IF_UNWELCOMED
+check_join() {
+    holds
+    needs no_frame_is_lost KEEP_LAST FIRST_SEQUENCE_UNDER_LOCK
+    needs no_stream_stalls LEDGER_REMEMBERS_FIRST
+    needs no_wake_up_is_lost WAKE_ON_JOIN
+    needs failed_join_is_uncounted SHUTDOWN LAST_READ WELCOME_UNDER_LOCK REMOVE_IF_UNWELCOMED
+}
+
+searches=
+for model in slots wake_consumer wake_producer wake_threads join; do
+    mkdir "$work/$model"
+    cp "$(dirname "$0")"/*.pml "$work/$model"
+    (cd "$work/$model" && "check_$model") &
+    searches="$searches $!"
+done
+status=0
+for process in $searches; do
+    wait "$process" || status=1
+done
+exit $status

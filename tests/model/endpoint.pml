@@ -1,8 +1,8 @@
 /* src/channel/endpoint.c: how one side of a channel waits, and how the other side, its peer, wakes it.
  *
  * A model that includes this file defines `check(is_request)`, which sets `readiness` as the code's poll functions do.
- * To find a lost wake-up, the model lets everyone stop between any two calls, and waits for Spin's `timeout`, which is
- * true when nothing can move. A thread that is asleep then stays asleep for good, so it must have no news. */
+ * A later wake-up could hide a lost one, so the model lets the peer stop between any two calls. It then waits for
+ * Spin's `timeout`, which is true when nothing can move. No thread that is still asleep then may have news. */
 #include "rules.pml"
 
 #define READY 0
@@ -10,22 +10,19 @@
 #define IDLE 2    /* Whoever brings news will wake the endpoint, so it sleeps. */
 #define FULL 3    /* The user holds as many frames as it may. */
 
-/* `local` marks what only the holder of the lock can see. Spin then tries fewer orders of the steps that use it. */
-bool locked;
-local bool armed, sleeping, has_descriptor;
-local byte readiness, waiters;
-
-bool awaits_broadcast;
-bool wake_fd; /* The eventfd is readable. */
-bool timer_is_set;
-byte pollers; /* threads that wait on the user's descriptor */
+bool locked, armed, sleeping, has_descriptor;
+byte readiness, waiters;
+bool awaits_broadcast;         /* A thread waits on the condition variable. */
+bool wake_fd;                  /* The eventfd is readable. */
+bool timer_is_set;             /* The user's descriptor will become readable by itself. */
+byte pollers;                  /* threads that wait on the user's descriptor */
 bool has_control_block = true; /* A consumer has none until it joins. */
-byte asleep;                  /* in the control block */
-byte woken_for, sleep_number; /* in the peer: its waker, and what it has just read from `asleep` */
+byte asleep;                   /* in the control block */
+byte woken_for, sleep_number;  /* in the peer: its waker, and what it has just read from `asleep` */
 
 #define ANYONE_WAITS (waiters + pollers > 0)
 
-/* The code counts up for ever. Any number that the peer does not remember has the same effect, in finitely many states. */
+/* The code counts up for ever. Any number that the peer does not remember acts the same, and keeps the model finite. */
 #ifdef BREAK_NEW_NUMBER
 #define NEW_NUMBER 1
 #else
@@ -92,7 +89,7 @@ inline sleep_until() {
     if
     :: atomic { sleeping -> is_timed = has_deadline || POLLS; awaits_broadcast = true; unlock() };
 end_on_condition:
-        atomic { (!awaits_broadcast || is_timed) && !locked -> locked = true; awaits_broadcast = false; is_timed = false }
+        atomic { (!awaits_broadcast || is_timed) && !locked -> lock(); awaits_broadcast = false; is_timed = false }
     :: atomic { !sleeping -> is_timed = has_deadline || POLLS; sleeping = true; unlock() };
 end_on_eventfd:
         atomic { wake_fd || is_timed -> is_timed = false };
@@ -109,7 +106,7 @@ end_on_eventfd:
     fi
 }
 
-/* Each thread that waits declares these. */
+/* Each thread that waits declares these. A sleep is timed if it will end by itself, which it may do at any moment. */
 #define WAITER bool has_deadline, is_timed
 
 /* Call this with the lock, which it gives up at the end. */

@@ -13,11 +13,11 @@ bool keep_last, latest;
 /* The producer's control block, and what only the producer has. */
 byte sequence[SLOTS], done[SLOTS], published;
 byte queued[SLOTS]; /* the frame that its GPU has yet to finish */
-local byte next_slot;
-byte loan;
+byte next_slot;
+byte loan; /* the slot that is on loan */
 bool has_loan;
 
-/* The consumer's control block. Its `next_wanted` is 0 until it takes a frame. */
+/* The consumer's control block, with `read_done` for its `done`. Its `next_wanted` is 0 until it takes a frame. */
 byte claim[SLOTS], released[SLOTS], read_done[SLOTS], next_wanted;
 byte first_sequence; /* from the welcome, or 0 before that is sent */
 
@@ -25,6 +25,7 @@ byte first_sequence; /* from the welcome, or 0 before that is sent */
 bool is_member, was_counted;
 byte member_next_wanted;
 
+#define SMALLER(a, b) (a < b -> a : b)
 #define LARGER(a, b) (a > b -> a : b)
 #define DUE LARGER(first_sequence, next_wanted) /* the consumer's own idea of its next frame */
 #ifdef BREAK_LEDGER_REMEMBERS_FIRST
@@ -48,7 +49,7 @@ byte member_next_wanted;
     (queued[s] == 0 && (sequence[s] == 0 || !(IS_WANTED(s) || IS_ON_OFFER(s))) && (!is_member || IS_UNCLAIMED(s)))
 
 /* The producer's side. Hold its lock for these, which also guards their variables. */
-local byte wanted, offered, tried, best, claim_seen, withdrawn;
+byte wanted, offered, tried, best, claim_seen, withdrawn;
 #define SLOT ((next_slot + tried) % SLOTS)
 
 inline ledger_remove() {
@@ -104,11 +105,11 @@ inline ledger_find_slot(takes) {
         :: atomic { sequence[SLOT] <= offered && sequence[SLOT] < wanted && queued[SLOT] != 0 -> readiness = PENDING }
         :: else ->
             if
-            :: atomic { sequence[SLOT] > 0 && (sequence[SLOT] >= wanted || sequence[SLOT] >= offered) -> readiness = IDLE }
+            :: atomic { sequence[SLOT] > 0 && sequence[SLOT] >= SMALLER(wanted, offered) -> readiness = IDLE }
             :: else -> check_claims(); WHEN(readiness == READY && takes, withdraw())
             fi
         fi;
-        atomic { best = (readiness < best -> readiness : best); readiness = READY; tried++ }
+        atomic { best = SMALLER(readiness, best); readiness = READY; tried++ }
     :: else -> break
     od;
     atomic {
@@ -130,12 +131,14 @@ inline publish() {
     atomic { published++; queued[loan] = published; loan = 0; unlock() }
 }
 
-/* The consumer's side. It does not sleep here: wake_consumer.pml covers that. */
+/* The consumer's side. It does not sleep here: wake_consumer.pml covers that. With `latest`, its `max_held` is 1, and
+ * it may pick any whole frame that is new to it, since a newer one can finish while find_frame runs. */
 #define HOLDS(s) (claim[s] != released[s])
-#define IS_DUE(s) (IS_WHOLE(s) && !HOLDS(s) && (latest -> sequence[s] >= DUE && BOTH_SLOTS(IS_UNCLAIMED) : sequence[s] == DUE))
+#define IS_DUE(s) \
+    (IS_WHOLE(s) && !HOLDS(s) && (latest -> sequence[s] >= DUE && BOTH_SLOTS(IS_UNCLAIMED) : sequence[s] == DUE))
 #define CONSUMER byte slot, seen
 
-/* A slot's bytes are those of frame n while both `sequence` and `done` are n, and until the slot is next on loan. */
+/* The slot still has the frame that was claimed. Its `sequence` may be 0 while the producer tries to withdraw it. */
 #define IS_INTACT(s) (!(has_loan && loan == s) && queued[s] == 0 && done[s] == claim[s] && \
                       (sequence[s] == 0 || sequence[s] == claim[s]))
 

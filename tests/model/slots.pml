@@ -1,6 +1,6 @@
-/* Frames pass through a ring from a producer to a latest-frame consumer and an every-frame consumer. Each has a GPU that
- * runs behind it, and any one of the three may crash between any two steps. Memory is sequentially consistent, as the
- * control blocks are. Nobody sleeps in this model: a process just blocks until it can go on.
+/* Frames pass through a ring from a producer to a latest-frame consumer and an every-frame consumer. Each has a GPU
+ * that runs behind it, and any one of the three may crash between any two steps. Memory is sequentially consistent, as
+ * the control blocks are. Nobody sleeps in this model: a process just blocks until it can go on.
  *
  * Besides the rules, Spin checks that nobody blocks for ever, even though the latest-frame consumer may stop for good
  * while it holds a frame. */

@@ -1,5 +1,5 @@
-/* A consumer sleeps, and is woken by a frame, by the end, by the producer's death, or by releasing a frame when it holds
- * `max_held`. It may begin to wait before its welcome has come. */
+/* A consumer sleeps, and is woken by a frame, by the end, by the producer's death, or by releasing a frame when it
+ * holds `max_held`. It may begin to wait before its welcome has come. */
 #include "endpoint.pml"
 
 #ifndef THREADS
@@ -15,7 +15,7 @@ bool has_welcomed, has_ended, is_dead;
 /* The consumer's session, and what poll_ring has read. */
 byte next_wanted = 1, held;
 bool producer_is_gone, has_reported_end;
-local bool gone, ending, any_left;
+bool gone, ending, any_left;
 
 inline poll_ring(is_request) {
     gone = producer_is_gone;
@@ -72,7 +72,8 @@ proctype consumer() {
     od
 }
 
-/* The producer may die instead of any step. The consumer's watcher then runs note_gone. */
+/* The producer may die between calls, or between a store and its wake-up.
+ * The consumer's watcher then runs note_gone. */
 proctype producer() {
     has_welcomed = true;
     do

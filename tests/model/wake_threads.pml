@@ -55,5 +55,7 @@ active proctype peers() {
 }
 
 active proctype judge() {
-    timeout -> REQUIRE(no_wake_up_is_lost, !(is_waiting[LOANER] && free_slots > 0) && !(is_waiting[AWAITER] && has_joined))
+    timeout;
+    REQUIRE(no_wake_up_is_lost, !(is_waiting[LOANER] && free_slots > 0));
+    REQUIRE(no_wake_up_is_lost, !(is_waiting[AWAITER] && has_joined))
 }
