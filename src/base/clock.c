@@ -1,5 +1,6 @@
 #include "base/clock.h"
 
+#include <errno.h>
 #include <poll.h>
 #include <sched.h>
 
@@ -24,6 +25,12 @@ int64_t back_off(int64_t waited) {
     return earlier(later(waited / 16, 50 * MICROSECOND), 2 * MILLISECOND);
 }
 
+void pause_until(int64_t time) {
+    struct timespec end = to_timespec(time);
+    while (clock_nanosleep(CLOCK_MONOTONIC, TIMER_ABSTIME, &end, NULL) == EINTR) {
+    }
+}
+
 bool pause_polling(int64_t began, int64_t deadline) {
     int64_t time = now();
     if (time >= deadline)
@@ -31,7 +38,7 @@ bool pause_polling(int64_t began, int64_t deadline) {
     if (time - began < SPIN_TIME)
         sched_yield();
     else
-        await_fd(-1, 0, earlier(time + back_off(time - began), deadline));
+        pause_until(earlier(time + back_off(time - began), deadline));
     return true;
 }
 
@@ -39,10 +46,18 @@ bool await_fd(int fd, short events, int64_t deadline) {
     struct pollfd entry = {.fd = fd, .events = events};
     for (int64_t left; (left = deadline - now()) > 0;) {
         struct timespec timeout = to_timespec(left);
-        if (ppoll(&entry, 1, deadline == NEVER ? NULL : &timeout, NULL) > 0)
-            return true;
+        int ready = ppoll(&entry, 1, deadline == NEVER ? NULL : &timeout, NULL);
+        if (ready == 0 || (ready < 0 && errno == EINTR))
+            continue;
+        if (ready < 0)
+            pause_until(earlier(now() + MILLISECOND, deadline));
+        return true;
     }
     return false;
+}
+
+bool fd_has_event(int fd, short events) {
+    return poll(&(struct pollfd){fd, events, 0}, 1, 0) > 0;
 }
 
 void condition_init(pthread_cond_t *condition) {

@@ -33,11 +33,17 @@ sn_status deadline_after(int timeout_ms, int64_t *out);
 /* How long to sleep before polling again, after waiting for `waited` so far. It is a small share of that time. */
 int64_t back_off(int64_t waited);
 
+void pause_until(int64_t time);
+
 /* Pauses between two polls of the GPU's progress. Returns false once the deadline has passed. */
 bool pause_polling(int64_t began, int64_t deadline);
 
-/* Sleeps until `fd`, which may be -1, has one of poll's `events`. Returns false at the deadline. */
+/* Sleeps until `fd` may have one of poll's `events`. Returns false at the deadline. If the system refuses to poll, as
+ * under `ulimit -n 0`, this returns true after a short pause. So try the operation, and wait again if it would block.
+ */
 bool await_fd(int fd, short events, int64_t deadline);
+/* Whether `fd` is known to have one of the events now. A hang-up always counts. */
+bool fd_has_event(int fd, short events);
 
 void condition_init(pthread_cond_t *condition);
 /* Returns false at the deadline. */

@@ -81,6 +81,7 @@ static sn_status admit(struct connection *connection) {
     answer.first_sequence = connection->next_wanted;
     if (channel_send(connection->socket.fd, &answer, NULL, 0))
         return SN_OK;
+    refuse(connection->socket.fd, fail_errno("it cannot send the welcome"), false);
     ledger_remove(producer, connection);
     return SN_CLOSED;
 }
@@ -88,8 +89,9 @@ static sn_status admit(struct connection *connection) {
 static sn_status welcome(struct connection *connection, const struct message *request, struct fds *fds) {
     TRY(check_terms_are_known(request));
     struct terms terms = connection->terms = request->join;
-    if (!waker_adopt(&connection->waker, fds_take(fds, 1)) || (terms.latest && terms.max_held == 0))
+    if (fds->count < 2 || (terms.latest && terms.max_held == 0))
         return fail(SN_BAD_MESSAGE, "the request to join is malformed");
+    TRY(waker_adopt(&connection->waker, fds_take(fds, 1)));
     TRY(peer_control_map(fds->items[0], consumer_control_size(&connection->producer->ring.geometry),
                          (const void **)&connection->control));
     if (fds->count > 2)
@@ -101,8 +103,8 @@ static sn_status send_stats(struct connection *connection) {
     struct message answer = {.type = STATS};
     LOCK(&connection->producer->endpoint.lock);
     ledger_stats(connection->producer, &answer.stats);
-    channel_send(connection->socket.fd, &answer, NULL, 0);
-    return SN_CLOSED;
+    return channel_send(connection->socket.fd, &answer, NULL, 0) ? SN_CLOSED
+                                                                 : fail_errno("it cannot send its statistics");
 }
 
 static sn_status serve(struct connection *connection) {
@@ -112,7 +114,9 @@ static sn_status serve(struct connection *connection) {
     TRY(channel_receive(connection->socket.fd, &request, &fds));
     if (connection->control)
         return fail(SN_BAD_MESSAGE, "a consumer sent a message after its welcome");
-    if (!name_admits(&producer->name, connection->socket.fd, &connection->process))
+    bool is_admitted;
+    TRY(name_admits(&producer->name, connection->socket.fd, &connection->process, &is_admitted));
+    if (!is_admitted)
         return fail(SN_DENIED, "it admits only its own user%s", producer->name.access.allow_group ? " and group" : "");
     if (request.type == OBSERVE)
         return send_stats(connection);
@@ -155,37 +159,39 @@ static sn_status add_connection(struct producer *producer, int *socket) {
     TRY(make_room_for_connection(producer));
     FREED NEW(connection, connection);
     *connection = (struct connection){.producer = producer, .pidfd = NO_WATCH, .waker.fd = -1};
-    TRY(watch_open(&connection->socket, fd_take(socket), on_message));
+    TRY(watch_take(&connection->socket, socket, on_message));
     timer_start(&connection->timer, SILENCE_LIMIT, on_timer);
     link_add(&producer->connections, &TAKE(connection)->link);
     producer->connection_count++;
     return SN_OK;
 }
 
-/* With no descriptor free, this uses the spare one to tell the client so. Returns false if nobody was accepted. */
-static bool accept_one(struct producer *producer) {
+/* With no descriptor free, this uses the spare one to tell the client so. Gives SN_TIMEOUT if nobody is waiting. */
+static sn_status accept_one(struct producer *producer) {
     if (producer->spare_fd < 0)
         producer->spare_fd = FD_COPY(producer->name.folder);
     CLOSED int socket = -1;
     sn_status status = name_accept(&producer->name, &socket);
-    if (status == SN_OK && add_connection(producer, &socket) != SN_OK && socket >= 0)
-        refuse(socket, SN_LIMIT, true);
+    sn_status refusal = status == SN_OK ? add_connection(producer, &socket) : SN_OK;
+    if (refusal != SN_OK)
+        refuse(socket, refusal, refusal == SN_LIMIT);
     if (status != SN_LIMIT)
-        return status == SN_OK;
+        return status;
     fd_close(&producer->spare_fd);
-    bool accepted = name_accept(&producer->name, &socket) == SN_OK;
-    if (accepted)
+    if ((status = name_accept(&producer->name, &socket)) == SN_OK)
         refuse(socket, SN_LIMIT, false);
     fd_close(&socket);
     producer->spare_fd = FD_COPY(producer->name.folder);
-    return accepted;
+    return status;
 }
 
-/* A client that is left waiting here tries again by itself. */
 static void on_connect(struct watch *watch) {
     struct producer *producer = CONTAINER_OF(watch, struct producer, name.ready);
-    while (accept_one(producer)) {
+    sn_status status;
+    while ((status = accept_one(producer)) == SN_OK) {
     }
+    if (status != SN_TIMEOUT && producer->name.loss == SN_OK)
+        watch_retry(watch);
     if (producer->name.loss != SN_OK) {
         LOCK(&producer->endpoint.lock);
         producer->name_loss = producer->name.loss;

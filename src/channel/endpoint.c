@@ -28,11 +28,15 @@ void endpoint_clear(struct endpoint *endpoint) {
     fd_close(&endpoint->wake_fd);
 }
 
-bool waker_adopt(struct waker *waker, int fd) {
+sn_status waker_adopt(struct waker *waker, int fd) {
     *waker = (struct waker){.fd = fd};
     struct stat status;
-    return fstat(fd, &status) == 0 && !S_ISFIFO(status.st_mode) && !S_ISSOCK(status.st_mode) &&
-           (fcntl(fd, F_GETFL) & O_NONBLOCK);
+    int flags = fcntl(fd, F_GETFL);
+    if (flags < 0 || fstat(fd, &status) != 0)
+        return fail_errno("cannot look at the other process's wake-up descriptor");
+    if (S_ISFIFO(status.st_mode) || S_ISSOCK(status.st_mode) || !(flags & O_NONBLOCK))
+        return fail(SN_BAD_MESSAGE, "the handshake is malformed: its wake-up descriptor is not a non-blocking eventfd");
+    return SN_OK;
 }
 
 void wake_fd_signal(int fd) {

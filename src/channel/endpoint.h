@@ -65,7 +65,7 @@ struct waker {
 };
 
 /* Takes over a descriptor, and tells whether writing to it can neither block nor raise a signal. */
-bool waker_adopt(struct waker *waker, int fd);
+sn_status waker_adopt(struct waker *waker, int fd);
 void wake_fd_signal(int fd);
 
 /* Call this after a sequentially consistent store of the news. */

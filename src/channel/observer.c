@@ -12,9 +12,12 @@ static sn_status ask_for_stats(const struct address *address, int64_t deadline, 
     if (socket < 0)
         return errno == EAGAIN ? SN_TIMEOUT : SN_CLOSED;
     TRY(channel_request(socket, &(struct message){.type = OBSERVE}, NULL, 0));
-    await_fd(socket, POLLIN, later(deadline, now() + ANSWER_GRACE));
     RECEIVED_FDS(fds);
-    return channel_receive(socket, answer, &fds);
+    sn_status status = SN_TIMEOUT;
+    deadline = later(deadline, now() + ANSWER_GRACE);
+    for (bool has_time = true; status == SN_TIMEOUT && has_time; status = channel_receive(socket, answer, &fds))
+        has_time = await_fd(socket, POLLIN, deadline);
+    return status;
 }
 
 sn_status sn_channel_observe(const char *name, int timeout_ms, sn_channel_stats *stats) {

@@ -40,13 +40,9 @@ static void note_gone(struct session *session) {
     wake_fd_signal(session->consumer->endpoint.wake_fd);
 }
 
-static bool has_event(int fd, short events) {
-    return poll(&(struct pollfd){fd, events, 0}, 1, 0) > 0;
-}
-
 /* Only a hang-up counts. The socket is also readable if session_advance_last has shut it for reading. */
 static void on_socket_event(struct watch *watch) {
-    if (has_event(watch->fd, 0))
+    if (watch->has_hung_up)
         note_gone(CONTAINER_OF(watch, struct session, socket));
 }
 
@@ -151,8 +147,9 @@ static sn_status apply(struct session *session, const struct geometry *geometry,
     struct consumer *consumer = session->consumer;
     struct message request = {.type = JOIN};
     request.join = (struct terms){consumer->options.latest, consumer->options.max_held, consumer->options.writable};
-    if (check_geometry(geometry) != SN_OK || !waker_adopt(&session->waker, fds_take(fds, 2)))
+    if (check_geometry(geometry) != SN_OK || fds->count < 3)
         return fail(SN_BAD_MESSAGE, "the producer's description of its ring is malformed");
+    TRY(waker_adopt(&session->waker, fds_take(fds, 2)));
     TRY(check_features(geometry, request.join));
     session->ring.geometry = *geometry;
     session->pidfd.fd = fds_take(fds, 3);
@@ -176,7 +173,7 @@ static sn_status watch_producer(struct session *session) {
 static sn_status receive_answer(struct session *session, struct message *answer, struct fds *fds) {
     /* This is asked first, so that a welcome from a producer that has ended since is still read. */
     bool is_hopeless =
-        session->stage == ASKED ? now() - session->asked_at > ANSWER_LIMIT : has_event(session->pidfd.fd, POLLIN);
+        session->stage == ASKED ? now() - session->asked_at > ANSWER_LIMIT : fd_has_event(session->pidfd.fd, POLLIN);
     answer->type = 0;
     sn_status status = channel_receive(session->socket.fd, answer, fds);
     if (status == SN_CLOSED)

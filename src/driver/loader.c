@@ -72,6 +72,7 @@ static sn_status load_cuda(void) {
     TRY(require_descriptors("loading the NVIDIA driver"));
     void *library = dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL);
     if (!library) {
+        TRY(require_descriptors("loading the NVIDIA driver")); /* Another thread may have taken the last ones. */
         explain("cannot load the NVIDIA driver (%s); install it, or set SENNET_DRIVER=soft to run without a GPU",
                 dlerror());
         library = dlopen("/usr/lib/wsl/lib/libcuda.so.1", RTLD_NOW | RTLD_LOCAL);

@@ -41,7 +41,9 @@ static sn_status accept_admitted(struct owned_name *name, int *out) {
         return fail(SN_INTERRUPTED, "the listener was released");
     CLOSED int peer = -1;
     TRY(name_accept(name, &peer));
-    if (!name_admits(name, peer, &(pid_t){0}))
+    bool is_admitted;
+    TRY(name_admits(name, peer, &(pid_t){0}, &is_admitted));
+    if (!is_admitted)
         return SN_TIMEOUT;
     *out = fd_give(&peer);
     return SN_OK;
@@ -73,7 +75,7 @@ sn_status sn_listener_connect(const char *name, int timeout_ms, int *unix_socket
     CLOSED int peer = -1;
     TRY(name_connect(&address, &peer));
     while (peer < 0 && now() < deadline) {
-        await_fd(-1, 0, earlier(now() + NAME_RETRY, deadline));
+        pause_until(earlier(now() + NAME_RETRY, deadline));
         TRY(name_connect(&address, &peer));
     }
     if (peer < 0) {

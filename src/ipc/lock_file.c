@@ -39,17 +39,39 @@ static void close_files_of_past_owners(void) {
             close_file(lock);
 }
 
-static bool is_open_here(int folder, const char *name) {
+static bool is_same_file(const struct stat *a, const struct stat *b) {
+    return a->st_dev == b->st_dev && a->st_ino == b->st_ino;
+}
+
+bool file_is_at(int folder, const char *name, const struct stat *file) {
+    struct stat there;
+    if (fstatat(folder, name, &there, AT_SYMLINK_NOFOLLOW) != 0)
+        return false;
+    errno = ENOENT;
+    return is_same_file(&there, file);
+}
+
+/* Returns false with EAGAIN if the file is open here already. */
+static bool may_open(int folder, const char *name) {
     struct stat file;
-    EACH(lock_file, lock, fstatat(folder, name, &file, AT_SYMLINK_NOFOLLOW) == 0 ? lock_files : NULL)
-        if (lock->file.st_dev == file.st_dev && lock->file.st_ino == file.st_ino)
-            return true;
-    return false;
+    if (fstatat(folder, name, &file, AT_SYMLINK_NOFOLLOW) != 0)
+        return errno == ENOENT;
+    errno = EAGAIN;
+    EACH(lock_file, lock, lock_files)
+        if (is_same_file(&lock->file, &file))
+            return false;
+    return true;
+}
+
+static void remove_draft(int folder, const char *draft) {
+    int code = errno;
+    unlinkat(folder, draft, 0);
+    errno = code;
 }
 
 /* An owner removes its file before it lets go, so a lock counts only if the file is still there afterwards. */
 static struct lock_file *open_and_lock(int folder, const char *name, int flags) {
-    while (!is_open_here(folder, name)) {
+    while (may_open(folder, name)) {
         struct lock_file *lock = calloc(1, sizeof *lock);
         if (!lock)
             return NULL;
@@ -60,13 +82,15 @@ static struct lock_file *open_and_lock(int folder, const char *name, int flags) 
         if (is_open && !is_alone && errno == EAGAIN)
             return NULL; /* It stays in the list. */
         bool is_locked = lock->is_ours = is_alone && exclude_other_processes(lock->fd);
-        if (is_locked && !file_has_gone(folder, name, &lock->file))
+        if (is_locked && file_is_at(folder, name, &lock->file))
             return lock;
+        bool has_gone = is_locked && errno == ENOENT;
+        if ((flags & O_CREAT) && lock->fd >= 0 && !has_gone && errno != EAGAIN)
+            remove_draft(folder, name);
         close_file(lock);
-        if (!is_locked)
+        if (!has_gone)
             return NULL;
     }
-    errno = EAGAIN;
     return NULL;
 }
 
@@ -88,14 +112,10 @@ static struct lock_file *create(int folder, const char *name, struct access acce
     struct lock_file *lock = open_and_lock(folder, draft, O_CREAT);
     if (!lock)
         return NULL;
-    if (!prepare(lock, access, size) || linkat(folder, draft, folder, name, 0) != 0) {
-        int code = errno;
-        unlinkat(folder, draft, 0);
-        close_file(lock);
-        errno = code;
-        return NULL;
-    }
-    unlinkat(folder, draft, 0);
+    bool is_made = prepare(lock, access, size) && linkat(folder, draft, folder, name, 0) == 0;
+    remove_draft(folder, draft);
+    if (!is_made)
+        close_file(TAKE(lock));
     return lock;
 }
 
@@ -121,7 +141,7 @@ bool lock_file_is_in_place(const struct lock_file *lock, int folder, const char 
 
 void lock_file_release(struct lock_file **lock, int folder, const char *name) {
     LOCK(&lock_files_lock);
-    if (lock_file_is_in_place(*lock, folder, name))
+    if (*lock && exclude_other_processes((*lock)->fd) && file_is_at(folder, name, &(*lock)->file))
         unlinkat(folder, name, 0);
     if (*lock)
         close_file(TAKE(*lock));

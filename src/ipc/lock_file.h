@@ -31,10 +31,11 @@ bool lock_file_is_in_place(const struct lock_file *lock, int folder, const char 
 /* Removes the file if it is still ours, lets go of it, and clears `*lock`, which may be null already. */
 void lock_file_release(struct lock_file **lock, int folder, const char *name);
 
-/* Whether `name` in `folder` has been deleted, or leads to another file than `file` describes. */
+/* Whether `name` in `folder` is known to be the file that `file` describes. Only then may its owner remove it. If not,
+ * errno is ENOENT for a name that is deleted or leads to another file, and otherwise tells why that is unknown. */
+bool file_is_at(int folder, const char *name, const struct stat *file);
+
+/* Whether the name is known not to be that file. Only then does its owner make it again. */
 static inline bool file_has_gone(int folder, const char *name, const struct stat *file) {
-    struct stat there;
-    if (fstatat(folder, name, &there, AT_SYMLINK_NOFOLLOW) != 0)
-        return errno == ENOENT;
-    return there.st_dev != file->st_dev || there.st_ino != file->st_ino;
+    return !file_is_at(folder, name, file) && errno == ENOENT;
 }

@@ -96,11 +96,16 @@ sn_status name_connect(const struct address *address, int *out) {
     return status;
 }
 
-static bool is_channel(const char *folder, const char *name) {
+static sn_status list_if_channel(const char *folder, const char *name, void (*found)(const char *, void *),
+                                 void *argument) {
     char lock[NAME_SIZE + NAME_MAX + sizeof LOCK_FILE_NAME];
     struct stat file;
     snprintf(lock, sizeof lock, "%s" LOCK_FILE_NAME, folder, name);
-    return lstat(lock, &file) == 0 && file.st_size == NAME_OF_CHANNEL;
+    if (lstat(lock, &file) != 0)
+        return errno == ENOENT || errno == ENAMETOOLONG ? SN_OK : fail_errno("cannot look at %s", lock);
+    if (file.st_size == NAME_OF_CHANNEL)
+        found(name, argument);
+    return SN_OK;
 }
 
 sn_status list_channels(void (*found)(const char *name, void *argument), void *argument) {
@@ -112,10 +117,10 @@ sn_status list_channels(void (*found)(const char *name, void *argument), void *a
     int count = scandir(folder, &entries, NULL, alphasort);
     if (count < 0 && errno != ENOENT)
         return fail_errno("cannot read the folder %s", folder);
+    sn_status status = SN_OK;
     for (int i = 0; i < count; i++) {
-        if (is_channel(folder, entries[i]->d_name))
-            found(entries[i]->d_name, argument);
+        status = status ? status : list_if_channel(folder, entries[i]->d_name, found, argument);
         free(entries[i]);
     }
-    return SN_OK;
+    return status;
 }

@@ -46,9 +46,11 @@ static sn_status make_folder(const char *path, const struct stat *like) {
 static sn_status open_folder(struct owned_name *owned, const char *path) {
     if (owned->address.place == IN_DEFAULT_FOLDER)
         TRY(make_default_folder());
-    if (owned->address.place == IN_CHOSEN_FOLDER && access(path, F_OK) != 0 && errno == ENOENT)
-        TRY(make_folder(path, &owned->folder_file));
     CLOSED int folder = FD_OPEN(open(path, O_PATH | O_DIRECTORY | O_CLOEXEC));
+    if (folder < 0 && errno == ENOENT && owned->address.place == IN_CHOSEN_FOLDER) {
+        TRY(make_folder(path, &owned->folder_file));
+        folder = FD_OPEN(open(path, O_PATH | O_DIRECTORY | O_CLOEXEC));
+    }
     if (folder < 0 || fstat(folder, &owned->folder_file) != 0)
         return fail_errno("cannot open the folder %s", path);
     fd_close(&owned->folder);
@@ -77,8 +79,11 @@ static sn_status check_replaceable(const struct owned_name *owned, bool owner_is
     CLOSED int probe = -1;
     TRY(new_socket(&probe));
     const struct sockaddr_un *address = &owned->address.socket;
-    bool is_dead = connect(probe, (const struct sockaddr *)address, sizeof *address) != 0 && errno == ECONNREFUSED;
-    return is_dead ? SN_OK : refuse_taken(owned);
+    /* EPROTOTYPE comes from a live socket of another type, and EACCES from one that is closed to this user. */
+    if (connect(probe, (const struct sockaddr *)address, sizeof *address) == 0 || errno == EAGAIN ||
+        errno == EPROTOTYPE || errno == EACCES)
+        return refuse_taken(owned);
+    return errno == ECONNREFUSED || errno == ENOENT ? SN_OK : fail_errno("cannot tell if %s is in use", path_of(owned));
 }
 
 static sn_status listen_at_draft(struct owned_name *owned, int socket, const char *draft, struct stat *file) {
@@ -163,7 +168,7 @@ static sn_status repair(struct owned_name *owned) {
 
 static void give_up(struct owned_name *owned, sn_status loss) {
     timer_stop(&owned->next_check);
-    if (socket_is_in_place(owned))
+    if (owned->socket >= 0 && file_is_at(owned->folder, owned->socket_name, &owned->socket_file))
         unlinkat(owned->folder, owned->socket_name, 0);
     lock_file_release(&owned->lock, owned->folder, owned->lock_name);
     if (owned->socket >= 0)
@@ -258,22 +263,23 @@ void name_close(struct owned_name *owned) {
     free(TAKE(owned->folder_path));
 }
 
-static bool is_in_group(int socket, gid_t group) {
+static sn_status is_in_group(int socket, gid_t group, bool *out) {
     gid_t groups[1024];
     socklen_t size = sizeof groups;
+    /* If the kernel is too old to list the groups, or they are too many, the peer counts as no member. */
     if (getsockopt(socket, SOL_SOCKET, SO_PEERGROUPS, groups, &size) != 0)
-        return false;
+        return errno == ENOPROTOOPT || errno == ERANGE ? SN_OK : fail_errno("cannot learn the groups of a client");
     for (size_t i = 0; i < size / sizeof *groups; i++)
-        if (groups[i] == group)
-            return true;
-    return false;
+        *out |= groups[i] == group;
+    return SN_OK;
 }
 
-bool name_admits(const struct owned_name *owned, int socket, pid_t *process) {
+sn_status name_admits(const struct owned_name *owned, int socket, pid_t *process, bool *is_admitted) {
     struct ucred peer;
     if (getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){sizeof peer}) != 0)
-        return false;
+        return fail_errno("cannot learn who has connected");
     *process = peer.pid;
-    gid_t group = owned->access.group;
-    return peer.uid == geteuid() || (owned->access.allow_group && (peer.gid == group || is_in_group(socket, group)));
+    struct access access = owned->access;
+    *is_admitted = peer.uid == geteuid() || (access.allow_group && peer.gid == access.group);
+    return *is_admitted || !access.allow_group ? SN_OK : is_in_group(socket, access.group, is_admitted);
 }

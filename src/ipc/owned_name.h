@@ -29,7 +29,7 @@ struct owned_name {
 sn_status name_take(struct owned_name *owned, const char *name, enum name_kind kind, struct access access);
 
 /* Checks the credentials of whoever has connected, and gives their process id. */
-bool name_admits(const struct owned_name *owned, int socket, pid_t *process);
+sn_status name_admits(const struct owned_name *owned, int socket, pid_t *process, bool *is_admitted);
 
 /* Hold the watcher's lock for the rest. */
 

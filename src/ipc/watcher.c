@@ -10,6 +10,8 @@
 #define SYS_pidfd_open 434 /* The headers of kernels before 5.3 lack it. */
 #endif
 
+#define RETRY_DELAY (20 * MILLISECOND)
+
 pthread_mutex_t watcher_lock = PTHREAD_MUTEX_INITIALIZER;
 static int epoll = -1;
 static struct link *timers;
@@ -21,8 +23,11 @@ static void *watch_all(void *unused) {
     while (await_fd(epoll, POLLIN, NEVER)) {
         LOCK(&watcher_lock);
         struct epoll_event event;
-        if (epoll_wait(epoll, &event, 1, 0) == 1)
-            ((struct watch *)event.data.ptr)->ready(event.data.ptr);
+        if (epoll_wait(epoll, &event, 1, 0) != 1)
+            continue;
+        struct watch *watch = event.data.ptr;
+        watch->has_hung_up = event.events & (EPOLLHUP | EPOLLERR);
+        watch->ready(watch);
     }
     return unused;
 }
@@ -78,17 +83,31 @@ sn_status watcher_start(void) {
     return fail_errno("cannot start the thread that watches other processes");
 }
 
-sn_status watch_open(struct watch *watch, int fd, void (*ready)(struct watch *)) {
-    CLOSED int owned = fd;
+sn_status watch_take(struct watch *watch, int *fd, void (*ready)(struct watch *)) {
     *watch = (struct watch){-1, ready};
     TRY(watcher_start());
-    if (!add_to_epoll(watch, fd))
+    if (!add_to_epoll(watch, *fd))
         return fail_errno("cannot watch a descriptor");
-    watch->fd = fd_take(&owned);
+    watch->fd = fd_take(fd);
     return SN_OK;
 }
 
+sn_status watch_open(struct watch *watch, int fd, void (*ready)(struct watch *)) {
+    CLOSED int owned = fd;
+    return watch_take(watch, &owned, ready);
+}
+
+static void run_again(struct timer *timer) {
+    struct watch *watch = CONTAINER_OF(timer, struct watch, retry);
+    watch->ready(watch);
+}
+
+void watch_retry(struct watch *watch) {
+    timer_start(&watch->retry, RETRY_DELAY, run_again);
+}
+
 void watch_close(struct watch *watch) {
+    timer_stop(&watch->retry);
     if (watch->fd >= 0) /* Closing alone would leave it in the set while another process has a copy. */
         epoll_ctl(epoll, EPOLL_CTL_DEL, watch->fd, NULL);
     fd_close(&watch->fd);

@@ -112,8 +112,11 @@ static void read_notes(struct watch *watch) {
         RECEIVED_FDS(fds);
         struct note note;
         size = message_receive(watch->fd, &note, sizeof note, &fds, &(bool){false});
-        if (size < 0 && errno != EMSGSIZE)
+        if (size < 0 && errno != EMSGSIZE) {
+            if (errno != EAGAIN)
+                watch_retry(watch);
             return;
+        }
         if (size == sizeof note && le32toh(note.version) == NOTE_VERSION)
             take_note(lease, &note, &fds);
         else if (size != 0)
@@ -191,5 +194,8 @@ bool lease_goodbye(const struct grant *grant, uint64_t token) {
 }
 
 bool exporter_is_going(const struct grant *grant) {
-    return await_fd(grant->lease, POLLRDHUP, now() + QUARANTINE);
+    for (int64_t deadline = now() + QUARANTINE; await_fd(grant->lease, POLLRDHUP, deadline);)
+        if (fd_has_event(grant->lease, POLLRDHUP))
+            return true;
+    return false;
 }

@@ -35,8 +35,10 @@ static void transfer_end(struct transfer *transfer) {
 
 static sn_status transfer_begin(struct transfer *transfer, int socket, int timeout_ms) {
     int domain = 0, type = 0;
-    getsockopt(socket, SOL_SOCKET, SO_DOMAIN, &domain, &(socklen_t){sizeof domain});
-    getsockopt(socket, SOL_SOCKET, SO_TYPE, &type, &(socklen_t){sizeof type});
+    if ((getsockopt(socket, SOL_SOCKET, SO_DOMAIN, &domain, &(socklen_t){sizeof domain}) != 0 ||
+         getsockopt(socket, SOL_SOCKET, SO_TYPE, &type, &(socklen_t){sizeof type}) != 0) &&
+        errno != EBADF && errno != ENOTSOCK)
+        return fail_errno("cannot look at descriptor %d", socket);
     if (domain != AF_UNIX || (type != SOCK_STREAM && type != SOCK_SEQPACKET))
         return fail(SN_INVALID_ARGUMENT, "descriptor %d is not a Unix socket of type SOCK_STREAM or SOCK_SEQPACKET",
                     socket);
@@ -133,8 +135,10 @@ static sn_status fail_closed(void) {
 
 /* Nothing signals that another process has made room, by reading descriptors or closing them, so this only pauses. */
 static sn_status await_room_in_flight(struct transfer *transfer) {
-    if (now() < transfer->deadline)
-        return await_fd(transfer->socket, 0, earlier(now() + RETRY_PERIOD, transfer->deadline)) ? fail_closed() : SN_OK;
+    if (now() < transfer->deadline) {
+        pause_until(earlier(now() + RETRY_PERIOD, transfer->deadline));
+        return fd_has_event(transfer->socket, 0) ? fail_closed() : SN_OK;
+    }
     explain("this user has too many descriptors in sockets that have not been read; let the receivers catch up, or "
             "raise the limit on open files (ulimit -n)");
     if (transfer->moved == 0)
@@ -201,7 +205,7 @@ static bool has_room_for_rest(const struct transfer *transfer, size_t size, size
  * another thread took the room, which it may give back. */
 static sn_status await_room_in_table(struct transfer *transfer) {
     if (transfer->moved > 0 && now() < transfer->moved_at + transfer->stall_limit)
-        return await_fd(-1, 0, now() + RETRY_PERIOD), SN_OK;
+        return pause_until(now() + RETRY_PERIOD), SN_OK;
     return fail(
         SN_LIMIT, "there is no room for the parcel's descriptors, %s; raise the limit on open files (ulimit -n)",
         transfer->moved == 0 ? "so it stays in the socket" : "and part of it was read, so the socket is shut down");

@@ -1,5 +1,6 @@
 #include "share/wire.h"
 
+#include <errno.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 
@@ -112,23 +113,30 @@ sn_status wire_measure(const unsigned char header[HEADER_SIZE], size_t *size, si
     return SN_OK;
 }
 
-static bool is_lease(int fd) {
+static sn_status check_lease(int fd) {
     int type = 0;
-    return getsockopt(fd, SOL_SOCKET, SO_TYPE, &type, &(socklen_t){sizeof type}) == 0 && type == SOCK_SEQPACKET;
+    if (getsockopt(fd, SOL_SOCKET, SO_TYPE, &type, &(socklen_t){sizeof type}) != 0 && errno != ENOTSOCK &&
+        errno != EBADF) /* An O_PATH descriptor gives EBADF. */
+        return fail_errno("cannot look at a descriptor of the parcel");
+    EXPECT(type == SOCK_SEQPACKET, "a descriptor is of the wrong kind");
+    return SN_OK;
 }
 
 /* The driver exports character devices, or under WSL 2 anonymous inodes, which have no file type. The software device
  * exports regular files. Only the import shows whether a descriptor really is memory. */
-static bool may_be_memory(int fd) {
+static sn_status check_memory(int fd) {
     struct stat status;
-    return fstat(fd, &status) == 0 &&
-           (S_ISCHR(status.st_mode) || S_ISREG(status.st_mode) || (status.st_mode & S_IFMT) == 0);
+    if (fstat(fd, &status) != 0)
+        return fail_errno("cannot look at a descriptor of the parcel");
+    EXPECT(S_ISCHR(status.st_mode) || S_ISREG(status.st_mode) || (status.st_mode & S_IFMT) == 0,
+           "a descriptor is of the wrong kind");
+    return SN_OK;
 }
 
-static sn_status take_piece(struct reader *reader, bool (*is_right)(int), struct piece *out) {
+static sn_status take_piece(struct reader *reader, sn_status (*check_kind)(int), struct piece *out) {
     EXPECT(reader->left >= PIECE_SIZE, "it ends inside a grant");
     EXPECT(reader->fds_left > 0, "a descriptor is missing");
-    EXPECT(is_right(*reader->fds), "a descriptor is of the wrong kind");
+    TRY(check_kind(*reader->fds));
     *out = (struct piece){fd_take(reader->fds++), take_number(reader, 8)};
     reader->fds_left--;
     return SN_OK;
@@ -153,13 +161,13 @@ static sn_status take_grant(struct reader *reader, struct grant_table *grants) {
     grant->pool = kind == GRANT_POOLED ? ref(grants->items[pool]) : NULL;
     if (flags & HAS_LEASE) {
         struct piece lease;
-        TRY(take_piece(reader, is_lease, &lease));
+        TRY(take_piece(reader, check_lease, &lease));
         grant->lease = lease.fd;
         EXPECT(lease.size == 0, "a lease has a size");
     }
     uint64_t total = 0;
     for (struct piece *piece = grant->pieces; piece < grant->pieces + pieces; total += piece++->size) {
-        TRY(take_piece(reader, may_be_memory, piece));
+        TRY(take_piece(reader, check_memory, piece));
         EXPECT(fits(total, piece->size, grant->size), "a grant's pieces are larger than it is");
     }
     EXPECT(pieces == 0 || total == grant->size, "a grant's pieces are smaller than it is");

@@ -110,7 +110,7 @@ sn_status check_awaitable(const struct event *event) {
 static unsigned lost_recorders(const struct event *event) {
     if (event->creator_fd < 0)
         return event->lost_importers;
-    return poll(&(struct pollfd){event->creator_fd, POLLRDHUP, 0}, 1, 0) > 0;
+    return fd_has_event(event->creator_fd, POLLRDHUP);
 }
 
 static sn_status refuse_if_captured(const struct event *event) {
