@@ -72,13 +72,14 @@ static sn_status load_cuda(void) {
     TRY(require_descriptors("loading the NVIDIA driver"));
     void *library = dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL);
     if (!library) {
-        TRY(require_descriptors("loading the NVIDIA driver")); /* Another thread may have taken the last ones. */
         explain("cannot load the NVIDIA driver (%s); install it, or set SENNET_DRIVER=soft to run without a GPU",
                 dlerror());
         library = dlopen("/usr/lib/wsl/lib/libcuda.so.1", RTLD_NOW | RTLD_LOCAL);
-        gpu_is_absent = !library;
-        if (!library)
-            return SN_NO_DRIVER;
+    }
+    if (!library) {
+        TRY(require_descriptors("loading the NVIDIA driver")); /* Another thread may have taken the last ones. */
+        gpu_is_absent = true;
+        return SN_NO_DRIVER;
     }
     struct provider provider = {.name = "cuda"};
     void *get_version = dlsym(library, "cuDriverGetVersion"), *look_up = dlsym(library, "cuGetProcAddress_v2");
