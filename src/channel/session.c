@@ -99,7 +99,7 @@ static sn_status ask(struct consumer *consumer) {
         return SN_CLOSED;
     CLOSED int socket = -1;
     TRY(name_connect(&consumer->address, &socket));
-    strcpy(consumer->obstacle, socket >= 0 || errno == EAGAIN ? SILENT_OWNER : "");
+    snprintf(consumer->obstacle, sizeof consumer->obstacle, "%s", socket >= 0 || errno == EAGAIN ? SILENT_OWNER : "");
     if (socket < 0)
         return SN_CLOSED;
     NEW(session, session);

@@ -217,9 +217,8 @@ sn_status name_take(struct owned_name *owned, const char *name, enum name_kind k
     if ((owned->ready.fd = FD_OPEN(epoll_create1(EPOLL_CLOEXEC))) < 0)
         return fail_errno("cannot create an epoll descriptor");
     sn_status status = open_first_folder(owned, folder);
-    status = status ? status : make_files(owned);
     /* Two processes that make the folder at once can each replace the other's while it is empty. */
-    if (status == SN_NOT_FOUND && owned->folder >= 0)
+    if (status == SN_OK && (status = make_files(owned)) == SN_NOT_FOUND)
         status = repair(owned);
     if (status != SN_OK) {
         explain_slash(&owned->address);

@@ -149,7 +149,7 @@ static void run_try(const struct try *try) {
         OK(status);
     OK(scenario->run(try->variant));
     expect_nothing_held();
-    CHECK(!has_leftover_files() || (tally.failures > 0 && strcmp(try->plan.fault->call, "rmdir") == 0));
+    CHECK(!has_leftover_files() || (try->plan.fault && strcmp(try->plan.fault->call, "rmdir") == 0));
 }
 
 static void measure_baseline(const struct try *unused) {

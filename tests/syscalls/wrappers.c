@@ -210,15 +210,13 @@ WRAP(int, pthread_setname_np, (pthread_t thread, const char *name)) {
     va_end(rest);                                                       \
     return length
 
-PRINTF(2) int __wrap_asprintf(char **out, const char *format, ...);
-int __wrap_asprintf(char **out, const char *format, ...) {
+PRINTF(2) WRAP(int, asprintf, (char **out, const char *format, ...)) {
     PRINT_OR_FAIL(out, format);
 }
 
 /* glibc's headers turn some calls into these, which take other arguments: the first two with _FORTIFY_SOURCE, and the
  * rest before glibc 2.33. */
-PRINTF(3) int __wrap___asprintf_chk(char **out, int level, const char *format, ...);
-int __wrap___asprintf_chk(char **out, int level, const char *format, ...) {
+PRINTF(3) WRAP(int, __asprintf_chk, (char **out, int level, const char *format, ...)) {
     PRINT_OR_FAIL(out, format);
 }
 
