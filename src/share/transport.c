@@ -109,8 +109,8 @@ static int rehearse(const struct transfer *transfer) {
     fd_lock();
     socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends);
     CLOSED int in = fd_note(ends[0]), out = fd_unlock_with(ends[1]);
-    if (in < 0 || out < 0)
-        return errno;
+    if (in < 0 || out < 0) /* Sending needs no new descriptor, so a full table only costs this check. */
+        return errno == EMFILE ? 0 : errno;
     for (size_t sent = 0, count; (count = next_fd_count(transfer->fd_count - sent)) > 0; sent += count)
         if (message_send(in, "", 1, transfer->fds + sent, count) < 0)
             return errno;
@@ -220,6 +220,8 @@ static sn_status receive_more(struct transfer *transfer) {
     if (size < 0 && errno == EAGAIN)
         return transfer_wait(transfer, POLLIN);
     if (size < 0 && errno == EMSGSIZE) {
+        if (peeks) /* Otherwise every later call would find it again, and never SN_CLOSED. */
+            message_consume(transfer->socket, place, 1);
         transfer->moved++;
         return fail(SN_BAD_MESSAGE, "a message is longer than the parcel that it is part of");
     }

@@ -92,7 +92,9 @@ TEST(parcel_of_several_messages_stays_in_the_socket_until_all_of_it_fits) {
         int ends[2];
         sn_parcel received;
         CHECK(socketpair(AF_UNIX, round ? SOCK_STREAM : SOCK_SEQPACKET, 0, ends) == 0);
-        SQUEEZED(sn_parcel_send(parcel, ends[0], 0));
+        fill_table(); /* Only the receiver needs room. */
+        OK(sn_parcel_send(parcel, ends[0], 0));
+        free_descriptors(SIZE_MAX);
         OK(sn_parcel_send(parcel, ends[0], 0));
         close(ends[0]);
         refusals = 0;

@@ -159,7 +159,7 @@ static void *take_access_away(void *range) {
 TEST(range_answers_while_another_thread_waits_to_take_access_away) {
     SN_SCOPED sn_range range = {0};
     SN_SCOPED sn_physical physical = {0};
-    SN_SCOPED sn_buffer head = {0}, tail = {0};
+    SN_SCOPED sn_buffer whole = {0}, tail = {0};
     OK(sn_range_reserve(device, 2 * STEP, 0, &range));
     OK(sn_physical_create(device, STEP, NULL, &physical));
     OK(sn_range_map(range, STEP, physical));
@@ -171,8 +171,10 @@ TEST(range_answers_while_another_thread_waits_to_take_access_away) {
     pthread_t thread = start_thread(take_access_away, &range);
     EVENTUALLY(sn_buffer_address(tail, stream, &(void *){NULL}) == SN_OUT_OF_RANGE);
     FAILS(SN_TIMEOUT, "another thread", sn_range_unmap(range, 0, STEP, 0));
-    OK(sn_range_buffer(range, 0, KiB, &head));
-    OK(sn_range_access(range, 0, device, &(sn_access){0}));
+    OK(sn_range_buffer(range, 0, 2 * STEP, &whole));
+    sn_access access;
+    OK(sn_range_access(range, STEP, device, &access));
+    EQUAL(access, SN_ACCESS_READ_WRITE);
     open_gate(gate);
     join_thread(thread);
 }
@@ -207,6 +209,30 @@ TEST(unregistering_times_out_behind_other_streams_and_threads) {
     unblock();
     OK(sn_buffer_unregister(buffer, PATIENCE));
     EQUAL(memory[0], 5);
+}
+
+/* On a GPU, even an idle stream takes a moment to reach an event. */
+static _Thread_local bool has_just_recorded;
+
+static CUresult noted_record(CUevent event, CUstream on) {
+    has_just_recorded = true;
+    return real.cuEventRecord(event, on);
+}
+
+static CUresult lagging_query(CUevent event) {
+    bool is_too_soon = has_just_recorded;
+    has_just_recorded = false;
+    return is_too_soon ? CUDA_ERROR_NOT_READY : real.cuEventQuery(event);
+}
+
+TEST(unregistering_on_an_idle_device_needs_no_timeout) {
+    static char memory[4 * KiB];
+    sn_buffer buffer;
+    OK(sn_buffer_register(device, memory, sizeof memory, NULL, &buffer));
+    real = driver;
+    driver.cuEventRecord = noted_record;
+    driver.cuEventQuery = lagging_query;
+    OK(sn_buffer_unregister(buffer, 0));
 }
 
 TEST(waits_succeed_while_another_stream_is_slow_to_join) {

@@ -121,6 +121,14 @@ COLD_TEST(malformed_parcels_are_refused_and_leak_nothing) {
     expect_refusal(golden, sizeof golden, pipe_ends, 1, SN_BAD_MESSAGE, "wrong kind");
 }
 
+COLD_TEST(overlong_packet_is_refused_only_once) {
+    static const char packet[33 * KiB];
+    PAIR(pair, SOCK_SEQPACKET);
+    send_bytes(pair.in, packet, sizeof packet, -1);
+    FAILS(SN_BAD_MESSAGE, "longer", sn_parcel_receive(pair.out, 0, &(sn_parcel){0}));
+    FAILS(SN_CLOSED, "closed", sn_parcel_receive(pair.out, 0, &(sn_parcel){0}));
+}
+
 TEST(descriptor_that_is_not_memory_is_refused_on_import) {
     sn_device_info gpu = {.struct_size = sizeof gpu};
     OK(sn_device_describe(device, &gpu));

@@ -30,6 +30,7 @@ static const struct survivor {
     {"epoll_ctl", "thread in export_to_peer"}, /* So does an exporter that cannot watch the pidfd. */
     {"fcntl to copy", "sn_external_*"},        /* If a high number is refused, any will do. */
     {"dlopen", "sn_trace_*"},                  /* A profiler that does not load is as good as none. */
+    {"socketpair", "sn_parcel_send"},          /* A sender with a full table skips its check for room in flight. */
     {"*", "sn_buffer_upload"},                 /* With fewer threads or no count of CPUs, a copy is only slower. */
     {"*", "thread in copy_with_workers"},
 

@@ -134,7 +134,7 @@ RARE static sn_status check_after_loss(struct event *event, unsigned losses) {
     ENTER(event->device);
     sn_status status = query(event, &(bool){false});
     if (status == SN_PEER_GONE)
-        explain_more(", so it cannot fire again; create another event");
+        explain_more(", so it may never fire again; create another event");
     if (status == SN_OK)
         event->losses_at_record = losses;
     return status;

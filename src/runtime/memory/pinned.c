@@ -86,7 +86,8 @@ static sn_status await_unpinning(struct storage *storage, const struct handle *p
     TRY(resource_synchronize(&storage->resource, deadline));
     if (deadline == NEVER)
         return SN_OK;
-    if (!await_other_calls(pin, with_grace(deadline)))
+    deadline = with_grace(deadline); /* Even an idle stream takes a moment to show that it is. */
+    if (!await_other_calls(pin, deadline))
         return fail(SN_TIMEOUT, "a call on another thread is still using the buffer");
     return trackers_await_all(storage->resource.device, deadline);
 }

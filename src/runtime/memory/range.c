@@ -36,12 +36,22 @@ static size_t first_after(const struct range *range, size_t offset) {
     return low;
 }
 
-sn_status range_find(const struct range *range, size_t offset, size_t size, size_t *first, size_t *count) {
+/* Like range_find, but a mapping that is leaving still counts. It may only be losing some access, or it may stay. */
+static sn_status find_mapped(const struct range *range, size_t offset, size_t size, size_t *first, size_t *count) {
     size_t i = *first = first_after(range, offset);
     for (size_t at = offset; at < offset + size; at = mapping_end(&range->mappings[i++]))
-        if (i == range->count || range->mappings[i].offset > at || range->mappings[i].leaving)
+        if (i == range->count || range->mappings[i].offset > at)
             return fail(SN_OUT_OF_RANGE, "nothing is mapped at offset %zu of the range", at);
     *count = i - *first;
+    return SN_OK;
+}
+
+sn_status range_find(const struct range *range, size_t offset, size_t size, size_t *first, size_t *count) {
+    TRY(find_mapped(range, offset, size, first, count));
+    for (size_t i = *first; i < *first + *count; i++)
+        if (range->mappings[i].leaving)
+            return fail(SN_OUT_OF_RANGE, "what is mapped at offset %zu of the range is being unmapped or losing access",
+                        range->mappings[i].offset);
     return SN_OK;
 }
 
@@ -309,7 +319,7 @@ sn_status sn_range_access(sn_range range, size_t offset, sn_device device, sn_ac
     READ_RANGE(r, range);
     RESOLVE_DEVICE(d, device);
     TRY(check_within("the range", offset, 1, r->reserved));
-    TRY(range_find(r, offset, 1, &(size_t){0}, &(size_t){0}));
+    TRY(find_mapped(r, offset, 1, &(size_t){0}, &(size_t){0}));
     return access_at(r, offset, d, out);
 }
 
@@ -317,6 +327,6 @@ sn_status sn_range_buffer(sn_range range, size_t offset, size_t size, sn_buffer 
     BEGIN_WITH_OUTPUT(out);
     READ_RANGE(r, range);
     TRY(check_within("the range", offset, size, r->reserved));
-    TRY(range_find(r, offset, size, &(size_t){0}, &(size_t){0}));
+    TRY(find_mapped(r, offset, size, &(size_t){0}, &(size_t){0}));
     return buffer_open(ref(r), (struct view){offset, size, false}, out);
 }

@@ -60,7 +60,7 @@ sn_status range_reserve(struct device *device, size_t size, size_t alignment, st
 sn_status range_map(struct range *range, size_t offset, struct physical *physical, sn_access access);
 /* Waits for the range's users, then unmaps `count` mappings from index `first`. Hold `editing`. */
 sn_status range_unmap(struct range *range, size_t first, size_t count, int64_t deadline);
-/* Finds the mappings that the bytes touch, and fails if any byte is not mapped. `size` is not 0. */
+/* Finds the mappings that the bytes touch, and fails if any is missing or leaving. `size` is not 0. */
 sn_status range_find(const struct range *range, size_t offset, size_t size, size_t *first, size_t *count);
 
 static inline size_t mapping_end(const struct mapping *mapping) {
