@@ -1,12 +1,16 @@
 """One side of an exchange: `peer.py FUNCTION`. It uses only what release 0.1.0 has, so either package can run it."""
 
+import multiprocessing
+import pickle
 import sys
+from multiprocessing.reduction import ForkingPickler
 
 import numpy as np
 
 import sennet
 
 PATIENCE, FRAMES = 60, 20
+AUTHKEY = b"family"  # Processes that exchange pickles have the same key, which they usually inherit.
 
 
 def picture(seed):
@@ -76,6 +80,28 @@ def receive_parcel():
             buffer.copy_from(picture(seed + 3))
             buffer.synchronize(PATIENCE)
         sennet.Parcel({"reply": b"written"}).send(connection, PATIENCE)
+
+
+def make_pickle():
+    """Prints a pickle, and lives until its input ends. By then, the loader has written to the buffer."""
+    multiprocessing.current_process().authkey = AUTHKEY
+    buffer = sennet.Buffer((2, 3, 4), "int32")
+    buffer.copy_from(picture(0))
+    parcel = sennet.Parcel({"snapshot": picture(1), "note": b"\0bytes"}, copy=True)
+    event = sennet.Event(timing=False, interprocess=True)
+    print(ForkingPickler.dumps((buffer, parcel, event)).hex(), flush=True)
+    sys.stdin.read()
+    assert (host(buffer) == picture(2)).all()
+
+
+def load_pickle():
+    multiprocessing.current_process().authkey = AUTHKEY
+    buffer, parcel, event = pickle.loads(bytes.fromhex(input()))
+    assert (host(buffer) == picture(0)).all()
+    assert (host(parcel["snapshot"]) == picture(1)).all() and parcel["note"] == b"\0bytes"
+    event.synchronize(PATIENCE)
+    buffer.copy_from(picture(2))
+    buffer.synchronize(PATIENCE)
 
 
 def own(make):

@@ -84,6 +84,12 @@ def test_packages_exchange_parcels(one, other):
     assert statuses(one.python("send_parcel"), other.python("receive_parcel")) == [0, 0]
 
 
+def test_pickle_of_either_version_loads_today(one, other):
+    maker = one.python("make_pickle", stdin=PIPE, stdout=PIPE)
+    assert statuses(TODAY.python("load_pickle", stdin=maker.stdout)) == [0]
+    output_of(maker)
+
+
 def try_to_own(version, kind):
     process = version.python(f"own_{kind}", stdin=PIPE, stdout=PIPE, text=True)
     return process, process.stdout.readline().strip()
