@@ -9,8 +9,10 @@ cdef int attempt_observe(object path, void *stats, int timeout_ms) except -1:
 
 cdef int observe_into(sn_channel_stats *stats, object name, Deadline deadline) except -1:
     init_struct(stats)
-    failure = f"no producer has answered at {os.fspath(name)!r}"
-    return wait_for(attempt_observe, c_string(name), stats, deadline, failure)
+    try:
+        return wait_for(attempt_observe, c_string(name), stats, deadline)
+    except Timeout as cause:  # The C library's message has the socket's path, and advice for a mistaken name.
+        raise Timeout(f"no producer has answered at {os.fspath(name)!r} in {deadline.timeout:g} s ({cause})") from None
 
 
 def observe(name: object, timeout: float | None) -> tuple:
@@ -238,6 +240,7 @@ cdef class FrameIterator:
 
     cdef Consumer consumer
     cdef tuple ignored  # the ends of a producer that a reconnecting consumer reads past
+    cdef bint is_closed
 
     def __cinit__(self, Consumer consumer not None) -> None:
         self.consumer, self.ignored = consumer, (Closed, PeerGone) if consumer.reconnect else ()
@@ -246,22 +249,31 @@ cdef class FrameIterator:
         return self
 
     def __next__(self) -> Frame:
-        while True:
+        while not self.is_closed:
             try:
                 return self.consumer.receive()
             except self.ignored:
                 pass
             except (Closed, Interrupted, BadHandle):
-                raise StopIteration from None
+                break
+        raise StopIteration
+
+    def close(self) -> None:
+        """Ends this iterator, as a generator's close does. The consumer stays open."""
+        self.is_closed = True
 
     def __aiter__(self) -> object:
         return self
 
     async def __anext__(self) -> Frame:
-        while True:
+        while not self.is_closed:
             try:
                 return await self.consumer.receive_async()
             except self.ignored:
                 pass
             except (Closed, Interrupted, BadHandle):
-                raise StopAsyncIteration from None
+                break
+        raise StopAsyncIteration
+
+    async def aclose(self) -> None:
+        self.close()

@@ -21,7 +21,7 @@ from posix.fcntl cimport O_CLOEXEC, fcntl
 from posix.ioctl cimport ioctl
 from posix.stat cimport fstat, struct_stat
 from posix.time cimport CLOCK_MONOTONIC, clock_gettime, timespec
-from posix.unistd cimport close as close_descriptor
+from posix.unistd cimport close as close_descriptor, sleep
 
 from sennet._c cimport *
 from sennet._system cimport *

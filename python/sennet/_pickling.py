@@ -49,7 +49,8 @@ class Ticket(NamedTuple):
         if answer == _MISSING:
             raise NotFound("the pickled parcel has been loaded already, and a pickle can be loaded only once")
         raise PeerGone(
-            f"the parcel's sender, process {self.process}, has exited; it must live until the pickle is loaded"
+            f"the parcel's sender, process {self.process}, has exited or is in another network namespace; "
+            "it must live until the pickle is loaded"
         )
 
 

@@ -38,6 +38,15 @@ cdef void end_by_exit_status(int status, void *id) noexcept nogil:
     sn_release_if_live(&producer)
 
 
+cdef void end_if_exit_is_late(void *id) noexcept nogil:
+    """Runs on a thread. What holds up the exit, such as an atexit function, may be waiting for the channel to end."""
+    cdef sn_producer producer = sn_producer(<uintptr_t>id)
+    cdef unsigned seconds_left = 5
+    while seconds_left:
+        seconds_left = sleep(seconds_left)
+    sn_release_if_live(&producer)
+
+
 @cython.no_gc_clear
 cdef class Producer(Handle):
     """Publishes frames on a channel.
@@ -225,6 +234,8 @@ cdef class Producer(Handle):
         """Leaves the channel open until the process exits, and then ends it by the status. Tells whether it could."""
         if not self.ends_at_exit and _exiting.can_wait_for_status():
             self.ends_at_exit = call_with_exit_status(end_by_exit_status, <void *><uintptr_t>self.id)
+            if self.ends_at_exit:
+                PyThread_start_new_thread(end_if_exit_is_late, <void *><uintptr_t>self.id)
         return self.ends_at_exit
 
     def __del__(self) -> None:

@@ -117,7 +117,7 @@ def test_pickle_that_cannot_be_loaded_says_why(spawn):
         ForkingPickler.loads(pickled)
     pipe = spawn(send_pickle)
     pipe.process.join(PATIENCE)
-    with pytest.raises(sennet.PeerGone, match="has exited"):
+    with pytest.raises(sennet.PeerGone, match="has exited or is in another network namespace"):
         pipe.recv()
 
 
@@ -225,3 +225,25 @@ def test_threads_may_use_and_close_the_same_objects():
     with channel(4) as (producer, consumer), ThreadPoolExecutor(4) as pool:
         list(pool.map(work, range(4)))
     assert sorted(received) == list(range(1, 401))
+
+
+@pytest.mark.parametrize("call", [sennet.Consumer, sennet.observe])
+def test_timeout_advises_on_a_name_like_a_ros_topic(call, names):
+    with pytest.raises(sennet.Timeout, match=r'in 0.05 s .* for a plain name write ".*camera\.image_raw"'):
+        call(f"{names}/camera/image_raw", timeout=0.05)
+
+
+def test_iterators_close_like_generators_and_leave_the_consumer_open():
+    async def take_one(consumer):
+        async with contextlib.aclosing(aiter(consumer)) as frames:
+            first = await anext(frames)
+        return [first.sequence] + [frame.sequence async for frame in frames]
+
+    with channel(1) as (producer, consumer):
+        for _ in range(3):
+            producer.send(b"x")
+        with contextlib.closing(iter(consumer)) as frames:
+            assert next(frames).sequence == 1
+        assert list(frames) == []
+        assert asyncio.run(take_one(consumer)) == [2]
+        assert consumer.receive(PATIENCE).sequence == 3

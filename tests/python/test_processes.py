@@ -133,6 +133,32 @@ def test_open_channel_ends_before_exit_waits_for_a_child_that_reads_it():
     assert child.communicate(timeout=PATIENCE) == ("1\n", "")
 
 
+def test_dropped_producer_ends_though_exit_waits_for_a_thread_that_reads_it():
+    child = script("""
+        import sennet, sys, threading
+        def main():
+            producer, consumer = sennet.Producer("frames", 4), sennet.Consumer("frames")
+            threading.Thread(target=lambda: print(len(list(consumer)))).start()
+            producer.send(b"last")
+            sys.exit()
+        main()
+    """)
+    assert child.communicate(timeout=PATIENCE) == ("1\n", "")
+
+
+def test_open_channel_ends_though_an_atexit_function_waits_for_its_reader():
+    child = script("""
+        import atexit, subprocess, sys
+        reader = "import sennet; print(len(list(sennet.Consumer('frames'))))"
+        atexit.register(subprocess.Popen([sys.executable, "-c", reader]).wait)
+        import sennet
+        producer = sennet.Producer("frames", 4)
+        producer.await_consumers()
+        producer.send(b"last")
+    """)
+    assert child.communicate(timeout=PATIENCE) == ("1\n", "")
+
+
 def test_forked_child_is_told_and_harms_nothing():
     child = script("""
         import os, sennet, sys
