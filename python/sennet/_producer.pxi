@@ -24,6 +24,11 @@ cdef int attempt_lock(object lock, void *_, int timeout_ms) except -1:
     return SN_OK if lock.acquire(True, timeout_ms / 1000.0) else SN_TIMEOUT
 
 
+cdef list buffers_to_await(object named):
+    """Picks the arrays to send that may have earlier work of sennet's."""
+    return [one for one in named.values() if isinstance(one, Buffer) and not (<Buffer>one).live().is_constant]
+
+
 cdef sn_status release_producer(Call *call) noexcept nogil:
     sn_release_if_live(&call.handle)
     return SN_OK
@@ -162,9 +167,8 @@ cdef class Producer(Handle):
         """
         cdef Deadline deadline = deadline_after(timeout)
         named = _arrays.by_name(data)
-        for array in named.values():
-            if isinstance(array, Buffer) and not (<Buffer>array).live().is_constant:
-                array.synchronize(max(deadline.at - seconds(), ATTEMPT_SECONDS))
+        for buffer in buffers_to_await(named):
+            buffer.synchronize(max(deadline.at - seconds(), ATTEMPT_SECONDS))
         arrays = {name: read_array(array, self.device) for name, array in named.items()}
         if not arrays:
             raise InvalidArgument("there is no array to send")
@@ -185,9 +189,9 @@ cdef class Producer(Handle):
     async def send_async(
         self, data: object, *, user: bytes = b"", time_ns: int = 0, timeout: float | None = None
     ) -> None:
-        """As send, but the event loop runs while it waits for a slot."""
+        """As send, but the event loop runs while it waits for a slot or for a Buffer's earlier work."""
         attempt = functools.partial(self.send, data, user=user, time_ns=time_ns, timeout=0)
-        await _retry_in_loop(attempt, self.fileno, timeout)
+        await _retry_in_loop(attempt, self.fileno, timeout, buffers_to_await(_arrays.by_name(data)))
 
     def fail(self, str reason not None) -> None:
         """Ends the channel as failed. After the published frames, consumers get PeerGone with the reason."""

@@ -86,15 +86,23 @@ async def _sleep_until_readable(int fd, double limit) -> None:
             close_descriptor(copy)
 
 
-async def _retry_in_loop(call: object, descriptor: object, timeout: float | None) -> object:
+async def _retry_in_loop(call: object, descriptor: object, timeout: float | None, buffers: object = ()) -> object:
     """Repeats a call with a timeout of 0, and lets the event loop run until the descriptor is readable.
 
+    The call would block for the work on `buffers`, which has no descriptor, so that is polled for first.
     Nothing is awaited after the call has succeeded, so cancelling the task cannot lose its result.
     """
     import asyncio
 
     cdef Deadline deadline = deadline_after(timeout)
     await asyncio.sleep(0)  # Otherwise a channel that is always ready would starve the other tasks.
+    for buffer in buffers:
+        while seconds() < deadline.at:
+            try:
+                buffer.synchronize(0)
+                break
+            except Timeout:
+                await asyncio.sleep(0.001)
     while True:
         try:
             return call()

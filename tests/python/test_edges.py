@@ -14,7 +14,7 @@ from concurrent.futures import ThreadPoolExecutor
 from multiprocessing.reduction import ForkingPickler
 
 import pytest
-from support import PATIENCE, channel, script
+from support import PATIENCE, blocked_stream, channel, script
 
 import sennet
 
@@ -247,3 +247,24 @@ def test_iterators_close_like_generators_and_leave_the_consumer_open():
         assert list(frames) == []
         assert asyncio.run(take_one(consumer)) == [2]
         assert consumer.receive(PATIENCE).sequence == 3
+
+
+def test_event_loop_runs_while_send_async_waits_for_a_buffer():
+    class Watched(sennet.Buffer):
+        def synchronize(self, timeout=None):
+            timeouts.append(timeout)
+            super().synchronize(timeout)
+
+    async def send(producer, buffer):
+        with blocked_stream() as stream:
+            buffer.fill(7, stream)
+            sending = asyncio.create_task(producer.send_async(buffer))
+            while len(timeouts) < 3:
+                await asyncio.sleep(0)
+            assert set(timeouts) == {0} and not sending.done()
+        await sending
+
+    timeouts = []
+    with channel(1) as (producer, consumer):
+        asyncio.run(send(producer, Watched(1)))
+        assert consumer.receive(PATIENCE).tobytes() == b"\7"
