@@ -50,7 +50,8 @@ typedef enum sn_status {
     SN_FORKED = 17,          /**< This process was forked from one that had used CUDA or sennet. */
     SN_DEVICE_FAULT = 18,    /**< A kernel faulted. Only releases work from now on. */
     SN_DRIVER_ERROR = 19,    /**< Any other driver failure. The message has its call and code. */
-    SN_SYSTEM_ERROR = 20     /**< Any other system call failure. */
+    SN_SYSTEM_ERROR = 20,    /**< Any other system call failure. */
+    SN_OUTCOME_UNKNOWN = 21  /**< A store did not answer a change, which may or may not have happened. Repeat it. */
 } sn_status;
 
 /** Returns the version of the library that is running, such as "0.1.0". It may be later than that of the headers. */
@@ -88,6 +89,9 @@ typedef struct sn_surface { uint64_t id; } sn_surface;   /**< A way for kernels 
 typedef struct sn_semaphore { uint64_t id; } sn_semaphore; /**< Orders streams with Vulkan's queues. */
 typedef struct sn_gl { uint64_t id; } sn_gl;             /**< An OpenGL buffer or image, registered with CUDA. */
 typedef struct sn_partition { uint64_t id; } sn_partition; /**< Some of a device's multiprocessors. */
+typedef struct sn_server { uint64_t id; } sn_server;     /**< A store that this process serves. */
+typedef struct sn_store { uint64_t id; } sn_store;       /**< A client's connection to a store. */
+typedef struct sn_attachment { uint64_t id; } sn_attachment; /**< A store's key at fixed addresses. */
 // clang-format on
 
 #endif

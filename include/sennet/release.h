@@ -4,6 +4,7 @@
 #define SENNET_RELEASE_H
 
 #include <sennet/array.h>
+#include <sennet/attachment.h>
 #include <sennet/buffer.h>
 #include <sennet/channel.h>
 #include <sennet/event.h>
@@ -15,6 +16,7 @@
 #include <sennet/partition.h>
 #include <sennet/pool.h>
 #include <sennet/socket.h>
+#include <sennet/store.h>
 #include <sennet/stream.h>
 #include <sennet/texture.h>
 #include <sennet/vmm.h>
@@ -36,7 +38,7 @@ SN_EXPORT void sn_release_if_live(const void *handle);
 // clang-format off
 #define SN_RELEASABLE_(X) X(stream) X(event) X(buffer) X(pool) X(range) X(physical) \
     X(library) X(kernel) X(graph) X(executable) X(parcel) X(listener) X(producer) X(consumer) \
-    X(array) X(texture) X(surface) X(semaphore) X(gl) X(partition)
+    X(array) X(texture) X(surface) X(semaphore) X(gl) X(partition) X(server) X(store) X(attachment)
 // clang-format on
 /** @endcond */
 

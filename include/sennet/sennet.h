@@ -7,8 +7,10 @@
 #define SENNET_SENNET_H
 
 #include <sennet/array.h>
+#include <sennet/attachment.h>
 #include <sennet/buffer.h>
 #include <sennet/channel.h>
+#include <sennet/checkpoint.h>
 #include <sennet/compile.h>
 #include <sennet/copy.h>
 #include <sennet/core.h>
@@ -29,7 +31,9 @@
 #include <sennet/release.h>
 #include <sennet/socket.h>
 #include <sennet/soft.h>
+#include <sennet/store.h>
 #include <sennet/stream.h>
+#include <sennet/tensor.h>
 #include <sennet/texture.h>
 #include <sennet/trace.h>
 #include <sennet/value.h>

@@ -19,13 +19,28 @@ const char *sn_last_error(void) {
 
 const char *sn_status_name(sn_status status) {
 #define NAME(status) [status] = #status
-    static const char *const names[] = {NAME(SN_OK),           NAME(SN_TIMEOUT),      NAME(SN_INTERRUPTED),
-                                        NAME(SN_CLOSED),       NAME(SN_PEER_GONE),    NAME(SN_INVALID_ARGUMENT),
-                                        NAME(SN_BAD_HANDLE),   NAME(SN_OUT_OF_RANGE), NAME(SN_OUT_OF_MEMORY),
-                                        NAME(SN_LIMIT),        NAME(SN_NOT_FOUND),    NAME(SN_IN_USE),
-                                        NAME(SN_DENIED),       NAME(SN_BAD_MESSAGE),  NAME(SN_UNSUPPORTED),
-                                        NAME(SN_NO_DRIVER),    NAME(SN_NO_DEVICE),    NAME(SN_FORKED),
-                                        NAME(SN_DEVICE_FAULT), NAME(SN_DRIVER_ERROR), NAME(SN_SYSTEM_ERROR)};
+    static const char *const names[] = {NAME(SN_OK),
+                                        NAME(SN_TIMEOUT),
+                                        NAME(SN_INTERRUPTED),
+                                        NAME(SN_CLOSED),
+                                        NAME(SN_PEER_GONE),
+                                        NAME(SN_INVALID_ARGUMENT),
+                                        NAME(SN_BAD_HANDLE),
+                                        NAME(SN_OUT_OF_RANGE),
+                                        NAME(SN_OUT_OF_MEMORY),
+                                        NAME(SN_LIMIT),
+                                        NAME(SN_NOT_FOUND),
+                                        NAME(SN_IN_USE),
+                                        NAME(SN_DENIED),
+                                        NAME(SN_BAD_MESSAGE),
+                                        NAME(SN_UNSUPPORTED),
+                                        NAME(SN_NO_DRIVER),
+                                        NAME(SN_NO_DEVICE),
+                                        NAME(SN_FORKED),
+                                        NAME(SN_DEVICE_FAULT),
+                                        NAME(SN_DRIVER_ERROR),
+                                        NAME(SN_SYSTEM_ERROR),
+                                        NAME(SN_OUTCOME_UNKNOWN)};
     return (size_t)status < COUNT_OF(names) ? names[status] : "unknown status";
 }
 

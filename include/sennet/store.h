@@ -1,0 +1,139 @@
+/** @file
+ * The store: parcels by key and version, which outlive every process that uses them.
+ *
+ * A server holds the parcels, and needs no GPU of its own. A put replaces a key's parcel in one step, so a reader gets
+ * all of the old version or all of the new. A version is a number that only grows, and its memory goes when it has been
+ * replaced and its last holder has let go. If the server is killed and started again, its clients give it back the
+ * current versions that they hold.
+ *
+ * A store's name is as in socket.h, and null means "store". A key is any UTF-8 text of 1 to SN_STORE_MAX_KEY bytes.
+ * Options and `version` outputs may be null. However short a timeout is, the server gets SN_STORE_GRACE_MS to answer.
+ * While there is no server, calls wait for one until their timeout. */
+#ifndef SENNET_STORE_H
+#define SENNET_STORE_H
+
+#include <sennet/checkpoint.h>
+
+#define SN_STORE_MAX_KEY 1024       /**< Bytes in a key. */
+#define SN_STORE_MAX_KEYS 100000    /**< Keys in one store. */
+#define SN_STORE_MAX_CLIENTS 10000  /**< Open sn_store handles to one server. */
+#define SN_STORE_GRACE_MS 1000      /**< The least time that a server gets to answer. */
+#define SN_STORE_MISSING UINT64_MAX /**< In sn_put_options, the version of a key that has none. */
+
+typedef struct sn_server_options {
+    uint32_t struct_size;
+    uint32_t allow_group; /**< Nonzero admits the members of `group`. Otherwise only this user may connect. */
+    uint32_t group;
+    uint32_t reserved; /**< Leave it 0. */
+    /** The most GPU memory that its versions may take, the old ones that clients still hold included. A put beyond that
+     * is SN_LIMIT, and names the holders. Nothing is ever evicted. 0 is no limit. */
+    uint64_t max_bytes;
+} sn_server_options;
+
+/** Takes the name and serves a store there, on threads of its own. It does not start CUDA. Each allocation in the store
+ * and each client takes one of this process's descriptors, so raise `ulimit -n` first. */
+SN_API sn_status sn_server_create(const char *name, const sn_server_options *options, sn_server *out);
+
+/** Stops serving. What clients hold stays valid, and the rest of the store is freed. */
+SN_EXPORT sn_status sn_server_release(sn_server server);
+
+/** Gives SN_TIMEOUT while the server is running, and the cause once it cannot go on, as when its name is lost. */
+SN_API sn_status sn_server_wait(sn_server server, int timeout_ms);
+
+/** Connects, waiting up to `timeout_ms` for a server. The handle outlasts restarts of the server. */
+SN_API sn_status sn_store_open(const char *name, int timeout_ms, sn_store *out);
+
+/** What was got from the store stays valid. Calls that are waiting on it return SN_INTERRUPTED. */
+SN_EXPORT sn_status sn_store_release(sn_store store);
+
+typedef struct sn_put_options {
+    uint32_t struct_size;
+    /** Nonzero stores the parcel's own memory, with no copy. It must be SN_MEMORY_SHARED, or from sn_parcel_load() or
+     * sn_parcel_add_tensors(), and you promise never to write to it again. */
+    uint32_t in_place;
+    uint32_t writable; /**< Nonzero lets readers write to it, so it can change under other readers. */
+    uint32_t reserved; /**< Leave it 0. */
+    /** Nonzero puts only if this is the key's current version, or SN_STORE_MISSING. Otherwise the put is SN_IN_USE. */
+    uint64_t replaces;
+} sn_put_options;
+
+/** Stores a snapshot of the parcel as the key's new version. You may then write to your own memory again.
+ *
+ * The parcel's buffers must be on one GPU. If the server does not answer a put that it may have received, the status is
+ * SN_OUTCOME_UNKNOWN, and it is safe to put again. */
+SN_API sn_status sn_store_put(sn_store store, const char *key, sn_parcel parcel, const sn_put_options *options,
+                              int timeout_ms, uint64_t *version);
+
+/** Waits for a version above `newer_than`, and gives the current one, mapped read-only unless it was put as writable.
+ *
+ * With a timeout of 0, a missing key is SN_NOT_FOUND. This starts CUDA only to bring back a parked key. */
+SN_API sn_status sn_store_get(sn_store store, const char *key, uint64_t newer_than, int timeout_ms, sn_parcel *out,
+                              uint64_t *version);
+
+/** Gets the key, or makes it if it is missing. Of all the clients that ask, one at a time is chosen to make it.
+ *
+ * `make` runs on the calling thread, and its time does not count against the timeout. The store takes over the parcel
+ * that it gives, in place if its memory allows that. If it fails, this returns its status, and the next client is
+ * chosen. A timeout names the process that is making the key. */
+SN_API sn_status sn_store_get_or_make(sn_store store, const char *key,
+                                      sn_status (*make)(void *argument, sn_parcel *out), void *argument, int timeout_ms,
+                                      sn_parcel *out, uint64_t *version);
+
+/** sn_store_get_or_make() with sn_parcel_load(). It reads the checkpoint only if the key is missing, or is not from
+ * these files as they are now. An entry that is on another GPU than `device` is SN_IN_USE. */
+SN_API sn_status sn_store_load(sn_store store, const char *key, sn_device device, const char *path,
+                               const sn_load_options *options, int timeout_ms, sn_parcel *out, uint64_t *version);
+
+/** Its holders keep what they have. A missing key is SN_NOT_FOUND, and no answer is SN_OUTCOME_UNKNOWN. */
+SN_API sn_status sn_store_remove(sn_store store, const char *key, int timeout_ms);
+
+/** Moves the key to pinned host memory, which gives its GPU memory back once its holders have let go.
+ *
+ * It keeps its version, and the next get brings it back. This process does the copying, which does not count against
+ * the timeout. A parked key is lost if the server dies. */
+SN_API sn_status sn_store_park(sn_store store, const char *key, int timeout_ms);
+
+/** Gives a descriptor for poll or epoll, or -1, which becomes readable once the key has a version above `newer_than`,
+ * or the store is released. Then get the key with a timeout of 0. Close the descriptor when you have finished with it.
+ */
+SN_API sn_status sn_store_watch(sn_store store, const char *key, uint64_t newer_than, int *fd);
+
+typedef enum sn_entry_state {
+    SN_ENTRY_CURRENT = 0, /**< On the GPU, and what a get gives. */
+    SN_ENTRY_PARKED = 1,  /**< Current, and in host memory. Its holders may still have it on the GPU. */
+    SN_ENTRY_OLD = 2,     /**< Replaced or removed, but still held. */
+    SN_ENTRY_MAKING = 3   /**< Being made by its one holder. Its version is 0. */
+} sn_entry_state;
+
+/** One version of a key. Later releases may add fields at the end. Its pointers are valid only in the callback. */
+typedef struct sn_entry_info {
+    uint32_t struct_size;
+    sn_entry_state state;
+    const char *key;
+    uint64_t version;
+    uint64_t size;  /**< Of its allocations, in bytes. */
+    sn_uuid device; /**< Zero if it has only bytes. */
+    uint32_t writable;
+    uint32_t holder_count;
+    /** The processes that hold it, as the server sees them. One that was sent the parcel by hand is not among them. */
+    const int32_t *holders;
+} sn_entry_info;
+
+/** Calls `found` for each version, in order of key and then version. It does not start CUDA. */
+SN_API sn_status sn_store_list(sn_store store, int timeout_ms,
+                               void (*found)(const sn_entry_info *entry, void *argument), void *argument);
+
+typedef struct sn_store_stats {
+    uint32_t struct_size;
+    int32_t process; /**< The server's, as it sees itself. */
+    uint32_t key_count;
+    uint32_t client_count;
+    uint64_t device_bytes; /**< What counts against `max_bytes`. */
+    uint64_t parked_bytes;
+    uint64_t max_bytes;
+} sn_store_stats;
+
+/** Fills `stats`, whose `struct_size` you have set. */
+SN_API sn_status sn_store_describe(sn_store store, int timeout_ms, sn_store_stats *stats);
+
+#endif
