@@ -91,7 +91,7 @@ typedef struct sn_gl { uint64_t id; } sn_gl;             /**< An OpenGL buffer o
 typedef struct sn_partition { uint64_t id; } sn_partition; /**< Some of a device's multiprocessors. */
 typedef struct sn_server { uint64_t id; } sn_server;     /**< A store that this process serves. */
 typedef struct sn_store { uint64_t id; } sn_store;       /**< A client's connection to a store. */
-typedef struct sn_attachment { uint64_t id; } sn_attachment; /**< A store's key at fixed addresses. */
+typedef struct sn_attached { uint64_t id; } sn_attached; /**< A store's key at fixed addresses. */
 // clang-format on
 
 #endif

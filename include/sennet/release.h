@@ -38,7 +38,7 @@ SN_EXPORT void sn_release_if_live(const void *handle);
 // clang-format off
 #define SN_RELEASABLE_(X) X(stream) X(event) X(buffer) X(pool) X(range) X(physical) \
     X(library) X(kernel) X(graph) X(executable) X(parcel) X(listener) X(producer) X(consumer) \
-    X(array) X(texture) X(surface) X(semaphore) X(gl) X(partition) X(server) X(store) X(attachment)
+    X(array) X(texture) X(surface) X(semaphore) X(gl) X(partition) X(server) X(store) X(attached)
 // clang-format on
 /** @endcond */
 
