@@ -14,30 +14,29 @@
 SN_API sn_status sn_store_attach(sn_store store, const char *key, sn_device device, int timeout_ms, sn_attached *out);
 
 /** Its buffers stay valid, with the version that they have now. */
-SN_EXPORT sn_status sn_attachment_release(sn_attached attachment);
+SN_EXPORT sn_status sn_attached_release(sn_attached attachment);
 
 /** As sn_parcel_get_tensor(), at the fixed address. The buffer cannot be exported. `info` may be null. */
-SN_API sn_status sn_attachment_get_tensor(sn_attached attachment, const char *name, sn_buffer *out,
-                                          sn_tensor_info *info);
+SN_API sn_status sn_attached_get_tensor(sn_attached attachment, const char *name, sn_buffer *out, sn_tensor_info *info);
 
 /** Gives the version that is mapped as a parcel, for its names, bytes and metadata. Release it, or it keeps that
  * version alive. While the attachment is asleep, this is SN_NOT_FOUND. `out` or `version` may be null. */
-SN_API sn_status sn_attachment_parcel(sn_attached attachment, sn_parcel *out, uint64_t *version);
+SN_API sn_status sn_attached_parcel(sn_attached attachment, sn_parcel *out, uint64_t *version);
 
 /** Makes every move wait for this stream too. Use it for work that reaches the memory by raw pointers or a graph. */
-SN_API sn_status sn_attachment_add_stream(sn_attached attachment, sn_stream stream);
+SN_API sn_status sn_attached_add_stream(sn_attached attachment, sn_stream stream);
 
 /** Waits for a newer version, and maps it at the same addresses.
  *
  * A version with other names, types, shapes or places is SN_UNSUPPORTED. After any failure, SN_TIMEOUT included, the
  * old version is still mapped. */
-SN_API sn_status sn_attachment_update(sn_attached attachment, int timeout_ms, uint64_t *version);
+SN_API sn_status sn_attached_update(sn_attached attachment, int timeout_ms, uint64_t *version);
 
 /** Unmaps the memory and lets go of the version, but keeps the addresses. Park the key to give the GPU's memory back.
  */
-SN_API sn_status sn_attachment_sleep(sn_attached attachment, int timeout_ms);
+SN_API sn_status sn_attached_sleep(sn_attached attachment, int timeout_ms);
 
 /** Maps the key's current version at those addresses again. It fails as an update does, and then stays asleep. */
-SN_API sn_status sn_attachment_wake(sn_attached attachment, int timeout_ms, uint64_t *version);
+SN_API sn_status sn_attached_wake(sn_attached attachment, int timeout_ms, uint64_t *version);
 
 #endif
