@@ -108,6 +108,8 @@ static inline void *link_owner(struct link *link, size_t offset) {
 }
 
 /* Visits each `struct kind` in a list, through its member `link`. The body may remove and free the current one. */
-#define EACH(kind, name, list)                                                      \
-    for (struct kind *name = link_owner(list, offsetof(struct kind, link)), *after; \
-         name && (after = link_owner(name->link.next, offsetof(struct kind, link)), true); name = after)
+#define EACH(kind, name, list) EACH_THROUGH(link, kind, name, list)
+#define EACH_THROUGH(member, kind, name, list)                                                        \
+    for (struct kind *name = link_owner(list, offsetof(struct kind, member)), *after_##name;          \
+         name && (after_##name = link_owner(name->member.next, offsetof(struct kind, member)), true); \
+         name = after_##name)

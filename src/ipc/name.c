@@ -108,6 +108,29 @@ static sn_status list_if_channel(const char *folder, const char *name, void (*fo
     return SN_OK;
 }
 
+/* Gives the name's kind, or -1 if it has no lock file. */
+static off_t kind_of(const char *folder, const char *name) {
+    char lock[NAME_SIZE + NAME_MAX + sizeof LOCK_FILE_NAME];
+    struct stat file;
+    snprintf(lock, sizeof lock, "%s" LOCK_FILE_NAME, folder, name);
+    return lstat(lock, &file) == 0 ? file.st_size : -1;
+}
+
+/* Connecting with the wrong type of socket never succeeds, but its error tells whether anyone is listening. */
+sn_status check_name_is_for_store(const struct address *address) {
+    char folder[NAME_SIZE];
+    off_t kind = kind_of(folder, address_split(address, folder));
+    if (kind != NAME_OF_CHANNEL && kind != NAME_OF_LISTENER)
+        return SN_OK;
+    CLOSED int probe = FD_OPEN(socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
+    if (probe < 0)
+        return fail_errno("cannot create a socket");
+    if (connect(probe, (const struct sockaddr *)&address->socket, sizeof address->socket) == 0 || errno != EPROTOTYPE)
+        return SN_OK;
+    return fail(SN_IN_USE, "%s is a %s, not a store; use another name", address->socket.sun_path,
+                kind == NAME_OF_CHANNEL ? "channel" : "listener");
+}
+
 sn_status list_channels(void (*found)(const char *name, void *argument), void *argument) {
     struct address any;
     char folder[NAME_SIZE];

@@ -12,7 +12,7 @@
 /* The lock file beside a name's socket, as a format for that name's last part. */
 #define LOCK_FILE_NAME ".%s.lock"
 /* Asking a listener what it is would hand its owner a connection, so the size of the lock file tells instead. */
-enum name_kind { NAME_OF_LISTENER = 0, NAME_OF_CHANNEL = 1 };
+enum name_kind { NAME_OF_LISTENER = 0, NAME_OF_CHANNEL = 1, NAME_OF_STORE = 2 };
 
 enum { NAME_SIZE = sizeof((struct sockaddr_un){0}.sun_path) };
 
@@ -40,5 +40,8 @@ sn_status new_socket(int *out);
 /* Gives one that is connected, or -1 with SN_OK if it cannot be had now. Then errno is EAGAIN if someone is listening
  * there, but is not answering. */
 sn_status name_connect(const struct address *address, int *out);
+
+/* Fails with SN_IN_USE if a living channel or listener has the name. Its owner notices nothing. */
+sn_status check_name_is_for_store(const struct address *address);
 
 sn_status list_channels(void (*found)(const char *name, void *argument), void *argument);

@@ -160,7 +160,9 @@ static bool folder_has_gone(const struct owned_name *owned) {
     return file_has_gone(AT_FDCWD, owned->folder_path, &owned->folder_file);
 }
 
-static sn_status repair(struct owned_name *owned) {
+sn_status name_repair(struct owned_name *owned) {
+    if (owned->loss)
+        return fail(owned->loss, "%s", owned->loss_reason);
     if (folder_has_gone(owned))
         TRY(open_folder(owned, owned->folder_path));
     return make_files(owned);
@@ -179,7 +181,7 @@ static void give_up(struct owned_name *owned, sn_status loss) {
 /* A cleaner of /tmp can delete the files at any time. While the socket is there, clients can still find us. */
 static void check_files(struct timer *timer) {
     struct owned_name *owned = CONTAINER_OF(timer, struct owned_name, next_check);
-    sn_status status = repair(owned);
+    sn_status status = name_repair(owned);
     bool is_reachable = status == SN_OK || (!folder_has_gone(owned) && socket_is_in_place(owned));
     owned->failed_repairs = is_reachable ? 0 : owned->failed_repairs + 1;
     if (is_reachable || (status != SN_IN_USE && owned->failed_repairs < MAX_FAILED_REPAIRS)) {
@@ -219,7 +221,7 @@ sn_status name_take(struct owned_name *owned, const char *name, enum name_kind k
     sn_status status = open_first_folder(owned, folder);
     /* Two processes that make the folder at once can each replace the other's while it is empty. */
     if (status == SN_OK && (status = make_files(owned)) == SN_NOT_FOUND)
-        status = repair(owned);
+        status = name_repair(owned);
     if (status != SN_OK) {
         explain_slash(&owned->address);
         return status;

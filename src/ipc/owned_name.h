@@ -36,6 +36,8 @@ sn_status name_admits(const struct owned_name *owned, int socket, pid_t *process
 /* Gives a blocking socket for the next connection, or SN_TIMEOUT with no message if none is waiting. Once the name has
  * been lost or released and none is waiting, it fails with `loss`. */
 sn_status name_accept(struct owned_name *owned, int *out);
+/* Makes the folder and the files again now, if they have been deleted. It fails unless the name is then ours. */
+sn_status name_repair(struct owned_name *owned);
 /* Gives the name up, and leaves `ready` readable to wake those who wait. Then `loss` is SN_INTERRUPTED. */
 void name_release(struct owned_name *owned);
 /* Releases the name and closes its descriptors. Both may be called again. */

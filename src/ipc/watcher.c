@@ -106,6 +106,11 @@ void watch_retry(struct watch *watch) {
     timer_start(&watch->retry, RETRY_DELAY, run_again);
 }
 
+void watch_writes(struct watch *watch, bool is_wanted) {
+    uint32_t events = EPOLLIN | EPOLLET | (is_wanted ? EPOLLOUT : 0U);
+    epoll_ctl(epoll, EPOLL_CTL_MOD, watch->fd, &(struct epoll_event){events, {.ptr = watch}});
+}
+
 void watch_close(struct watch *watch) {
     timer_stop(&watch->retry);
     if (watch->fd >= 0) /* Closing alone would leave it in the set while another process has a copy. */

@@ -15,9 +15,12 @@ sn_status make_id(uint64_t serial, uint64_t variant, struct id *out) {
 
 static void grant_destroy(struct object *object) {
     struct grant *grant = (struct grant *)object;
-    for (size_t i = 0; i < grant->piece_count; i++)
-        fd_close(&grant->pieces[i].fd);
-    fd_close(&grant->lease);
+    if (!grant->keeper) {
+        for (size_t i = 0; i < grant->piece_count; i++)
+            fd_close(&grant->pieces[i].fd);
+        fd_close(&grant->lease);
+    }
+    unref(grant->keeper);
     unref(grant->pool);
     free(grant);
 }

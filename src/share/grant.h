@@ -28,9 +28,10 @@ struct grant {
     sn_uuid device;
     uint64_t size;
     char handle[64];
-    struct grant *pool; /* for GRANT_POOLED, the grant of its pool */
-    int lease;          /* the importers' socket (see lease.h), or -1 if the pieces alone keep the memory alive */
-    size_t piece_count; /* the mappings of GRANT_VIRTUAL, in order, or the one descriptor of GRANT_POOL */
+    struct grant *pool;    /* for GRANT_POOLED, the grant of its pool */
+    int lease;             /* the importers' socket (see lease.h), or -1 if the pieces alone keep the memory alive */
+    struct object *keeper; /* optional: the owner of the descriptors, which the grant then only borrows */
+    size_t piece_count;    /* the mappings of GRANT_VIRTUAL, in order, or the one descriptor of GRANT_POOL */
     struct piece {
         int fd;
         uint64_t size;

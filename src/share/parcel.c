@@ -47,6 +47,7 @@ static void parcel_destroy(struct object *object) {
     grant_table_truncate(&parcel->grants, 0);
     free(parcel->grants.items);
     free(parcel->items);
+    unref(parcel->keeper);
     free(parcel);
 }
 

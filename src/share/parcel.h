@@ -18,6 +18,7 @@ struct item {
 struct parcel {
     struct object object;
     pthread_mutex_t lock;
+    struct object *keeper; /* optional: a reference, through which a store learns that the parcel is still held */
     struct grant_table grants;
     struct item **items;
     size_t count, capacity;

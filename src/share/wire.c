@@ -74,6 +74,7 @@ struct reader {
     size_t left;
     int *fds;
     size_t fds_left;
+    struct object *keeper;
 };
 
 #define EXPECT(condition, ...) TRY((condition) ? SN_OK : fail(SN_BAD_MESSAGE, "the parcel is malformed: " __VA_ARGS__))
@@ -152,6 +153,7 @@ static sn_status take_grant(struct reader *reader, struct grant_table *grants) {
            "a grant has %zu pieces", pieces);
     UNREFFED struct grant *grant = NULL;
     TRY(grant_new((enum grant_kind)kind, pieces, &grant));
+    grant->keeper = ref(reader->keeper);
     memcpy(&grant->id, take_bytes(reader, 16), 16);
     memcpy(&grant->device, take_bytes(reader, 16), 16);
     grant->size = take_number(reader, 8);
@@ -209,16 +211,22 @@ static sn_status take_item(struct reader *reader, struct parcel *parcel) {
 }
 
 sn_status wire_decode(const unsigned char *bytes, size_t size, int *fds, size_t fd_count, struct parcel **out) {
+    return wire_decode_for(NULL, bytes, size, fds, fd_count, out);
+}
+
+sn_status wire_decode_for(struct object *keeper, const unsigned char *bytes, size_t size, int *fds, size_t fd_count,
+                          struct parcel **out) {
     size_t stated_size, stated_fds;
     EXPECT(size >= HEADER_SIZE, "it ends inside its header");
     TRY(wire_measure(bytes, &stated_size, &stated_fds));
     EXPECT(fd_count == stated_fds, "it came with %zu descriptors, but claims %zu", fd_count, stated_fds);
     EXPECT(size == stated_size, "it has %zu bytes, but claims %zu", size, stated_size);
-    struct reader reader = {bytes, size, fds, fd_count};
+    struct reader reader = {bytes, size, fds, fd_count, keeper};
     take_bytes(&reader, HEADER_SIZE - 8);
     size_t grants = take_number(&reader, 4), items = take_number(&reader, 4);
     UNREFFED struct parcel *parcel = NULL;
     TRY(parcel_new(&parcel));
+    parcel->keeper = ref(keeper);
     while (grants-- > 0)
         TRY(take_grant(&reader, &parcel->grants));
     while (items-- > 0)

@@ -13,3 +13,7 @@ void wire_encode(const struct parcel *parcel, unsigned char *bytes, int *fds);
 sn_status wire_measure(const unsigned char header[HEADER_SIZE], size_t *size, size_t *fd_count);
 /* Takes the descriptors that it uses out of `fds`, leaving -1. */
 sn_status wire_decode(const unsigned char *bytes, size_t size, int *fds, size_t fd_count, struct parcel **out);
+/* The same, but if `keeper` is not null, the descriptors stay its own. The parcel and each grant keep a reference to
+ * it. */
+sn_status wire_decode_for(struct object *keeper, const unsigned char *bytes, size_t size, int *fds, size_t fd_count,
+                          struct parcel **out);

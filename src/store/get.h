@@ -1,0 +1,43 @@
+/* The whole of a get, for the calls that do more with one than client.h offers. */
+#pragma once
+
+#include "store/connection.h"
+
+struct get {
+    struct store_query query;
+    uint32_t flags;
+    /* Optional: makes the key, if this client is chosen for that. It gives a reference. */
+    sn_status (*make)(void *argument, struct parcel **out);
+    /* Optional: tells whether a version that others have stored is out of date. Then a newer one is made or waited for.
+     */
+    sn_status (*is_stale)(void *argument, struct parcel *parcel, bool *out);
+    void *argument;
+};
+
+/* Gives a parcel whose `keeper` is its request. With STORE_FOR_PARKING, that is null for a key that is parked already.
+ */
+sn_status get_parcel(struct store *store, struct get get, struct parcel **out);
+
+/* The same, as the end of a public call. */
+sn_status get_for_user(struct store *store, struct get get, sn_parcel *out, uint64_t *version);
+
+static inline const struct request *request_of(const struct parcel *parcel) {
+    return (const struct request *)parcel->keeper;
+}
+
+/* Encodes a parcel for the server: as it is if `in_place`, and otherwise a snapshot. The deadline is for the work that
+ * is queued on its buffers. */
+sn_status pack_for_store(struct parcel *parcel, bool in_place, int64_t deadline, struct cargo **out);
+/* Checks that the parcel can be stored in place. */
+sn_status check_in_place(struct parcel *parcel, int64_t deadline);
+
+/* Moves a deadline on by the time since `began`, which does not count against it. */
+static inline int64_t postponed(int64_t deadline, int64_t began) {
+    return deadline == NEVER ? NEVER : deadline + (now() - began);
+}
+
+sn_status parcel_to_host(struct parcel *parcel, struct parcel **out);
+sn_status parcel_to_device(struct parcel *parcel, struct parcel **out);
+struct device;
+sn_status parcel_copy(struct parcel *parcel, struct device *device, bool read_only, int64_t deadline,
+                      struct parcel **out);

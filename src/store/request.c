@@ -1,0 +1,198 @@
+/* One request of a client: sending it, waiting for its answer, and ending it. */
+#include "store/connection.h"
+
+#define GRACE (SN_STORE_GRACE_MS * MILLISECOND)
+
+static uint64_t hash_of(const struct store *store, uint64_t id) {
+    return table_hash(&store->requests_by_id, &id, sizeof id);
+}
+
+struct request *request_find(struct store *store, uint64_t id) {
+    EACH(table_entry, entry, table_bucket(&store->requests_by_id, hash_of(store, id)))
+        if (CONTAINER_OF(entry, struct request, entry)->id == id)
+            return CONTAINER_OF(entry, struct request, entry);
+    return NULL;
+}
+
+void request_end(struct request *request) {
+    if (!request->link.back)
+        return;
+    link_remove(&request->link);
+    table_remove(&request->store->requests_by_id, &request->entry);
+    if (request->has_ticket)
+        store_send(request->store, (struct store_header){.type = STORE_END, .id = request->id}, NULL, NULL);
+}
+
+/* A watch has no store by now, and its last reference goes under the lock. */
+static void request_destroy(struct object *object) {
+    struct request *request = (struct request *)object;
+    if (request->store) {
+        LOCK(&watcher_lock);
+        request_end(request);
+    }
+    unref(request->cargo);
+    unref(request->answer_cargo);
+    unref(request->store);
+    free(request->reason);
+    free(request);
+}
+
+sn_status request_new(struct store *store, const char *key, struct request **out) {
+    static const struct object_type type = {.destroy = request_destroy};
+    size_t key_size = key ? strlen(key) : 0;
+    struct request *request = *out = calloc(1, sizeof *request + key_size + 1);
+    if (!request)
+        return fail_no_memory();
+    object_init(&request->object, &type);
+    request->store = ref(store);
+    request->id = next_serial();
+    request->user = NO_WATCH;
+    memcpy(request->key, key ? key : "", key_size);
+    return SN_OK;
+}
+
+void request_begin(struct request *request) {
+    struct store *store = request->store;
+    if (!request->link.back) {
+        link_add(&store->requests, &request->link);
+        table_add(&store->requests_by_id, &request->entry, hash_of(store, request->id));
+    }
+    request->message.id = request->id;
+    request->answer.type = 0;
+    unref(TAKE(request->answer_cargo));
+    store_send(store, request->message, request->key, request->cargo);
+    store_connect(store);
+}
+
+static void keep_answer(struct request *request, struct store_header answer, const char *reason) {
+    request->answer = answer;
+    free(request->reason);
+    request->reason = *reason ? strdup(reason) : NULL;
+    pthread_cond_broadcast(&request->store->answered);
+}
+
+/* The caller of request_call still has the cargo, so this is never its last reference. */
+static void settle(struct request *request) {
+    request->message.type = 0;
+    unref(TAKE(request->cargo));
+}
+
+void request_fail(struct request *request, sn_status status) {
+    keep_answer(request, (struct store_header){.type = STORE_RESULT, .status = status}, failure_reason());
+    request->loss = SN_OK;
+    settle(request);
+}
+
+void request_receive(struct request *request, struct store_message *answer) {
+    struct store_header header = answer->header, *message = &request->message;
+    request->has_ticket |= header.type != STORE_RESULT;
+    if (header.type == STORE_SEND_BACK && message->type == STORE_HOLD) {
+        header = *message;
+        header.type = STORE_SUPPLY;
+        store_send(request->store, header, request->key, request->cargo);
+    } else if (message->type == STORE_WATCH && header.type == STORE_RESULT) {
+        request->has_ticket = false;
+        watch_finish(request);
+    } else if (is_awaited(request)) {
+        keep_answer(request, header, answer->text);
+        if (header.type == STORE_WAITING)
+            return;
+        request->answer_cargo = TAKE(answer->cargo);
+        request->loss = answer->loss;
+        if (header.type == STORE_MAKE && message->type == STORE_GET) {
+            message->flags |= STORE_IS_MAKING;
+            return;
+        }
+        settle(request);
+        if (header.type == STORE_PARCEL && request->answer_cargo) {
+            *message = (struct store_header){.type = STORE_HOLD,
+                                             .flags = header.flags & STORE_WRITABLE,
+                                             .id = request->id,
+                                             .version = header.version,
+                                             .size = header.size,
+                                             .device = header.device};
+            request->cargo = ref(request->answer_cargo);
+        }
+    }
+}
+
+/* A server that is there gets its grace, until it has said that the wait may be long. */
+static int64_t limit_of(const struct request *request, int64_t began, int64_t deadline) {
+    bool is_expected = request->store->socket.fd >= 0 &&
+                       (request->answer.type != STORE_WAITING || (request->answer.flags & STORE_BRIEFLY));
+    return is_expected ? later(deadline, began + GRACE) : deadline;
+}
+
+static const char *reason_of(const struct request *request) {
+    return request->reason ? request->reason : "the host had no memory for the server's reason";
+}
+
+static sn_status explain_timeout(const struct request *request, bool is_poll) {
+    const struct store *store = request->store;
+    const char *path = store->address.socket.sun_path;
+    if (request->answer.type == STORE_WAITING)
+        return fail(is_poll && request->answer.status == SN_NOT_FOUND ? SN_NOT_FOUND : SN_TIMEOUT, "%s",
+                    reason_of(request));
+    if (store->socket.fd >= 0 || store->is_turned_away)
+        return fail(SN_TIMEOUT,
+                    "the store's server at %s has not answered; it may be stopped, or out of descriptors (ulimit -n)",
+                    path);
+    explain("there is no store at %s; start one with `sennet store serve`", path);
+    explain_slash(&store->address);
+    return SN_TIMEOUT;
+}
+
+/* A message that has yet to leave the queue is taken back, so the server never hears of it. */
+static sn_status give_up(struct request *request, struct patience patience) {
+    struct store *store = request->store;
+    sn_status status =
+        *patience.stop ? fail(SN_INTERRUPTED, "the handle was released") : explain_timeout(request, patience.is_poll);
+    bool was_sent = store->is_welcomed && !transport_withdraw(&store->transport, request->id);
+    bool may_take_effect =
+        is_change(&request->message) || request->message.type == STORE_COMMIT || request->message.type == STORE_PARK;
+    request->has_ticket |= was_sent;
+    struct cargo *cargo = request->cargo;
+    settle(request);
+    if (cargo && was_sent) /* The queue may come to have its last reference. */
+        cargo->is_freed_later = true;
+    if (!was_sent || !may_take_effect || request->answer.type)
+        return status;
+    explain_more("; the change to %s was sent, so it may or may not happen, and it is safe to repeat",
+                 QUOTED_KEY(request->key));
+    return SN_OUTCOME_UNKNOWN;
+}
+
+static sn_status check_answer(const struct request *request) {
+    TRY(check_not_lost(request->loss, "this process"));
+    uint32_t status = request->answer.status;
+    if (request->answer.type != STORE_RESULT || status == SN_OK)
+        return SN_OK;
+    return fail(status <= SN_OUTCOME_UNKNOWN ? (sn_status)status : SN_BAD_MESSAGE, "%s", reason_of(request));
+}
+
+sn_status request_call(struct request *request, struct store_header message, struct cargo *cargo,
+                       struct patience patience) {
+    struct store *store = request->store;
+    patience.stop = patience.stop ? patience.stop : &store->is_released;
+    LOCK(&watcher_lock);
+    if (*patience.stop)
+        return fail(SN_INTERRUPTED, "the handle was released");
+    request->message = message;
+    request->cargo = ref(cargo);
+    store->call_count++;
+    request_begin(request);
+    for (int64_t began = now(), limit;
+         is_awaited(request) && !*patience.stop && now() < (limit = limit_of(request, began, patience.deadline));)
+        condition_wait(&store->answered, &watcher_lock, limit);
+    store->call_count--;
+    if (is_awaited(request))
+        return give_up(request, patience);
+    if (cargo && cargo->object.references > 1) /* The server has answered before it could have read it all. */
+        cargo->is_freed_later = true;
+    return check_answer(request);
+}
+
+void store_wake(struct store *store) {
+    LOCK(&watcher_lock);
+    pthread_cond_broadcast(&store->answered);
+}

@@ -1,0 +1,272 @@
+/* The gets and watches that wait for a key: handing out versions, and choosing who makes one or brings one back. */
+#include <inttypes.h>
+
+#include "store/server.h"
+
+enum { MAX_TICKETS = 4 * SN_STORE_MAX_KEYS, MAX_HOLDERS_ASKED = 8 };
+
+/* How long the holders of a parked version get to send it back, before a client is told to copy it instead. */
+#define HOLDER_PATIENCE (200 * MILLISECOND)
+/* How long an unparker gets before a second is chosen beside it. It also gets a nanosecond for each byte. */
+#define UNPARKER_PATIENCE (10 * SECOND)
+
+static uint64_t hash_of(const struct client *client, uint64_t id) {
+    return table_hash(&client->server->tickets, (uint64_t[]){(uintptr_t)client, id}, 2 * sizeof id);
+}
+
+struct ticket *ticket_find(const struct client *client, uint64_t id) {
+    EACH(table_entry, entry, table_bucket(&client->server->tickets, hash_of(client, id))) {
+        struct ticket *ticket = CONTAINER_OF(entry, struct ticket, entry);
+        if (ticket->client == client && ticket->request.id == id)
+            return ticket;
+    }
+    return NULL;
+}
+
+static void resign(struct ticket *ticket) {
+    struct key *key = ticket->key;
+    if (key->maker == ticket)
+        key->maker = NULL;
+    if (key->unparker == ticket) {
+        key->unparker = NULL;
+        key->unparking_until = 0;
+    }
+}
+
+static void ticket_free(struct ticket *ticket) {
+    resign(ticket);
+    link_remove(&ticket->place);
+    if (ticket->held && ticket->held->only_holder == ticket)
+        ticket->held->only_holder = NULL;
+    if (ticket->held)
+        version_settle(ticket->key, ticket->held);
+    version_free(&ticket->made);
+    link_remove(&ticket->link);
+    table_remove(&ticket->client->server->tickets, &ticket->entry);
+    ticket->client->ticket_count--;
+    ticket->key->ticket_count--;
+    free(ticket);
+}
+
+void ticket_end(struct ticket *ticket) {
+    struct key *key = ticket->key;
+    ticket_free(ticket);
+    key_advance(key);
+}
+
+sn_status ticket_open(struct client *client, struct key *key, const struct store_header *request, struct ticket **out) {
+    struct ticket *earlier_one = ticket_find(client, request->id);
+    if (earlier_one && earlier_one->key != key)
+        return fail(SN_BAD_MESSAGE, "two requests have one id");
+    if (earlier_one)
+        ticket_free(earlier_one);
+    if (client->ticket_count == MAX_TICKETS)
+        return fail(SN_LIMIT, "this client holds or waits for %d parcels, which is the limit", MAX_TICKETS);
+    NEW(ticket, ticket);
+    *ticket = (struct ticket){.client = client, .key = key, .request = *request};
+    table_add(&client->server->tickets, &ticket->entry, hash_of(client, request->id));
+    link_add(&client->tickets, &ticket->link);
+    client->ticket_count++;
+    key->ticket_count++;
+    *out = ticket;
+    return SN_OK;
+}
+
+void ticket_hold(struct ticket *ticket, struct version *version) {
+    version->only_holder = version->holders ? NULL : ticket;
+    ticket->held = version;
+    link_move(&version->holders, &ticket->place);
+    version_settle(ticket->key, version);
+}
+
+static void finish(struct ticket *ticket, sn_status status) {
+    client_answer(ticket->client, ticket->request.id, status, ticket->key->number, NULL);
+    ticket_free(ticket);
+}
+
+/* Sends the ticket a message about the key's current version, if it has one. */
+static void tell(struct ticket *ticket, enum store_message_type type, struct cargo *cargo) {
+    struct store_header header = {.type = (uint16_t)type, .id = ticket->request.id};
+    const struct version *version = ticket->key->current;
+    if (version) {
+        bool is_own = ticket->request.type == STORE_COMMIT && !ticket->made;
+        header.flags = (version->is_writable ? STORE_WRITABLE : 0U) | (is_own ? STORE_YOURS : 0U);
+        header.version = version->number;
+        header.size = version->size;
+        header.device = version->device;
+    }
+    client_send(ticket->client, header, NULL, cargo);
+}
+
+static bool has_news(const struct ticket *waiter) {
+    return is_stored(waiter->key) && waiter->key->number > waiter->request.condition;
+}
+
+/* Whether the key's current version is not in the store, but may soon be. */
+static bool is_pending(const struct key *key) {
+    return key->number && !is_stored(key) && (key->pending_until || key->current);
+}
+
+static bool needs_making(const struct ticket *waiter) {
+    return !has_news(waiter) && !(is_pending(waiter->key) && waiter->key->number > waiter->request.condition);
+}
+
+/* Asks a few holders of the current version for its parcel. Returns whether any had not been asked before. */
+static bool ask_holders(struct key *key) {
+    size_t count = 0;
+    EACH_TICKET(holder, key->current->holders)
+        if (!holder->was_asked && !holder->client->drop_at && count++ < MAX_HOLDERS_ASKED) {
+            holder->was_asked = true;
+            tell(holder, STORE_SEND_BACK, NULL);
+        }
+    if (count > 0) {
+        key->asked_until = now() + HOLDER_PATIENCE;
+        key_start_timer(key);
+    }
+    return count > 0;
+}
+
+/* After a restart, the holders have the only copies. They are asked again for as long as someone waits, since the
+ * server may have had no room for what they sent. */
+static void refill(struct key *key) {
+    if (key->asked_until || ask_holders(key) || !key->waiters)
+        return;
+    EACH_TICKET(holder, key->current->holders)
+        holder->was_asked = false;
+    ask_holders(key);
+}
+
+static sn_status check_wanted(const struct ticket *waiter) {
+    const struct key *key = waiter->key;
+    const struct version *version = key->current;
+    sn_uuid wanted = waiter->request.device, none = {0};
+    if (!same_uuid(wanted, none) && !same_uuid(version->device, none) && !same_uuid(wanted, version->device)) {
+        explain("%s is on another GPU, GPU-", QUOTED_KEY(key->name));
+        for (size_t i = 0; i < sizeof none.bytes; i++)
+            explain_more("%s%02x", i >= 4 && i <= 10 && i % 2 == 0 ? "-" : "", version->device.bytes[i]);
+        explain_more("; use one key for each GPU");
+        return SN_IN_USE;
+    }
+    if ((waiter->request.flags & STORE_FOR_PARKING) && version->on_device && version->is_writable && version->holders)
+        return fail(SN_IN_USE, "%s is writable, and process %d holds it; parking would lose what its holders write",
+                    QUOTED_KEY(key->name), CONTAINER_OF(version->holders, struct ticket, place)->client->process);
+    return SN_OK;
+}
+
+/* Answers a waiter that has news, unless it needs the version brought back first. */
+static bool answer(struct ticket *waiter) {
+    struct version *version = waiter->key->current;
+    sn_status status = check_wanted(waiter);
+    bool needs_no_parcel =
+        waiter->request.type == STORE_WATCH || (version->on_host && (waiter->request.flags & STORE_FOR_PARKING));
+    if (status == SN_OK && !needs_no_parcel)
+        status = key_check_room(waiter->key);
+    if (status != SN_OK || needs_no_parcel) {
+        finish(waiter, status);
+        return true;
+    }
+    if (!version->on_device)
+        return false;
+    ticket_hold(waiter, version);
+    tell(waiter, STORE_PARCEL, version->on_device);
+    version_free(&waiter->made);
+    return true;
+}
+
+static void bring_back(struct key *key, struct ticket *waiter) {
+    struct version *version = key->current;
+    if (key->unparking_until || (key->asked_until && version->holders))
+        return;
+    if (!key->has_asked_holders && (key->has_asked_holders = ask_holders(key)))
+        return;
+    key->unparker = waiter;
+    key->unparking_until = now() + UNPARKER_PATIENCE + (int64_t)version->size;
+    key_start_timer(key);
+    link_remove(&waiter->place);
+    tell(waiter, STORE_UNPARK, version->on_host);
+}
+
+static void choose_maker(struct key *key, struct ticket *waiter) {
+    key->maker = waiter;
+    key_note_maker(key, true);
+    link_remove(&waiter->place);
+    tell(waiter, STORE_MAKE, NULL);
+}
+
+static bool awaits_maker(const struct key *key) {
+    return key->journal_has_maker && key->pending_until && !key->maker;
+}
+
+/* A client keeps the latest reason for the message of its timeout. One that is not reading gets only the first. */
+static void tell_reason(struct ticket *waiter) {
+    const struct key *key = waiter->key;
+    enum {
+        UNPARKING = 1,
+        ASKING,
+        PENDING,
+        MAKING,
+        NOT_NEWER,
+        MISSING
+    } reason = has_news(waiter) ? (key->unparker ? UNPARKING : ASKING)
+               : !needs_making(waiter) || (awaits_maker(key) && (waiter->request.flags & STORE_MAY_MAKE)) ? PENDING
+               : key->maker                                                                               ? MAKING
+               : is_stored(key) || is_pending(key)                                                        ? NOT_NEWER
+                                                                                                          : MISSING;
+    pid_t process = reason == UNPARKING ? key->unparker->client->process : key->maker ? key->maker->client->process : 0;
+    uint64_t told = (uint64_t)process << 8 | (uint64_t)reason << 1 | is_stored(key);
+    if (told == waiter->told || (waiter->told && waiter->client->transport.first))
+        return;
+    waiter->told = told;
+    const char *name = QUOTED_KEY(key->name);
+    if (reason == UNPARKING)
+        explain("%s is parked, and process %d is bringing it back", name, process);
+    else if (reason == ASKING || reason == PENDING)
+        explain("%s is waiting for a client to send it back, which may be stopped, or the server may be out of "
+                "descriptors (ulimit -n)",
+                name);
+    else if (reason == MAKING)
+        explain("%s is being made by process %d", name, process);
+    else if (reason == NOT_NEWER)
+        explain("%s has no version above %" PRIu64, name, waiter->request.condition);
+    else
+        explain("there is no key %s", name);
+    struct store_header header = {.type = STORE_WAITING,
+                                  .flags = reason == ASKING || reason == PENDING ? STORE_BRIEFLY : 0,
+                                  .status = is_stored(key) || is_pending(key) || reason == PENDING ? SN_TIMEOUT
+                                                                                                   : SN_NOT_FOUND,
+                                  .id = waiter->request.id};
+    client_send(waiter->client, header, failure_reason(), NULL);
+}
+
+static void serve_waiters(struct key *key) {
+    EACH_TICKET(waiter, key->waiters) {
+        sn_status status = waiter->made && needs_making(waiter) ? key_store(key, &waiter->made) : SN_OK;
+        if (status != SN_OK)
+            finish(waiter, status);
+    }
+    struct ticket *unparker = NULL, *maker = NULL; /* the oldest of each that could be */
+    EACH_TICKET(waiter, key->waiters)
+        if (waiter->client->drop_at)
+            continue;
+        else if (has_news(waiter))
+            unparker = answer(waiter) ? unparker : waiter;
+        else if ((waiter->request.flags & STORE_MAY_MAKE) && needs_making(waiter))
+            maker = waiter;
+    if (unparker)
+        bring_back(key, unparker);
+    if (maker && !key->maker && !awaits_maker(key))
+        choose_maker(key, maker);
+    EACH_TICKET(waiter, key->waiters)
+        tell_reason(waiter);
+}
+
+void key_advance(struct key *key) {
+    if (!key->server->is_stopping) {
+        if (key->current && !is_stored(key))
+            refill(key);
+        serve_waiters(key);
+        if (!awaits_maker(key))
+            key_note_maker(key, key->maker != NULL);
+    }
+    key_free_if_unused(key);
+}

@@ -1,0 +1,46 @@
+/* Tools for the tests of the store. In their parcels, the buffer "data" has a pattern, and the bytes "seed" its seed.
+ */
+#pragma once
+
+#include "routes.h"
+
+#define ENTRY_SIZE (2 * MiB)
+
+/* Serves the default store in this process, or in one of its own that never starts CUDA. */
+sn_server new_server(uint64_t max_bytes);
+struct peer start_server(void);
+sn_store open_store(void);
+
+sn_parcel seeded_parcel(sn_memory kind, unsigned seed);
+sn_parcel bytes_parcel(unsigned seed);
+unsigned seed_of(sn_parcel parcel);
+/* Checks the parcel's pattern, and gives its seed. */
+unsigned checked_seed(sn_parcel parcel);
+
+/* These give the new version. */
+uint64_t put_seed(sn_store store, const char *key, unsigned seed);
+uint64_t put_bytes(sn_store store, const char *key, unsigned seed);
+sn_parcel get_key(sn_store store, const char *key);
+/* Gets the key, checks it, lets go of it, and gives its seed. */
+unsigned seed_at(sn_store store, const char *key);
+/* Gets the key with a timeout of 0, and lets go of it. */
+sn_status poll_key(sn_store store, const char *key);
+
+sn_store_stats stats_of(sn_store store);
+struct listed {
+    size_t count; /* of the key's entries */
+    bool is_found;
+    sn_entry_state state;
+    uint32_t holder_count;
+    int32_t first_holder;
+};
+/* What the listing says of one version of a key. */
+struct listed listed(sn_store store, const char *key, uint64_t version);
+
+/* A process that gets "key", tells its version, and holds it. Each number that it hears makes it check and tell the
+ * seed again, until 0 makes it exit. */
+struct peer start_holder(uint64_t *version);
+
+/* Stops a process, and returns once it has stopped. */
+void stop_process(struct peer peer);
+void resume_process(struct peer peer);
