@@ -88,7 +88,7 @@ sn_status poll_key(sn_store store, const char *key) {
     return sn_store_get(store, key, 0, 0, &parcel, NULL);
 }
 
-sn_store_stats stats_of(sn_store store) {
+sn_store_stats totals_of(sn_store store) {
     sn_store_stats stats = {sizeof stats};
     OK(sn_store_describe(store, PATIENCE, &stats));
     return stats;
@@ -122,8 +122,10 @@ PEER(store_holder_process) {
     uint64_t version;
     OK(sn_store_get(store, "key", 0, PATIENCE, &parcel, &version));
     tell(PARENT, version);
-    while (hear(PARENT) != 0)
+    for (;;) {
+        hear(PARENT);
         tell(PARENT, checked_seed(parcel));
+    }
 }
 
 struct peer start_holder(uint64_t *version) {

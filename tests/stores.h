@@ -26,7 +26,7 @@ unsigned seed_at(sn_store store, const char *key);
 /* Gets the key with a timeout of 0, and lets go of it. */
 sn_status poll_key(sn_store store, const char *key);
 
-sn_store_stats stats_of(sn_store store);
+sn_store_stats totals_of(sn_store store);
 struct listed {
     size_t count; /* of the key's entries */
     bool is_found;
@@ -38,7 +38,7 @@ struct listed {
 struct listed listed(sn_store store, const char *key, uint64_t version);
 
 /* A process that gets "key", tells its version, and holds it. Each number that it hears makes it check and tell the
- * seed again, until 0 makes it exit. */
+ * seed again. */
 struct peer start_holder(uint64_t *version);
 
 /* Stops a process, and returns once it has stopped. */

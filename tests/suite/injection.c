@@ -201,6 +201,36 @@ static sn_status capture_and_replay(int unused) {
     return sn_executable_launch(executable, own);
 }
 
+static sn_status make_entry(void *unused, sn_parcel *out) {
+    return sn_parcel_create(out);
+}
+
+static void ignore_entry(const sn_entry_info *entry, void *unused) {}
+
+/* A message that cannot be queued breaks the connection, and the call then goes on over a new one. */
+static sn_status use_store(int unused) {
+    SN_SCOPED sn_server server = {0};
+    SN_SCOPED sn_store store = {0};
+    SN_SCOPED sn_buffer buffer = {0};
+    SN_SCOPED sn_parcel parcel = {0}, got = {0}, made = {0};
+    int watch;
+    char name[32]; /* A new name has no journal, so no key is pending. */
+    snprintf(name, sizeof name, "store%jd", (intmax_t)now());
+    TRY(sn_server_create(name, NULL, &server));
+    TRY(sn_store_open(name, PATIENCE, &store));
+    TRY(sn_store_watch(store, "key", 0, &watch));
+    close(watch);
+    TRY(sn_buffer_create(device, SN_MEMORY_SHARED, KiB, &buffer));
+    TRY(sn_parcel_create(&parcel));
+    TRY(sn_parcel_put_buffer(parcel, "buffer", buffer, NULL));
+    TRY(sn_store_put(store, "key", parcel, NULL, PATIENCE, NULL));
+    TRY(sn_store_get(store, "key", 0, PATIENCE, &got, NULL));
+    TRY(sn_store_remove(store, "key", PATIENCE));
+    TRY(sn_store_get_or_make(store, "key", make_entry, NULL, PATIENCE, &made, NULL));
+    TRY(sn_store_list(store, PATIENCE, ignore_entry, NULL));
+    return sn_store_remove(store, "key", PATIENCE);
+}
+
 static void sweep(sn_status (*scenario)(int), int variants) {
     for (int round = 0; round < 2 * variants; round++) {
         unsigned (*fail_nth)(unsigned) = round % 2 ? fail_allocation : sn_soft_fail_call;
@@ -229,6 +259,11 @@ SOFT_TEST(failed_creation_and_export_leak_nothing) {
     sweep(pass_a_frame, 1);
     sweep(use_details, 1);
     sweep(capture_and_replay, 1);
+}
+
+SOFT_TEST(failed_store_calls_leak_nothing) {
+    use_device();
+    sweep(use_store, 1);
 }
 
 static sn_status use_images(int unused) {

@@ -26,6 +26,8 @@ static struct things {
     sn_semaphore semaphore;
     sn_gl gl;
     sn_partition partition;
+    sn_server server;
+    sn_store store;
 } live, dead;
 
 static struct {
@@ -356,6 +358,28 @@ static void misuse_images(void) {
     ROW(sn_partition_create_stream, H(partition), NULL, OUT(sn_stream));
 }
 
+static void ignore_entry(const sn_entry_info *entry, void *argument) {}
+
+static sn_status make_empty(void *argument, sn_parcel *out) {
+    return sn_parcel_create(out);
+}
+
+static void misuse_store(void) {
+    ROW(sn_server_create, NULL, NULL, OUT(sn_server));
+    ROW(sn_server_release, H(server));
+    ROW(sn_server_wait, H(server), 0);
+    ROW(sn_store_open, NULL, 0, OUT(sn_store));
+    ROW(sn_store_release, H(store));
+    ROW(sn_store_put, H(store), IN("x"), H(parcel), NULL, 0, NULL);
+    ROW(sn_store_get, H(store), IN("x"), 0, 0, OUT(sn_parcel), NULL);
+    ROW(sn_store_get_or_make, H(store), IN("x"), IN("") ? make_empty : NULL, NULL, 0, OUT(sn_parcel), NULL);
+    ROW(sn_store_remove, H(store), IN("x"), 0);
+    ROW(sn_store_park, H(store), IN("x"), 0);
+    ROW(sn_store_watch, H(store), IN("x"), 0, FD);
+    ROW(sn_store_list, H(store), 0, IN("") ? ignore_entry : NULL, NULL);
+    ROW(sn_store_describe, H(store), 0, INFO(sn_store_stats));
+}
+
 static struct things make_things(void) {
     struct things made = {device, new_stream(), .buffer = new_buffer(SN_MEMORY_SHARED, KiB),
                           .pool = new_shareable_pool(), .parcel = new_parcel()};
@@ -376,6 +400,8 @@ static struct things make_things(void) {
     OK(sn_external_import_semaphore(device, STDERR_FILENO, SN_SEMAPHORE_BINARY, &made.semaphore));
     OK(sn_gl_register_buffer(device, 1, NULL, &made.gl));
     OK(sn_device_split(device, 8, &made.partition, 1, NULL));
+    OK(sn_server_create(NULL, NULL, &made.server));
+    OK(sn_store_open(NULL, PATIENCE, &made.store));
     return made;
 }
 
@@ -386,6 +412,7 @@ static void release_things(struct things things) {
        sn_release(things.listener) | sn_release(things.producer) | sn_release(things.consumer) |
        sn_release(things.array) | sn_release(things.texture) | sn_release(things.surface) |
        sn_release(things.semaphore) | sn_release(things.gl) | sn_release(things.partition));
+    OK(sn_release(things.store) | sn_release(things.server));
     finish_gl_releases();
 }
 
@@ -396,6 +423,7 @@ static void misuse_everything(void) {
     misuse_graphs();
     misuse_sharing();
     misuse_images();
+    misuse_store();
 }
 
 TEST(every_function_refuses_misuse_and_forked_children) {

@@ -75,7 +75,7 @@ TEST(store_version_is_held_until_its_last_queued_work_has_run) {
     CHECK(old.state == SN_ENTRY_OLD && old.holder_count == 1 && old.first_holder == getpid());
     open_gate(gate);
     EQUAL(read_counter(wrong, slow), 0);
-    EVENTUALLY(stats_of(store).device_bytes == 0);
+    EVENTUALLY(totals_of(store).device_bytes == 0);
 }
 
 TEST(store_tells_apart_the_holders_of_versions_that_share_memory) {
@@ -107,9 +107,9 @@ TEST(store_reader_keeps_its_version_through_many_puts_until_it_is_killed) {
     EQUAL(hear(reader.socket), 1);
     struct listed old = listed(store, "key", first);
     CHECK(old.count == 2 && old.state == SN_ENTRY_OLD && old.first_holder == reader.pid);
-    EQUAL(stats_of(store).device_bytes, 2 * ENTRY_SIZE);
+    EQUAL(totals_of(store).device_bytes, 2 * ENTRY_SIZE);
     peer_kill(reader);
-    EVENTUALLY(stats_of(store).device_bytes == ENTRY_SIZE);
+    EVENTUALLY(totals_of(store).device_bytes == ENTRY_SIZE);
     EQUAL(seed_at(store, "key"), 101);
 }
 
@@ -254,16 +254,16 @@ COLD_TEST(store_takes_ten_thousand_keys_and_a_thousand_clients) {
     }
     size_t count = 0;
     OK(sn_store_list(stores[0], PATIENCE, count_entry, &count));
-    CHECK(count == KEYS && stats_of(stores[0]).client_count == CLIENTS);
+    CHECK(count == KEYS && totals_of(stores[0]).client_count == CLIENTS);
 
     peer_kill(server);
     server = start_server();
-    EVENTUALLY(stats_of(stores[0]).key_count == KEYS);
+    EVENTUALLY(totals_of(stores[0]).key_count == KEYS);
     for (size_t i = 0; i < KEYS; i++)
         OK(sn_release(held[i]));
     for (size_t i = 1; i < CLIENTS; i++)
         OK(sn_release(stores[i]));
-    EVENTUALLY(stats_of(stores[0]).client_count == 1);
+    EVENTUALLY(totals_of(stores[0]).client_count == 1);
     EQUAL(seed_at(stores[0], "key 9999"), 9999);
     OK(sn_release(stores[0]));
     peer_kill(server);

@@ -144,6 +144,27 @@ static void use_channels(void) {
     CHECK(own->slots == 3 && own->consumers[0].writable && observed->slots == 3 && observed->consumers[0].writable);
 }
 
+/* The library owns an sn_entry_info, so a program may read all of the first release's fields from it. */
+static void read_entry(const sn_entry_info *entry, void *copy) {
+    CHECK(entry->struct_size >= sizeof *entry);
+    memcpy(copy, entry, ((sn_entry_info *)copy)->struct_size);
+}
+
+static void use_a_store(void) {
+    SN_SCOPED sn_server server = {0};
+    SN_SCOPED sn_store store = {0};
+    SN_SCOPED sn_parcel parcel = new_parcel();
+    sn_store_stats *stats = FENCED(sn_store_stats, 0);
+    sn_entry_info *entry = FENCED(sn_entry_info, 0);
+    OK(sn_server_create(NULL, FENCED(sn_server_options, .max_bytes = 7), &server));
+    OK(sn_store_open(NULL, PATIENCE, &store));
+    FAILS(SN_IN_USE, "version 5", sn_store_put(store, "none", parcel, FENCED(sn_put_options, .replaces = 5), 0, NULL));
+    OK(sn_store_put(store, "key", parcel, FENCED(sn_put_options, .writable = true), 0, NULL));
+    OK(sn_store_describe(store, 0, stats));
+    OK(sn_store_list(store, 0, read_entry, entry));
+    CHECK(stats->max_bytes == 7 && entry->writable);
+}
+
 SOFT_TEST(every_struct_works_in_each_released_size) {
     use_device();
     use_stand_ins();
@@ -155,6 +176,7 @@ SOFT_TEST(every_struct_works_in_each_released_size) {
         use_images();
         use_parcels();
         use_channels();
+        use_a_store();
     }
     const char *const types[] = {SIZED_STRUCTS};
     for (size_t i = 0; i < COUNT_OF(types); i++)

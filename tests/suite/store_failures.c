@@ -1,0 +1,400 @@
+/* The store when its server or its clients die, stop, or run out of something. */
+#include <sys/stat.h>
+#include <sys/syscall.h>
+
+#include "ipc/message.h"
+#include "ipc/name.h"
+#include "rlimits.h"
+#include "store/protocol.h"
+#include "stores.h"
+
+static const char *in_folder(const char *name) {
+    static char path[256];
+    snprintf(path, sizeof path, "%s/%s", folder, name);
+    return path;
+}
+#define JOURNAL in_folder(".store.journal")
+
+static void restart(struct peer *server) {
+    peer_kill(*server);
+    *server = start_server();
+}
+
+static sn_status never_make(void *unused, sn_parcel *out) {
+    fail_test(__FILE__, __LINE__, "the key was made a second time");
+}
+
+TEST(store_gets_back_only_current_versions_after_a_restart) {
+    struct peer server = start_server();
+    SN_SCOPED sn_store store = open_store(), late = {0};
+    uint64_t current = put_seed(store, "current", 1), replaced = put_seed(store, "replaced", 2), version;
+    put_seed(store, "removed", 3);
+    SN_SCOPED sn_parcel old = get_key(store, "replaced"), removed = get_key(store, "removed"), again = {0};
+    SN_SCOPED sn_buffer buffer = {0};
+    { /* A buffer alone holds a version, even after the release of its parcel and its store. */
+        SN_SCOPED sn_store brief = open_store();
+        SN_SCOPED sn_parcel parcel = get_key(brief, "current");
+        OK(sn_parcel_get_buffer(parcel, "data", NULL, &buffer));
+    }
+    uint64_t last = put_seed(store, "replaced", 4);
+    OK(sn_store_remove(store, "removed", PATIENCE));
+    restart(&server);
+
+    OK(sn_store_get_or_make(late = open_store(), "current", never_make, NULL, PATIENCE, &again, &version));
+    CHECK(version == current && checked_seed(again) == 1 && checked_seed(old) == 2 && checked_seed(removed) == 3);
+    FAILS(SN_NOT_FOUND, "removed", poll_key(late, "removed"));
+    EVENTUALLY(poll_key(late, "replaced") == SN_NOT_FOUND && listed(late, "replaced", replaced).is_found);
+    EQUAL(listed(late, "replaced", replaced).state, SN_ENTRY_OLD);
+    CHECK(put_seed(store, "removed", 5) > last);
+    peer_kill(server);
+}
+
+TEST(store_takes_a_late_offer_unless_the_key_has_changed) {
+    struct peer server = start_server();
+    SN_SCOPED sn_store store = open_store();
+    for (int removes = 0; removes < 2; removes++) {
+        uint64_t version = put_seed(store, "key", 1);
+        struct peer holder = start_holder(&version);
+        stop_process(holder);
+        restart(&server);
+        EVENTUALLY(poll_key(store, "key") == SN_NOT_FOUND);
+        if (removes)
+            FAILS(SN_NOT_FOUND, "no key", sn_store_remove(store, "key", PATIENCE));
+        resume_process(holder);
+        EVENTUALLY(listed(store, "key", version).is_found);
+        EQUAL(poll_key(store, "key"), removes ? SN_NOT_FOUND : SN_OK);
+        peer_kill(holder);
+    }
+    peer_kill(server);
+}
+
+static size_t read_journal(char *bytes, size_t capacity) {
+    int fd = open(JOURNAL, O_RDONLY);
+    ssize_t size = read(fd, bytes, capacity);
+    CHECK(size > 0 && close(fd) == 0);
+    return (size_t)size;
+}
+
+static void write_journal(const char *bytes, size_t size) {
+    int fd = open(JOURNAL, O_WRONLY | O_CREAT | O_TRUNC, 0600);
+    CHECK(write(fd, bytes, size) == (ssize_t)size && close(fd) == 0);
+}
+
+COLD_TEST(store_reads_a_journal_that_is_cut_at_any_byte_and_doubts_a_damaged_one) {
+    sn_server server = new_server(0);
+    SN_SCOPED sn_store store = open_store();
+    char bytes[256];
+    uint64_t version = put_bytes(store, "key", 1);
+    SN_SCOPED sn_parcel held = get_key(store, "key");
+    size_t with_key = read_journal(bytes, sizeof bytes);
+    OK(sn_store_remove(store, "key", PATIENCE));
+    uint64_t last = version;
+    size_t whole = read_journal(bytes, sizeof bytes);
+    for (size_t size = 0; size <= whole + 1; size++) {
+        OK(sn_release(server));
+        if (size > whole) /* The record that removes the key is spoilt, but must not be overlooked. */
+            bytes[whole - 1] ^= 1;
+        write_journal(bytes, smaller(size, whole));
+        server = new_server(0);
+        EQUAL(poll_key(store, "key"), size >= with_key && size < whole ? SN_OK : SN_NOT_FOUND);
+        uint64_t next = put_bytes(store, "other", 2);
+        CHECK(next > last);
+        last = next;
+    }
+    OK(sn_release(server));
+}
+
+COLD_TEST(store_journal_stays_short_and_comes_back_when_deleted) {
+    struct peer server = start_server();
+    SN_SCOPED sn_store store = open_store();
+    char key[SN_STORE_MAX_KEY + 1] = "";
+    memset(key, 'k', SN_STORE_MAX_KEY);
+    for (unsigned seed = 0; seed < 1000; seed++)
+        put_bytes(store, key, seed);
+    struct stat file;
+    CHECK(stat(JOURNAL, &file) == 0 && (size_t)file.st_size < 100 * KiB && (file.st_mode & 0777) == 0600);
+    SN_SCOPED sn_parcel held = get_key(store, key), other = {0};
+    CHECK(unlink(JOURNAL) == 0);
+    EVENTUALLY(access(JOURNAL, F_OK) == 0);
+    CHECK(program_succeeds((const char *[]){"rm", "-rf", folder, NULL}) || access(folder, F_OK) == 0);
+    put_bytes(store, "other", 7);
+    other = get_key(store, "other");
+    restart(&server);
+    CHECK(seed_at(store, key) == 999 && seed_at(store, "other") == 7);
+    peer_kill(server);
+}
+
+COLD_TEST(store_refuses_a_change_that_it_cannot_note) {
+    SN_SCOPED sn_server server = new_server(0);
+    SN_SCOPED sn_store store = open_store();
+    SN_SCOPED sn_parcel parcel = bytes_parcel(2);
+    put_bytes(store, "key", 1);
+    rlim_t before = set_limit(RLIMIT_FSIZE, 1);
+    sn_status put = sn_store_put(store, "key", parcel, NULL, PATIENCE, NULL),
+              removed = sn_store_remove(store, "key", 0);
+    set_limit(RLIMIT_FSIZE, before);
+    FAILS(SN_LIMIT, "ulimit -f", put);
+    FAILS(SN_LIMIT, "journal", removed);
+    EQUAL(seed_at(store, "key"), 1);
+    OK(sn_store_remove(store, "key", 0));
+}
+
+COLD_TEST(store_change_that_gets_no_answer_has_an_unknown_outcome) {
+    struct peer server = start_server();
+    SN_SCOPED sn_store store = open_store();
+    SN_SCOPED sn_parcel parcel = bytes_parcel(2);
+    uint64_t first = put_bytes(store, "key", 1);
+    stop_process(server);
+    FAILS(SN_TIMEOUT, "has not answered", poll_key(store, "key"));
+    FAILS(SN_OUTCOME_UNKNOWN, "safe to repeat", sn_store_put(store, "key", parcel, NULL, 0, NULL));
+    resume_process(server);
+    CHECK(seed_at(store, "key") == 2 && !listed(store, "key", first).is_found);
+    peer_kill(server);
+    EVENTUALLY(poll_key(store, "key") == SN_TIMEOUT && strstr(sn_last_error(), "no store at"));
+    FAILS(SN_TIMEOUT, "no store at", sn_store_put(store, "key", parcel, NULL, 50, NULL));
+}
+
+/* A child that is made without fork's handlers keeps all of its parent's sockets. It ends with the test. */
+static void leave_a_raw_child(void) {
+    if (syscall(SYS_clone, SIGCHLD, 0, 0, 0, 0) != 0)
+        return;
+    syscall(SYS_ppoll, &(struct pollfd){PARENT, 0, 0}, 1, NULL, NULL, 0);
+    syscall(SYS_exit, 0);
+}
+
+COLD_PEER(store_peer_with_a_raw_child) {
+    SN_SCOPED sn_server server = hear(PARENT) ? new_server(0) : (sn_server){0};
+    SN_SCOPED sn_store store = open_store();
+    SN_SCOPED sn_parcel held = get_key(store, "key");
+    leave_a_raw_child();
+    tell(PARENT, 0);
+    pause();
+}
+
+static int kill_but_not_its_child(struct peer peer) {
+    hear(peer.socket);
+    int kept = dup(peer.socket);
+    peer_kill(peer);
+    return kept;
+}
+
+COLD_TEST(store_notices_a_death_though_a_child_keeps_the_socket) {
+    struct peer server = peer_start(store_peer_with_a_raw_child), client = peer_start(store_peer_with_a_raw_child);
+    tell(server.socket, true);
+    SN_SCOPED sn_store store = open_store();
+    uint64_t version = put_bytes(store, "key", 1);
+    SN_SCOPED sn_parcel held = get_key(store, "key");
+    int first = kill_but_not_its_child(server);
+    FAILS(SN_TIMEOUT, "", sn_store_describe(store, 0, OPTIONS(sn_store_stats, 0)));
+    SN_SCOPED sn_server successor = new_server(0);
+    tell(client.socket, false);
+    int second = kill_but_not_its_child(client);
+    EVENTUALLY(listed(store, "key", version).holder_count == 1);
+    CHECK(close(first) == 0 && close(second) == 0);
+}
+
+/* A parcel of slices of many small allocations, and `size` plain bytes. */
+static sn_parcel wide_parcel(unsigned count, size_t size) {
+    sn_parcel parcel = new_parcel();
+    for (unsigned seed = 0; seed < count; seed++) {
+        SN_SCOPED sn_buffer buffer = new_buffer(SN_MEMORY_SHARED, KiB);
+        if (seed + 1 == count)
+            write_pattern(buffer, seed, stream);
+        put(parcel, seed, buffer);
+    }
+    FREED char *bytes = calloc(size, 1);
+    CHECK(bytes);
+    bytes[size - 1] = 7;
+    OK(sn_parcel_put_bytes(parcel, "bytes", bytes, size));
+    return parcel;
+}
+
+static void check_wide(sn_store store, const char *key, unsigned count, size_t size) {
+    SN_SCOPED sn_parcel parcel = get_key(store, key);
+    SN_SCOPED sn_buffer last = get(parcel, count - 1);
+    const void *bytes;
+    OK(sn_parcel_get_bytes(parcel, "bytes", &bytes, &(size_t){0}));
+    CHECK(has_pattern(last, count - 1) && ((const char *)bytes)[size - 1] == 7);
+}
+
+#define IN_PLACE OPTIONS(sn_put_options, .in_place = true)
+
+PEER(store_holder_of_thousands) {
+    SN_SCOPED sn_store store = open_store();
+    SN_SCOPED sn_parcel parcel = get_key(store, "key");
+    tell(PARENT, 0);
+    pause();
+}
+
+static size_t descriptors_of(struct peer peer) {
+    char path[32];
+    snprintf(path, sizeof path, "/proc/%d/fd", peer.pid);
+    return count_entries(path);
+}
+
+TEST(store_takes_the_largest_parcel_and_stays_flat_as_its_holders_are_killed) {
+    struct peer server = start_server();
+    SN_SCOPED sn_store store = open_store();
+    SN_SCOPED sn_parcel parcel = wide_parcel(SN_PARCEL_MAX_DESCRIPTORS, 63 * MiB);
+    uint64_t version;
+    OK(sn_store_put(store, "key", parcel, IN_PLACE, PATIENCE, &version));
+    check_wide(store, "key", SN_PARCEL_MAX_DESCRIPTORS, 63 * MiB);
+    size_t before = descriptors_of(server), bytes = totals_of(store).device_bytes;
+    for (int round = 0; round < 3; round++) {
+        struct peer holder = peer_start(store_holder_of_thousands);
+        hear(holder.socket);
+        peer_kill(holder);
+    }
+    EVENTUALLY(listed(store, "key", version).holder_count == 0 && descriptors_of(server) <= before);
+    EQUAL(totals_of(store).device_bytes, bytes);
+    OK(sn_store_remove(store, "key", PATIENCE));
+    EVENTUALLY(descriptors_of(server) < 100);
+    peer_kill(server);
+}
+
+PEER(store_endless_writer) {
+    SN_SCOPED sn_store store = open_store();
+    FREED char *padding = calloc(MiB, 1); /* so that a put takes many packets */
+    for (unsigned seed = 1;; seed++) {
+        SN_SCOPED sn_parcel parcel = seeded_parcel(SN_MEMORY_SHARED, seed);
+        OK(sn_parcel_put_bytes(parcel, "padding", padding, MiB));
+        OK(sn_store_put(store, "key", parcel, seed % 2 ? IN_PLACE : NULL, PATIENCE, NULL));
+        if (seed == 1)
+            tell(PARENT, 0);
+    }
+}
+
+TEST(store_readers_get_a_whole_version_whenever_the_writer_is_stopped_or_killed) {
+    SN_SCOPED sn_server server = new_server(0);
+    SN_SCOPED sn_store store = open_store();
+    uint64_t random = 1;
+    for (int round = 0; round < 8; round++) {
+        struct peer writer = peer_start(store_endless_writer);
+        hear(writer.socket);
+        for (int stops = 0; stops < 5; stops++) {
+            resume_process(writer);
+            usleep((useconds_t)(next_random(&random) % 5000));
+            stop_process(writer);
+            seed_at(store, "key");
+        }
+        peer_kill(writer);
+        seed_at(store, "key");
+    }
+    EVENTUALLY(totals_of(store).device_bytes == ENTRY_SIZE && totals_of(store).client_count == 1);
+}
+
+/* A connection to the test's server that speaks the protocol by hand. */
+static int connect_by_hand(void) {
+    int socket;
+    OK(sn_listener_connect("store", PATIENCE, &socket));
+    return socket;
+}
+
+static bool say(int socket, struct store_header header, const char *key) {
+    struct {
+        struct store_header header;
+        char key[16];
+    } message = {header};
+    message.header.magic = STORE_MAGIC;
+    message.header.format = header.format ? header.format : STORE_FORMAT;
+    message.header.text_size = (uint32_t)snprintf(message.key, sizeof message.key, "%s", key);
+    return message_send(socket, &message, sizeof header + message.header.text_size, NULL, 0) > 0;
+}
+
+static struct store_header next_answer(int socket) {
+    struct store_header header;
+    CHECK(is_readable(socket, PATIENCE) && recv(socket, &header, sizeof header, 0) == sizeof header);
+    return header;
+}
+
+static int greeted(void) {
+    int socket = connect_by_hand();
+    CHECK(say(socket, (struct store_header){.type = STORE_HELLO}, "") && next_answer(socket).type == STORE_WELCOME);
+    return socket;
+}
+
+COLD_TEST(store_client_that_is_silent_or_never_reads_delays_nobody) {
+    SN_SCOPED sn_server server = new_server(0);
+    SN_SCOPED sn_store store = open_store();
+    char key[SN_STORE_MAX_KEY] = "";
+    for (unsigned i = 0; i < 1000; i++) {
+        snprintf(key, sizeof key, "%01000u", i);
+        put_bytes(store, key, i);
+    }
+    int silent = connect_by_hand(), half_way = greeted(), deaf = greeted();
+    CHECK(say(half_way, (struct store_header){.type = STORE_PUT, .id = 1, .cargo_size = MiB}, "key"));
+    send_bytes(half_way, key, sizeof key, -1);
+    size_t sent = 0;
+    for (; say(deaf, (struct store_header){.type = STORE_LIST, .id = 1}, ""); sent++) {
+        put_bytes(store, "key", (unsigned)sent);
+        CHECK(seed_at(store, "key") == sent && sent < 100000); /* The server stops reading, so its queue is bounded. */
+    }
+    EQUAL(totals_of(store).client_count, 4);
+    CHECK(close(silent) == 0 && close(half_way) == 0 && close(deaf) == 0);
+    EVENTUALLY(totals_of(store).client_count == 1);
+}
+
+COLD_TEST(store_server_refuses_what_a_later_release_may_send) {
+    SN_SCOPED sn_server server = new_server(0);
+    int socket = greeted();
+    const struct store_header unknown[] = {{.type = 40, .id = 1},
+                                           {.type = STORE_GET, .id = 2, .flags = 1 << 20},
+                                           {.type = STORE_GET, .id = 3, .spare[39] = 1},
+                                           {.type = STORE_GET, .format = 2}};
+    for (size_t i = 0; i < COUNT_OF(unknown); i++) {
+        CHECK(say(socket, unknown[i], "key"));
+        struct store_header answer = next_answer(socket);
+        CHECK(answer.type == STORE_RESULT && answer.status == SN_UNSUPPORTED && answer.id == unknown[i].id);
+    }
+    close(socket);
+}
+
+COLD_PEER(store_server_with_a_full_table) {
+    SN_SCOPED sn_server server = new_server(0);
+    for (uint64_t room; tell(PARENT, 0), (room = hear(PARENT)) != 0;) {
+        fill_table();
+        free_descriptors(room - 1);
+    }
+}
+
+static void leave_room_in(struct peer server, size_t room) {
+    tell(server.socket, room + 1);
+    hear(server.socket);
+}
+
+TEST(store_says_when_either_side_is_out_of_descriptors) {
+    struct peer server = peer_start(store_server_with_a_full_table);
+    hear(server.socket);
+    SN_SCOPED sn_store store = open_store(), second = {0};
+    SN_SCOPED sn_parcel parcel = wide_parcel(300, 1), got = {0};
+    for (size_t room = 0; room < 2; room++) {
+        leave_room_in(server, room);
+        FAILS(SN_LIMIT, "ulimit -n", sn_store_open(NULL, PATIENCE, &second));
+    }
+    leave_room_in(server, 280);
+    FAILS(SN_LIMIT, "the server has no room", sn_store_put(store, "key", parcel, IN_PLACE, PATIENCE, NULL));
+    leave_room_in(server, 320);
+    uint64_t version;
+    OK(sn_store_put(store, "key", parcel, IN_PLACE, PATIENCE, &version));
+
+    SQUEEZED(sn_store_open(NULL, PATIENCE, &second));
+    SQUEEZED(sn_store_get(store, "key", 0, PATIENCE, &got, NULL));
+    OK(sn_release(got));
+    got.id = 0;
+    EQUAL(listed(store, "key", version).holder_count, 0);
+    int watch;
+    SQUEEZED(sn_store_watch(store, "key", 0, &watch));
+    close(watch);
+    SN_SCOPED sn_server other = {0};
+    SQUEEZED(sn_server_create("other", NULL, &other));
+    peer_kill(server);
+}
+
+COLD_TEST(store_server_ends_when_its_name_is_lost) {
+    SN_SCOPED sn_server server = new_server(0);
+    FAILS(SN_TIMEOUT, "still running", sn_server_wait(server, 0));
+    char draft[256];
+    snprintf(draft, sizeof draft, "%s", in_folder("draft"));
+    CHECK(mkfifo(draft, 0600) == 0 && rename(draft, in_folder("store")) == 0);
+    FAILS(SN_IN_USE, "the name is lost", sn_server_wait(server, PATIENCE));
+}
