@@ -3,9 +3,6 @@
 
 #include "store/server.h"
 
-/* How long a key from the journal waits for its holders and its maker to connect again. */
-#define PENDING_TIME SECOND
-
 /* Closing a parcel up to these sizes takes no longer than serving a request, and its descriptors are free at once. */
 enum { SMALL_SIZE = 16 << 20, SMALL_FD_COUNT = 16 };
 
@@ -242,8 +239,6 @@ sn_status key_move(struct key *key, struct version *copy, bool to_host) {
     TRY(version_open(key, &description, &version));
     drop_parcel(version);
     *(to_host ? &version->on_host : &version->on_device) = TAKE(copy->on_device);
-    EACH_TICKET(holder, version->holders)
-        holder->was_asked = false;
     int64_t pending_until = key->journal_has_maker ? key->pending_until : 0;
     stop_waiting(key);
     key->pending_until = pending_until;

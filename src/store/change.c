@@ -57,7 +57,7 @@ sn_status sn_store_park(sn_store store, const char *key, int timeout_ms) {
     RESOLVE(store, s, store);
     DEADLINE(deadline, timeout_ms);
     UNREFFED struct parcel *held = NULL, *copy = NULL;
-    TRY(get_parcel(s, (struct get){{key, 0, deadline, true}, STORE_FOR_PARKING}, &held));
+    TRY(get_parcel(s, (struct get){{key, 0, deadline}, STORE_FOR_PARKING}, &held));
     if (!held || held->grants.count == 0)
         return SN_OK;
     int64_t began = now();

@@ -1,5 +1,6 @@
 /* The server's side of each connection: its greeting, its queue, and its end. */
 #include <sys/epoll.h>
+#include <sys/resource.h>
 #include <sys/socket.h>
 
 #include "store/server.h"
@@ -14,6 +15,13 @@ enum { OF_PIDFD = 1 };
 static bool watch_client(struct client *client, int operation, int fd, uint32_t events) {
     struct epoll_event event = {events, {.u64 = (uintptr_t)client | (fd == client->pidfd ? OF_PIDFD : 0)}};
     return epoll_ctl(client->server->epoll, operation, fd, &event) == 0;
+}
+
+/* The limit on descriptors in flight is `ulimit -n`. A client can always be sent one packet's worth. */
+static size_t share_of_descriptors(void) {
+    struct rlimit limit = {0};
+    getrlimit(RLIMIT_NOFILE, &limit);
+    return (size_t)limit.rlim_cur / 16 + 1;
 }
 
 sn_status client_add(struct server *server, int *socket) {
@@ -31,6 +39,7 @@ sn_status client_add(struct server *server, int *socket) {
     client->transport.socket = fd_take(socket);
     client->transport.max_cargo_size = SN_PARCEL_MAX_SIZE;
     client->transport.frees_later = true;
+    client->transport.max_unread_fds = share_of_descriptors();
     link_add(&server->strangers, &TAKE(client)->link);
     server->client_count++;
     return SN_OK;

@@ -31,13 +31,17 @@ static void flush(struct store *store) {
         break_connection(store);
 }
 
-/* With no memory to queue a message, starting afresh is the one way to keep the server's records right. */
-void store_send(struct store *store, struct store_header message, const char *key, struct cargo *cargo) {
+bool store_try_send(struct store *store, struct store_header message, const char *key, struct cargo *cargo) {
     if (!store->is_welcomed)
-        return;
-    if (transport_queue(&store->transport, message, key, cargo))
-        flush(store);
-    else
+        return true;
+    if (!transport_queue(&store->transport, message, key, cargo))
+        return false;
+    flush(store);
+    return true;
+}
+
+void store_send(struct store *store, struct store_header message, const char *key, struct cargo *cargo) {
+    if (!store_try_send(store, message, key, cargo))
         break_connection(store);
 }
 

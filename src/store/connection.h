@@ -97,7 +97,11 @@ static inline bool is_awaited(const struct request *request) {
 
 /* Tries to connect now, unless there is a socket. It goes on trying for as long as there are requests. */
 void store_connect(struct store *store);
-/* Sends a message if a server has welcomed this client, and otherwise does nothing. */
+/* Sends a message if a server has welcomed this client, and otherwise does nothing. Returns false if memory is short.
+ */
+bool store_try_send(struct store *store, struct store_header message, const char *key, struct cargo *cargo);
+/* The same, for a message whose failure no call could report. If memory is short, it starts a new connection, which
+ * puts the server's records right. */
 void store_send(struct store *store, struct store_header message, const char *key, struct cargo *cargo);
 
 /* watch.c */

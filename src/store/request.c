@@ -60,7 +60,10 @@ void request_begin(struct request *request) {
     request->message.id = request->id;
     request->answer.type = 0;
     unref(TAKE(request->answer_cargo));
-    store_send(store, request->message, request->key, request->cargo);
+    if (!is_awaited(request))
+        store_send(store, request->message, request->key, request->cargo);
+    else if (!store_try_send(store, request->message, request->key, request->cargo))
+        request_fail(request, fail_no_memory());
     store_connect(store);
 }
 

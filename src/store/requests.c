@@ -14,13 +14,28 @@ static sn_status take_back(struct key *key, const struct store_message *message)
     return is_needed ? key_move(key, copy, false) : SN_OK;
 }
 
+/* A holder that was stopped may answer long after it was asked, when the key has been parked on purpose. A failure is
+ * of no use to the holder, which keeps the version either way. */
+static void serve_supply(struct client *client, struct key *key, const struct store_message *message) {
+    struct ticket *holder = ticket_find(client, message->header.id);
+    if (holder)
+        holder->has_replied = true;
+    if (!is_stored(key) || key->waiters)
+        take_back(key, message);
+}
+
+/* A writable version may have been brought back, written to and parked again while a slow client was copying it. */
+static bool may_restore(struct client *client, const struct key *key, uint64_t id) {
+    return !is_stored(key) || !key->current->is_writable || (key->unparker && key->unparker == ticket_find(client, id));
+}
+
 /* Serves every request that waits for a key. */
 static sn_status serve_get(struct client *client, struct key *key, const struct store_message *message) {
     const struct store_header *request = &message->header;
     __attribute__((cleanup(version_free))) struct version *made = NULL;
     if (request->type == STORE_COMMIT)
         TRY(version_receive(message, &made));
-    if (request->type == STORE_RESTORE)
+    if (request->type == STORE_RESTORE && may_restore(client, key, request->id))
         TRY(take_back(key, message));
     struct ticket *ticket;
     TRY(ticket_open(client, key, request, &ticket));
@@ -47,7 +62,7 @@ static sn_status serve_hold(struct client *client, struct key *key, const struct
 
 /* A version that the journal calls current counts as there until it is known to be lost. */
 static uint64_t version_of(const struct key *key) {
-    return key->number && (key->current || key->pending_until) ? key->number : SN_STORE_MISSING;
+    return is_stored(key) || is_pending(key) ? key->number : SN_STORE_MISSING;
 }
 
 static sn_status serve_put(struct key *key, const struct store_message *message) {
@@ -97,8 +112,8 @@ static sn_status serve_for_key(struct client *client, const struct store_message
     switch (request->type) {
     case STORE_HOLD:
         return serve_hold(client, key, request);
-    case STORE_SUPPLY: /* The holder has no use for a failure, and holds the version either way. */
-        take_back(key, message);
+    case STORE_SUPPLY:
+        serve_supply(client, key, message);
         return SN_OK;
     case STORE_PUT:
         status = serve_put(key, message);

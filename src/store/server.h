@@ -9,6 +9,9 @@
 #include "store/table.h"
 #include "store/transport.h"
 
+/* How long a key from the journal waits for its holders and its maker to connect again. */
+#define PENDING_TIME SECOND
+
 struct server {
     struct object object;
     struct owned_name name;
@@ -76,7 +79,7 @@ struct key {
     struct ticket *maker, *unparker;
     size_t ticket_count;
     bool journal_has_maker;
-    bool has_asked_holders; /* since it was parked */
+    bool has_asked_holders; /* on behalf of those who now wait for it to be unparked */
     /* Until these times, the key waits: for the clients of an earlier server, for the holders that were asked to send
      * it back, and for its unparker. */
     int64_t pending_until, asked_until, unparking_until;
@@ -91,13 +94,18 @@ struct ticket {
     struct key *key;
     struct store_header request;
     struct version *held;
-    struct version *made; /* what a commit has brought, until it can be stored */
-    bool was_asked;       /* to send `held` back */
-    uint64_t told;        /* which reason for waiting the client was last given */
+    struct version *made;        /* what a commit has brought, until it can be stored */
+    bool was_asked, has_replied; /* about sending `held` back */
+    uint64_t told;               /* which reason for waiting the client was last given */
 };
 
 static inline bool is_stored(const struct key *key) {
     return key->current && (key->current->on_device || key->current->on_host);
+}
+
+/* Whether the key's current version is not in the store, but may soon be. */
+static inline bool is_pending(const struct key *key) {
+    return key->number && !is_stored(key) && key->pending_until;
 }
 
 /* Loops over the tickets of a list that goes through their `place`. The body may end the current one. */

@@ -1,5 +1,7 @@
 #include "store/transport.h"
 
+#include <sys/ioctl.h>
+
 #include "ipc/message.h"
 #include "ipc/watcher.h"
 
@@ -88,17 +90,35 @@ void transport_clear(struct transport *transport) {
     transport->has_header = false;
 }
 
-static bool send_packet(int socket, struct outgoing *message) {
+/* Linux limits the descriptors that one user has in unread messages, so a peer that has stopped reading must not be
+ * sent more than its share. */
+static bool has_room_in_flight(struct transport *transport, size_t fd_count) {
+    int unread_size = 0;
+    if (fd_count == 0 || !transport->max_unread_fds || transport->unread_fds + fd_count <= transport->max_unread_fds)
+        return true;
+    if (ioctl(transport->socket, TIOCOUTQ, &unread_size) != 0 || unread_size == 0)
+        transport->unread_fds = 0;
+    errno = ETOOMANYREFS;
+    return transport->unread_fds == 0;
+}
+
+/* Returns false and sets errno on failure. A header waits for room for the descriptors behind it, since the socket is
+ * no longer empty once the header is in it. */
+static bool send_packet(struct transport *transport, struct outgoing *message) {
+    int socket = transport->socket;
+    size_t fds_left = message->header.fd_count - message->fds_sent, fd_count = smaller(fds_left, MAX_MESSAGE_FDS);
+    if (!has_room_in_flight(transport, fd_count))
+        return false;
     if (!message->has_begun)
         return message->has_begun = message_send(socket, &message->header,
                                                  sizeof message->header + message->header.text_size, NULL, 0) > 0;
     const struct cargo *cargo = message->cargo;
-    size_t fds_left = cargo->fd_count - message->fds_sent, fd_count = smaller(fds_left, MAX_MESSAGE_FDS);
     size_t size = smaller(cargo->size - message->size_sent, fd_count < fds_left ? SHORT_PACKET_SIZE : PACKET_SIZE);
     if (message_send(socket, cargo->bytes + message->size_sent, size, cargo->fds + message->fds_sent, fd_count) < 0)
         return false;
     message->size_sent += size;
     message->fds_sent += fd_count;
+    transport->unread_fds += fd_count;
     return true;
 }
 
@@ -106,7 +126,7 @@ enum flow transport_send(struct transport *transport, size_t max_packets) {
     for (struct outgoing *message; (message = transport->first); max_packets--) {
         if (max_packets == 0)
             return FLOW_FULL;
-        if (!send_packet(transport->socket, message))
+        if (!send_packet(transport, message))
             return errno == EAGAIN                                                ? FLOW_FULL
                    : errno == ETOOMANYREFS || errno == ENOBUFS || errno == ENOMEM ? FLOW_STALLED
                                                                                   : FLOW_BROKEN;

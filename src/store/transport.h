@@ -17,6 +17,9 @@ struct transport {
     size_t max_cargo_size; /* to receive */
     bool frees_later;      /* the cargo that it receives */
 
+    size_t max_unread_fds; /* to send; 0 is no limit */
+
+    size_t unread_fds; /* at most this many are in the socket */
     struct outgoing *first, *last;
     size_t queued_size;
 

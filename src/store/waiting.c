@@ -102,11 +102,6 @@ static bool has_news(const struct ticket *waiter) {
     return is_stored(waiter->key) && waiter->key->number > waiter->request.condition;
 }
 
-/* Whether the key's current version is not in the store, but may soon be. */
-static bool is_pending(const struct key *key) {
-    return key->number && !is_stored(key) && (key->pending_until || key->current);
-}
-
 static bool needs_making(const struct ticket *waiter) {
     return !has_news(waiter) && !(is_pending(waiter->key) && waiter->key->number > waiter->request.condition);
 }
@@ -117,6 +112,7 @@ static bool ask_holders(struct key *key) {
     EACH_TICKET(holder, key->current->holders)
         if (!holder->was_asked && !holder->client->drop_at && count++ < MAX_HOLDERS_ASKED) {
             holder->was_asked = true;
+            holder->has_replied = false;
             tell(holder, STORE_SEND_BACK, NULL);
         }
     if (count > 0) {
@@ -126,14 +122,15 @@ static bool ask_holders(struct key *key) {
     return count > 0;
 }
 
-/* After a restart, the holders have the only copies. They are asked again for as long as someone waits, since the
- * server may have had no room for what they sent. */
+/* After a restart, the holders have the only copies. One whose copy found no room in the server is asked again while
+ * someone waits for the key. */
 static void refill(struct key *key) {
-    if (key->asked_until || ask_holders(key) || !key->waiters)
+    if (key->asked_until)
         return;
-    EACH_TICKET(holder, key->current->holders)
-        holder->was_asked = false;
-    ask_holders(key);
+    EACH_TICKET(holder, key->waiters ? key->current->holders : NULL)
+        holder->was_asked &= !holder->has_replied;
+    if (ask_holders(key))
+        key->pending_until = now() + PENDING_TIME;
 }
 
 static sn_status check_wanted(const struct ticket *waiter) {
@@ -177,8 +174,12 @@ static void bring_back(struct key *key, struct ticket *waiter) {
     struct version *version = key->current;
     if (key->unparking_until || (key->asked_until && version->holders))
         return;
-    if (!key->has_asked_holders && (key->has_asked_holders = ask_holders(key)))
-        return;
+    if (!key->has_asked_holders) {
+        EACH_TICKET(holder, version->holders)
+            holder->was_asked &= !holder->has_replied;
+        if ((key->has_asked_holders = ask_holders(key)))
+            return;
+    }
     key->unparker = waiter;
     key->unparking_until = now() + UNPARKER_PATIENCE + (int64_t)version->size;
     key_start_timer(key);
@@ -197,43 +198,50 @@ static bool awaits_maker(const struct key *key) {
     return key->journal_has_maker && key->pending_until && !key->maker;
 }
 
-/* A client keeps the latest reason for the message of its timeout. One that is not reading gets only the first. */
-static void tell_reason(struct ticket *waiter) {
+enum reason { BEING_UNPARKED = 1, AWAITS_A_CLIENT, BEING_MADE, NOT_NEWER, MISSING };
+
+static enum reason reason_for(const struct ticket *waiter) {
     const struct key *key = waiter->key;
-    enum {
-        UNPARKING = 1,
-        ASKING,
-        PENDING,
-        MAKING,
-        NOT_NEWER,
-        MISSING
-    } reason = has_news(waiter) ? (key->unparker ? UNPARKING : ASKING)
-               : !needs_making(waiter) || (awaits_maker(key) && (waiter->request.flags & STORE_MAY_MAKE)) ? PENDING
-               : key->maker                                                                               ? MAKING
-               : is_stored(key) || is_pending(key)                                                        ? NOT_NEWER
-                                                                                                          : MISSING;
-    pid_t process = reason == UNPARKING ? key->unparker->client->process : key->maker ? key->maker->client->process : 0;
-    uint64_t told = (uint64_t)process << 8 | (uint64_t)reason << 1 | is_stored(key);
-    if (told == waiter->told || (waiter->told && waiter->client->transport.first))
-        return;
-    waiter->told = told;
-    const char *name = QUOTED_KEY(key->name);
-    if (reason == UNPARKING)
+    if (has_news(waiter) && key->unparker)
+        return BEING_UNPARKED;
+    if (!needs_making(waiter) || (awaits_maker(key) && (waiter->request.flags & STORE_MAY_MAKE)))
+        return AWAITS_A_CLIENT;
+    if (key->maker)
+        return BEING_MADE;
+    return is_stored(key) || is_pending(key) ? NOT_NEWER : MISSING;
+}
+
+static void explain_wait(const struct ticket *waiter, enum reason reason, pid_t process) {
+    const char *name = QUOTED_KEY(waiter->key->name);
+    if (reason == BEING_UNPARKED)
         explain("%s is parked, and process %d is bringing it back", name, process);
-    else if (reason == ASKING || reason == PENDING)
-        explain("%s is waiting for a client to send it back, which may be stopped, or the server may be out of "
+    else if (reason == AWAITS_A_CLIENT)
+        explain("the server is waiting for a client that has %s; that client may be stopped, or the server out of "
                 "descriptors (ulimit -n)",
                 name);
-    else if (reason == MAKING)
+    else if (reason == BEING_MADE)
         explain("%s is being made by process %d", name, process);
     else if (reason == NOT_NEWER)
         explain("%s has no version above %" PRIu64, name, waiter->request.condition);
     else
         explain("there is no key %s", name);
+}
+
+/* A client keeps the latest reason for the message of its timeout. One that is not reading gets only the first. */
+static void tell_reason(struct ticket *waiter) {
+    const struct key *key = waiter->key;
+    enum reason reason = reason_for(waiter);
+    const struct ticket *worker = reason == BEING_UNPARKED ? key->unparker : key->maker;
+    pid_t process = worker ? worker->client->process : 0;
+    bool is_missing = reason != AWAITS_A_CLIENT && !is_stored(key) && !is_pending(key);
+    uint64_t told = (uint64_t)process << 8 | (uint64_t)reason << 1 | is_missing;
+    if (told == waiter->told || (waiter->told && waiter->client->transport.first))
+        return;
+    waiter->told = told;
+    explain_wait(waiter, reason, process);
     struct store_header header = {.type = STORE_WAITING,
-                                  .flags = reason == ASKING || reason == PENDING ? STORE_BRIEFLY : 0,
-                                  .status = is_stored(key) || is_pending(key) || reason == PENDING ? SN_TIMEOUT
-                                                                                                   : SN_NOT_FOUND,
+                                  .flags = reason == AWAITS_A_CLIENT ? STORE_BRIEFLY : 0,
+                                  .status = is_missing ? SN_NOT_FOUND : SN_TIMEOUT,
                                   .id = waiter->request.id};
     client_send(waiter->client, header, failure_reason(), NULL);
 }
@@ -252,8 +260,12 @@ static void serve_waiters(struct key *key) {
             unparker = answer(waiter) ? unparker : waiter;
         else if ((waiter->request.flags & STORE_MAY_MAKE) && needs_making(waiter))
             maker = waiter;
+        else if ((waiter->request.flags & STORE_FOR_PARKING) && needs_making(waiter))
+            finish(waiter, fail(SN_NOT_FOUND, "there is no key %s", QUOTED_KEY(key->name)));
     if (unparker)
         bring_back(key, unparker);
+    else
+        key->has_asked_holders = false;
     if (maker && !key->maker && !awaits_maker(key))
         choose_maker(key, maker);
     EACH_TICKET(waiter, key->waiters)

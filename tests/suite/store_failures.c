@@ -334,6 +334,27 @@ COLD_TEST(store_client_that_is_silent_or_never_reads_delays_nobody) {
     EVENTUALLY(totals_of(store).client_count == 1);
 }
 
+/* Root may have any number of descriptors in flight, so this runs as another user. */
+SOFT_TEST(store_client_that_never_reads_leaves_room_for_descriptors_in_flight) {
+    use_device();
+    SN_SCOPED sn_parcel parcel = wide_parcel(100, 1);
+    CHECK(chmod(folder, 0777) == 0);
+    set_limit(RLIMIT_NOFILE, 1024);
+    set_privileged(false);
+    {
+        SN_SCOPED sn_server server = new_server(0);
+        SN_SCOPED sn_store store = open_store();
+        OK(sn_store_put(store, "key", parcel, IN_PLACE, PATIENCE, NULL));
+        int deaf = greeted();
+        for (uint64_t id = 1; id <= 50; id++)
+            CHECK(say(deaf, (struct store_header){.type = STORE_GET, .id = id}, "key"));
+        for (int i = 0; i < 20; i++)
+            OK(sn_release(get_key(store, "key")));
+        close(deaf);
+    }
+    set_privileged(true);
+}
+
 COLD_TEST(store_server_refuses_what_a_later_release_may_send) {
     SN_SCOPED sn_server server = new_server(0);
     int socket = greeted();
