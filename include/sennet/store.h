@@ -31,7 +31,10 @@ typedef struct sn_server_options {
 } sn_server_options;
 
 /** Takes the name and serves a store there, on threads of its own. It does not start CUDA. Each allocation in the store
- * and each client takes one of this process's descriptors, so raise `ulimit -n` first. */
+ * takes one of this process's descriptors and each client two, so raise `ulimit -n` first.
+ *
+ * The server keeps a journal beside its socket. For a second after a restart, the keys in it are pending: gets wait for
+ * the clients that hold them, even with a timeout of 0. A change that cannot be written to the journal is refused. */
 SN_API sn_status sn_server_create(const char *name, const sn_server_options *options, sn_server *out);
 
 /** Stops serving. What clients hold stays valid, and the rest of the store is freed. */
@@ -40,10 +43,12 @@ SN_EXPORT sn_status sn_server_release(sn_server server);
 /** Gives SN_TIMEOUT while the server is running, and the cause once it cannot go on, as when its name is lost. */
 SN_API sn_status sn_server_wait(sn_server server, int timeout_ms);
 
-/** Connects, waiting up to `timeout_ms` for a server. The handle outlasts restarts of the server. */
+/** Connects, waiting up to `timeout_ms` for a server. The handle outlasts restarts of the server, and threads may share
+ * it. A name that belongs to a channel or a listener is SN_IN_USE. */
 SN_API sn_status sn_store_open(const char *name, int timeout_ms, sn_store *out);
 
-/** What was got from the store stays valid. Calls that are waiting on it return SN_INTERRUPTED. */
+/** What was got from the store stays valid, and is still offered to a new server. Calls that are waiting on the handle
+ * return SN_INTERRUPTED. */
 SN_EXPORT sn_status sn_store_release(sn_store store);
 
 typedef struct sn_put_options {
@@ -59,28 +64,35 @@ typedef struct sn_put_options {
 
 /** Stores a snapshot of the parcel as the key's new version. You may then write to your own memory again.
  *
- * The parcel's buffers must be on one GPU. If the server does not answer a put that it may have received, the status is
+ * The parcel's buffers must be on one GPU. The copying does not count against the timeout, and you do not count as a
+ * holder of what you put. If the server does not answer a put that it may have received, the status is
  * SN_OUTCOME_UNKNOWN, and it is safe to put again. */
 SN_API sn_status sn_store_put(sn_store store, const char *key, sn_parcel parcel, const sn_put_options *options,
                               int timeout_ms, uint64_t *version);
 
 /** Waits for a version above `newer_than`, and gives the current one, mapped read-only unless it was put as writable.
  *
- * With a timeout of 0, a missing key is SN_NOT_FOUND. This starts CUDA only to bring back a parked key. */
+ * With a timeout of 0, a missing key is SN_NOT_FOUND. You hold the version until the parcel, the buffers that you took
+ * from it, and the work queued on them have all gone.
+ *
+ * This starts CUDA only to bring back a parked key, which does not count against the timeout. If there is no room for
+ * that, on the GPU or under the store's limit, the key stays parked. */
 SN_API sn_status sn_store_get(sn_store store, const char *key, uint64_t newer_than, int timeout_ms, sn_parcel *out,
                               uint64_t *version);
 
 /** Gets the key, or makes it if it is missing. Of all the clients that ask, one at a time is chosen to make it.
  *
- * `make` runs on the calling thread, and its time does not count against the timeout. The store takes over the parcel
- * that it gives, in place if its memory allows that. If it fails, this returns its status, and the next client is
- * chosen. A timeout names the process that is making the key. */
+ * `make` runs on the calling thread, may use the store, and its time does not count against the timeout. If another
+ * client puts the key meanwhile, you get that version. The store takes over the parcel that it gives, in place if its
+ * memory allows that. If it fails, this returns its status, and the next client is chosen. A timeout names the process
+ * that is making the key. */
 SN_API sn_status sn_store_get_or_make(sn_store store, const char *key,
                                       sn_status (*make)(void *argument, sn_parcel *out), void *argument, int timeout_ms,
                                       sn_parcel *out, uint64_t *version);
 
 /** sn_store_get_or_make() with sn_parcel_load(). It reads the checkpoint only if the key is missing, or is not from
- * these files as they are now. An entry that is on another GPU than `device` is SN_IN_USE. */
+ * these files as they are now, with this filter. The filter may be asked about each name more than once. An entry that
+ * is on another GPU than `device` is SN_IN_USE. */
 SN_API sn_status sn_store_load(sn_store store, const char *key, sn_device device, const char *path,
                                const sn_load_options *options, int timeout_ms, sn_parcel *out, uint64_t *version);
 
@@ -90,7 +102,10 @@ SN_API sn_status sn_store_remove(sn_store store, const char *key, int timeout_ms
 /** Moves the key to pinned host memory, which gives its GPU memory back once its holders have let go.
  *
  * It keeps its version, and the next get brings it back. This process does the copying, which does not count against
- * the timeout. A parked key is lost if the server dies. */
+ * the timeout. A parked key is lost if the server dies, unless a client still holds it. A missing key is SN_NOT_FOUND.
+ *
+ * A writable entry is parked only if no client holds it from the start of the copy to its end, since later writes would
+ * be lost. Otherwise the status is SN_IN_USE. */
 SN_API sn_status sn_store_park(sn_store store, const char *key, int timeout_ms);
 
 /** Gives a descriptor for poll or epoll, or -1, which becomes readable once the key has a version above `newer_than`,
