@@ -124,6 +124,14 @@ COLD_TEST(store_journal_stays_short_and_comes_back_when_deleted) {
     peer_kill(server);
 }
 
+COLD_TEST(store_journal_has_the_rights_of_the_socket) {
+    SN_SCOPED sn_server server = {0};
+    OK(sn_server_create(NULL, OPTIONS(sn_server_options, .allow_group = true, .group = getegid()), &server));
+    struct stat journal, socket;
+    CHECK(stat(JOURNAL, &journal) == 0 && stat(in_folder("store"), &socket) == 0);
+    CHECK((journal.st_mode & 0777) == 0660 && (socket.st_mode & 0777) == 0660 && journal.st_gid == socket.st_gid);
+}
+
 COLD_TEST(store_refuses_a_change_that_it_cannot_note) {
     SN_SCOPED sn_server server = new_server(0);
     SN_SCOPED sn_store store = open_store();
