@@ -49,8 +49,6 @@ sn_status cargo_pack(struct parcel *parcel, int64_t deadline, struct cargo **out
 }
 
 sn_status cargo_unpack(const struct cargo *cargo, void *keeper, struct parcel **out) {
-    if (!cargo)
-        return fail(SN_BAD_MESSAGE, "a message came without its parcel");
     int fds[SN_PARCEL_MAX_DESCRIPTORS];
     memcpy(fds, cargo->fds, cargo->fd_count * sizeof *fds);
     return wire_decode_for(keeper, cargo->bytes, cargo->size, fds, cargo->fd_count, out);

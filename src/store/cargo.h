@@ -22,6 +22,10 @@ sn_status cargo_new(size_t size, size_t fd_count, struct cargo **out);
 /* Encodes a parcel. */
 sn_status cargo_pack(struct parcel *parcel, int64_t deadline, struct cargo **out);
 
+static inline sn_status check_has_cargo(const struct cargo *cargo) {
+    return cargo ? SN_OK : fail(SN_BAD_MESSAGE, "a message came without its parcel");
+}
+
 /* Decodes a parcel, which borrows the cargo's descriptors. The parcel and each of its grants take a reference to
  * `keeper`, which must keep the cargo alive. */
 sn_status cargo_unpack(const struct cargo *cargo, void *keeper, struct parcel **out);

@@ -163,6 +163,7 @@ void catalog_close(struct server *server) {
 
 sn_status version_receive(const struct store_message *message, struct version **out) {
     TRY(check_not_lost(message->loss, "the server"));
+    TRY(check_has_cargo(message->cargo));
     UNREFFED struct parcel *parcel = NULL;
     TRY(cargo_unpack(message->cargo, message->cargo, &parcel));
     FREED NEW(version, version);

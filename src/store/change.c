@@ -57,17 +57,16 @@ sn_status sn_store_park(sn_store store, const char *key, int timeout_ms) {
     RESOLVE(store, s, store);
     DEADLINE(deadline, timeout_ms);
     UNREFFED struct parcel *held = NULL, *copy = NULL;
-    TRY(get_parcel(s, (struct get){{key, 0, deadline}, STORE_FOR_PARKING}, &held));
+    uint64_t version;
+    TRY(get_parcel(s, (struct get){{key, 0, deadline}, STORE_FOR_PARKING}, &held, &version));
     if (!held || held->grants.count == 0)
         return SN_OK;
     int64_t began = now();
     TRY(parcel_to_host(held, &copy));
     UNREFFED struct cargo *cargo = NULL;
     TRY(cargo_pack(copy, NEVER, &cargo));
-    const struct request *got = request_of(held);
-    struct store_header message = {.type = STORE_PARK,
-                                   .flags = got->answer.flags & STORE_WRITABLE,
-                                   .version = got->answer.version,
-                                   .condition = got->id};
+    const struct request *got = (const struct request *)held->keeper;
+    struct store_header message = {
+        .type = STORE_PARK, .flags = got->answer.flags & STORE_WRITABLE, .version = version, .condition = got->id};
     return change(s, key, message, cargo, postponed(deadline, began), NULL);
 }

@@ -6,6 +6,7 @@
 /* A process imports each grant's id only once, and that import keeps the version that it came from. So each version
  * gets ids of its own, even if it shares memory with another. */
 static sn_status unpack_answer(struct request *request, void *keeper, struct parcel **out) {
+    TRY(check_has_cargo(request->answer_cargo));
     TRY(cargo_unpack(request->answer_cargo, keeper, out));
     struct parcel *parcel = *out;
     TRY(measure_for_store(parcel, &(uint64_t){0}, &(sn_uuid){0}));
@@ -85,12 +86,14 @@ static sn_status converse(struct get *get, struct request *request) {
 }
 
 /* What this client has made itself is never stale, or files that keep changing would keep it loading for good. */
-sn_status get_parcel(struct store *store, struct get get, struct parcel **out) {
+sn_status get_parcel(struct store *store, struct get get, struct parcel **out, uint64_t *version) {
+    *out = NULL;
     TRY(check_key(get.query.key));
     for (;;) {
         UNREFFED struct request *request = NULL;
         TRY(request_new(store, get.query.key, &request));
         TRY(converse(&get, request));
+        *version = request->answer.version;
         if (request->answer.type == STORE_RESULT && (get.flags & STORE_FOR_PARKING))
             return SN_OK;
         UNREFFED struct parcel *parcel = NULL;
@@ -102,20 +105,18 @@ sn_status get_parcel(struct store *store, struct get get, struct parcel **out) {
             *out = TAKE(parcel);
             return SN_OK;
         }
-        get.query.newer_than = request->answer.version;
+        get.query.newer_than = *version;
     }
 }
 
 sn_status store_get(struct store *store, const struct store_query *query, struct parcel **out, uint64_t *version) {
-    TRY(get_parcel(store, (struct get){*query}, out));
-    *version = request_of(*out)->answer.version;
-    return SN_OK;
+    return get_parcel(store, (struct get){*query}, out, version);
 }
 
 sn_status get_for_user(struct store *store, struct get get, sn_parcel *out, uint64_t *version) {
     struct parcel *parcel;
-    TRY(get_parcel(store, get, &parcel));
-    uint64_t number = request_of(parcel)->answer.version;
+    uint64_t number;
+    TRY(get_parcel(store, get, &parcel, &number));
     TRY(OPEN_HANDLE(parcel, parcel, out));
     if (version)
         *version = number;

@@ -16,14 +16,10 @@ struct get {
 
 /* Gives a parcel whose `keeper` is its request. With STORE_FOR_PARKING, that is null for a key that is parked already.
  */
-sn_status get_parcel(struct store *store, struct get get, struct parcel **out);
+sn_status get_parcel(struct store *store, struct get get, struct parcel **out, uint64_t *version);
 
 /* The same, as the end of a public call. */
 sn_status get_for_user(struct store *store, struct get get, sn_parcel *out, uint64_t *version);
-
-static inline const struct request *request_of(const struct parcel *parcel) {
-    return (const struct request *)parcel->keeper;
-}
 
 /* Encodes a parcel for the server: as it is if `in_place`, and otherwise a snapshot. The deadline is for the work that
  * is queued on its buffers. */

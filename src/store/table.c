@@ -8,7 +8,7 @@ uint64_t table_hash(const struct table *table, const void *bytes, size_t size) {
 }
 
 struct link *table_bucket(const struct table *table, uint64_t hash) {
-    return table->buckets ? table->buckets[hash % table->bucket_count] : table->only_bucket;
+    return table->bucket_count ? table->buckets[hash % table->bucket_count] : table->only_bucket;
 }
 
 static void grow(struct table *table) {
@@ -28,7 +28,7 @@ void table_add(struct table *table, struct table_entry *entry, uint64_t hash) {
     if (++table->count > table->bucket_count + 8)
         grow(table);
     entry->hash = hash;
-    link_add(table->buckets ? &table->buckets[hash % table->bucket_count] : &table->only_bucket, &entry->link);
+    link_add(table->bucket_count ? &table->buckets[hash % table->bucket_count] : &table->only_bucket, &entry->link);
 }
 
 void table_remove(struct table *table, struct table_entry *entry) {

@@ -170,8 +170,7 @@ static bool answer(struct ticket *waiter) {
     return true;
 }
 
-static void bring_back(struct key *key, struct ticket *waiter) {
-    struct version *version = key->current;
+static void bring_back(struct key *key, struct version *version, struct ticket *waiter) {
     if (key->unparking_until || (key->asked_until && version->holders))
         return;
     if (!key->has_asked_holders) {
@@ -262,8 +261,8 @@ static void serve_waiters(struct key *key) {
             maker = waiter;
         else if ((waiter->request.flags & STORE_FOR_PARKING) && needs_making(waiter))
             finish(waiter, fail(SN_NOT_FOUND, "there is no key %s", QUOTED_KEY(key->name)));
-    if (unparker)
-        bring_back(key, unparker);
+    if (unparker && key->current)
+        bring_back(key, key->current, unparker);
     else
         key->has_asked_holders = false;
     if (maker && !key->maker && !awaits_maker(key))
