@@ -40,20 +40,6 @@ static bool needs_escape(char byte) {
     return (unsigned char)byte < ' ' || byte == '"' || byte == '\\';
 }
 
-void text_quote(struct text *text, const char *string) {
-    text_add(text, "\"", 1);
-    for (;; string++) {
-        const char *plain = string;
-        while (!needs_escape(*string))
-            string++;
-        text_add(text, plain, (size_t)(string - plain));
-        if (!*string)
-            break;
-        text_print(text, *string < ' ' ? "\\u%04x" : "\\%c", *string);
-    }
-    text_add(text, "\"", 1);
-}
-
 sn_status text_status(const struct text *text) {
     return text->failed ? fail_no_memory() : SN_OK;
 }
@@ -80,6 +66,21 @@ static size_t character_size(const char *at, const char *end) {
     return code >= lowest[size] && code <= 0x10ffff && !is_surrogate(code) ? size : 0;
 }
 
+void text_quote(struct text *text, const char *string) {
+    text_add(text, "\"", 1);
+    for (const char *end = string + strlen(string);; string++) {
+        const char *plain = string;
+        for (size_t size; !needs_escape(*string) && (size = character_size(string, end)) > 0;)
+            string += size;
+        text_add(text, plain, (size_t)(string - plain));
+        unsigned byte = (unsigned char)*string;
+        if (byte == 0)
+            break;
+        text_print(text, byte < ' ' ? "\\u%04x" : byte < 0x80 ? "\\%c" : "\\udc%02x", byte);
+    }
+    text_add(text, "\"", 1);
+}
+
 bool is_utf8(const char *string) {
     size_t size = 1;
     for (const char *end = string + strlen(string); string < end && size > 0; string += size)
@@ -87,8 +88,9 @@ bool is_utf8(const char *string) {
     return size > 0;
 }
 
+/* A surrogate here is an escaped byte. */
 static void add_character(struct text *text, uint32_t code) {
-    size_t size = code < 0x80 ? 1 : code < 0x800 ? 2 : code < 0x10000 ? 3 : 4;
+    size_t size = code < 0x80 || is_surrogate(code) ? 1 : code < 0x800 ? 2 : code < 0x10000 ? 3 : 4;
     char bytes[4];
     for (size_t i = size - 1; i > 0; i--, code >>= 6)
         bytes[i] = (char)(0x80 | (code & 0x3f));
@@ -168,7 +170,7 @@ static sn_status read_escape(struct json *json, uint32_t *code) {
     if (!take(json, "u"))
         return refuse(json, "the letter of an escape");
     TRY(read_hex(json, code));
-    if (!is_surrogate(*code))
+    if (!is_surrogate(*code) || (json->allows_escaped_bytes && *code >= 0xdc80 && *code <= 0xdcff))
         return SN_OK;
     uint32_t low = 0;
     if (*code < 0xdc00 && take(json, "\\u"))

@@ -33,7 +33,8 @@ static inline void text_free(struct text *text) {
 /* The writer. These never fail: call text_status() once, before you use the bytes. */
 void text_add(struct text *text, const char *bytes, size_t size);
 PRINTF(2) void text_print(struct text *text, const char *format, ...);
-/* Adds UTF-8 as a JSON string, with its quotes. */
+/* Adds a JSON string, with its quotes. A byte that is not UTF-8 becomes one of \udc80 to \udcff, as in Python, which
+ * strict readers refuse: check is_utf8() first if they are to read it. */
 void text_quote(struct text *text, const char *string);
 sn_status text_status(const struct text *text);
 
@@ -45,6 +46,7 @@ struct json {
     struct text key;  /* of the last member that json_next() came to. It may hold zeros. */
     struct text string;
     size_t depth;
+    bool allows_escaped_bytes; /* reads \udc80 to \udcff as one byte each; see text_quote() */
     bool just_entered;
     char closers[JSON_MAX_DEPTH];
 };

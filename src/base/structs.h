@@ -37,6 +37,7 @@ enum {
     FIRST_SIZE_sn_server_options = 24,
     FIRST_SIZE_sn_store_stats = 40,
     FIRST_SIZE_sn_stream_options = 12,
+    FIRST_SIZE_sn_tensor_info = 160,
     FIRST_SIZE_sn_texture_options = 72,
     FIRST_SIZE_sn_wrap_options = 24,
 };

@@ -22,6 +22,33 @@ static struct item **place_of(const struct parcel *parcel, const char *name, siz
     }
 }
 
+struct item *parcel_find(const struct parcel *parcel, const char *name) {
+    return parcel->count ? *place_of(parcel, name, hash_of(parcel, name)) : NULL;
+}
+
+struct item *parcel_item(const struct parcel *parcel, size_t index) {
+    if (!parcel->arrays.edited || index < parcel->arrays.edited_index)
+        return parcel->items[index];
+    return index + 1 < parcel->count ? parcel->items[index + 1] : parcel->arrays.edited;
+}
+
+static void fill_table(struct parcel *parcel) {
+    for (size_t i = 0; i < parcel->count; i++)
+        *place_of(parcel, parcel->items[i]->name, parcel->items[i]->hash) = parcel->items[i];
+}
+
+void parcel_truncate(struct parcel *parcel, size_t count) {
+    if (count == parcel->count)
+        return;
+    while (parcel->count > count) {
+        struct item *item = parcel->items[--parcel->count];
+        parcel->items_size -= ITEM_SIZE + strlen(item->name) + (item->kind == SN_ITEM_BYTES ? item->size : 0);
+        free(item);
+    }
+    memset(parcel->by_name, 0, parcel->places * sizeof(struct item *));
+    fill_table(parcel);
+}
+
 /* The table is never more than half full. */
 static sn_status make_room_for_item(struct parcel *parcel) {
     TRY(MAKE_ROOM(parcel->items, parcel->count, parcel->capacity));
@@ -34,8 +61,7 @@ static sn_status make_room_for_item(struct parcel *parcel) {
     free(parcel->by_name);
     parcel->by_name = table;
     parcel->places = places;
-    for (struct item **item = parcel->items; item < parcel->items + parcel->count; item++)
-        *place_of(parcel, (*item)->name, (*item)->hash) = *item;
+    fill_table(parcel);
     return SN_OK;
 }
 
@@ -44,6 +70,7 @@ static void parcel_destroy(struct object *object) {
     while (parcel->count > 0)
         free(parcel->items[--parcel->count]);
     free(parcel->by_name);
+    arrays_free(&parcel->arrays);
     grant_table_truncate(&parcel->grants, 0);
     free(parcel->grants.items);
     free(parcel->items);
@@ -59,7 +86,7 @@ sn_status parcel_new(struct parcel **out) {
     return SN_OK;
 }
 
-static sn_status check_name(const char *name) {
+sn_status check_item_name(const char *name) {
     REQUIRE(name);
     if (!*name)
         return fail(SN_INVALID_ARGUMENT, "the name is empty");
@@ -69,7 +96,7 @@ static sn_status check_name(const char *name) {
 }
 
 sn_status parcel_add(struct parcel *parcel, struct item item) {
-    TRY(check_name(item.name));
+    TRY(check_item_name(item.name));
     if (parcel->count == SN_PARCEL_MAX_ITEMS)
         return fail(SN_LIMIT, "the parcel is full, with %d items; send another", SN_PARCEL_MAX_ITEMS);
     size_t name_size = strlen(item.name), bytes_size = item.kind == SN_ITEM_BYTES ? item.size : 0;
@@ -84,6 +111,8 @@ sn_status parcel_add(struct parcel *parcel, struct item item) {
     char *block = malloc(head + bytes_size + name_size + 1);
     if (!block)
         return fail_no_memory();
+    item.description = 0;
+    item.is_listed_read_only = false;
     item.name = memcpy(block + head + bytes_size, item.name, name_size + 1);
     item.bytes = bytes_size ? memcpy(block + head, item.bytes, bytes_size) : block + head;
     *place = parcel->items[parcel->count++] = memcpy(block, &item, sizeof item);
@@ -91,8 +120,7 @@ sn_status parcel_add(struct parcel *parcel, struct item item) {
     return SN_OK;
 }
 
-/* Leaves the parcel as it was on failure. Hold its lock. */
-static sn_status add_with_grant(struct parcel *parcel, struct item item, struct grant *grant) {
+sn_status parcel_add_granted(struct parcel *parcel, struct item item, struct grant *grant) {
     size_t before = parcel->grants.count;
     sn_status status = grant->pool ? grant_table_add(&parcel->grants, grant->pool, &item.grant) : SN_OK;
     status = status ? status : grant_table_add(&parcel->grants, grant, &item.grant);
@@ -113,12 +141,16 @@ sn_status sn_parcel_release(sn_parcel parcel) {
     return RELEASE(parcel, parcel);
 }
 
-static sn_status grant_buffer(struct parcel *parcel, sn_buffer buffer, struct item *item, struct grant **grant) {
+sn_status grant_buffer(struct parcel *parcel, sn_buffer buffer, struct item *item, struct grant **grant,
+                       uint32_t *list_read_only) {
     LOCK(&parcel->lock);
     RESOLVE_SPAN(span, buffer);
     item->size = span.size;
     TRY(export_buffer(&span, &parcel->grants, grant, &item->offset));
-    item->read_only |= span.read_only;
+    if (list_read_only && (*grant)->kind != GRANT_VIRTUAL)
+        *list_read_only |= span.read_only;
+    else
+        item->read_only |= span.read_only;
     if (item->read_only && (*grant)->kind != GRANT_VIRTUAL)
         return fail(SN_UNSUPPORTED, "%s memory cannot be mapped read-only; SN_MEMORY_SHARED can",
                     memory_name(span.storage->kind));
@@ -129,15 +161,15 @@ sn_status sn_parcel_put_buffer(sn_parcel parcel, const char *name, sn_buffer buf
     BEGIN();
     RESOLVE(parcel, p, parcel);
     RESOLVE_STORAGE(storage, buffer);
-    TRY(check_name(name));
+    TRY(check_item_name(name));
     READ_STRUCT(sn_export_options, chosen, options);
     struct item item = {SN_ITEM_BUFFER, chosen.read_only, .name = name};
     UNREFFED struct grant *grant = NULL;
-    TRY(grant_buffer(p, buffer, &item, &grant));
+    TRY(grant_buffer(p, buffer, &item, &grant, NULL));
     if (!chosen.no_wait)
         TRY(resource_synchronize(&storage->resource, NEVER));
     LOCK(&p->lock);
-    return add_with_grant(p, item, grant);
+    return parcel_add_granted(p, item, grant);
 }
 
 sn_status sn_parcel_put_pool(sn_parcel parcel, const char *name, sn_pool pool) {
@@ -147,7 +179,7 @@ sn_status sn_parcel_put_pool(sn_parcel parcel, const char *name, sn_pool pool) {
     LOCK(&p->lock);
     UNREFFED struct grant *grant = NULL;
     TRY(export_pool(imported, &p->grants, &grant));
-    return add_with_grant(p, (struct item){SN_ITEM_POOL, .name = name}, grant);
+    return parcel_add_granted(p, (struct item){SN_ITEM_POOL, .name = name}, grant);
 }
 
 sn_status sn_parcel_put_event(sn_parcel parcel, const char *name, sn_event event) {
@@ -157,7 +189,7 @@ sn_status sn_parcel_put_event(sn_parcel parcel, const char *name, sn_event event
     LOCK(&p->lock);
     UNREFFED struct grant *grant = NULL;
     TRY(export_event(imported, &p->grants, &grant));
-    return add_with_grant(p, (struct item){SN_ITEM_EVENT, .name = name}, grant);
+    return parcel_add_granted(p, (struct item){SN_ITEM_EVENT, .name = name}, grant);
 }
 
 sn_status sn_parcel_put_bytes(sn_parcel parcel, const char *name, const void *bytes, size_t size) {
@@ -173,58 +205,75 @@ static struct grant *grant_of(const struct parcel *parcel, const struct item *it
     return item->kind == SN_ITEM_BYTES ? NULL : parcel->grants.items[item->grant];
 }
 
-static sn_status find(struct parcel *parcel, const char *name, sn_item_kind kind, struct item *item,
-                      struct grant **grant) {
+sn_status parcel_require(const struct parcel *parcel, const char *name, sn_item_kind kind, struct item **out) {
     static const char *const kinds[] = {"bytes", "a buffer", "a pool", "an event"};
-    TRY(check_name(name));
-    LOCK(&parcel->lock);
-    struct item *found = parcel->count ? *place_of(parcel, name, hash_of(parcel, name)) : NULL;
-    if (!found)
+    TRY(check_item_name(name));
+    const struct item *item = *out = parcel_find(parcel, name);
+    if (!item)
         return fail(SN_NOT_FOUND, "the parcel holds nothing named \"%s\"", name);
-    *item = *found;
-    *grant = grant_of(parcel, item);
     return item->kind == kind ? SN_OK
                               : fail(SN_INVALID_ARGUMENT, "\"%s\" is %s, not %s", name, kinds[item->kind], kinds[kind]);
 }
 
-/* Gives a reference to the storage, pool or event, and the view of a storage. */
-static sn_status get(sn_parcel parcel, const char *name, sn_item_kind kind, const sn_import_options *options,
-                     void **out, struct view *view) {
-    RESOLVE(parcel, p, parcel);
+static sn_status find(struct parcel *parcel, const char *name, sn_item_kind kind, struct item *item,
+                      struct grant **grant) {
+    LOCK(&parcel->lock);
+    struct item *found;
+    TRY(parcel_require(parcel, name, kind, &found));
+    *item = *found;
+    *grant = grant_of(parcel, item);
+    return SN_OK;
+}
+
+/* Gives a reference to the storage, pool or event, and the item with its offset counted from the storage's start. */
+static sn_status get(struct parcel *parcel, const char *name, sn_item_kind kind, const sn_import_options *options,
+                     void **out, struct item *item) {
     READ_STRUCT(sn_import_options, chosen, options);
     if (chosen.reserved)
         return fail(SN_UNSUPPORTED, "sn_import_options sets a field that this sennet does not know; update it");
-    struct item item;
     struct grant *grant;
-    TRY(find(p, name, kind, &item, &grant));
+    TRY(find(parcel, name, kind, item, &grant));
     uint64_t base_offset;
-    struct import_request request = {chosen.device, item.read_only, chosen.allow_stream_wait, chosen.allow_record};
+    struct import_request request = {chosen.device, item->read_only, chosen.allow_stream_wait, chosen.allow_record};
     TRY(import_grant(grant, request, out, &base_offset));
-    *view = (struct view){item.offset - base_offset, item.size, item.read_only};
+    item->offset -= base_offset;
     return SN_OK;
+}
+
+sn_status check_item_within(const struct item *item, uint64_t offset, size_t storage_size) {
+    if (fits(offset, item->size, storage_size))
+        return SN_OK;
+    return fail(SN_BAD_MESSAGE, "\"%s\" reaches outside the memory that the parcel carries", item->name);
+}
+
+sn_status parcel_get_buffer(struct parcel *parcel, const char *name, const sn_import_options *options, bool read_only,
+                            sn_buffer *out) {
+    UNREFFED struct storage *storage = NULL;
+    struct item item;
+    TRY(get(parcel, name, SN_ITEM_BUFFER, options, (void **)&storage, &item));
+    TRY(check_item_within(&item, item.offset, storage->size));
+    return buffer_open(TAKE(storage), (struct view){item.offset, item.size, item.read_only || read_only}, out);
 }
 
 sn_status sn_parcel_get_buffer(sn_parcel parcel, const char *name, const sn_import_options *options, sn_buffer *out) {
     BEGIN_WITH_OUTPUT(out);
-    UNREFFED struct storage *storage = NULL;
-    struct view view;
-    TRY(get(parcel, name, SN_ITEM_BUFFER, options, (void **)&storage, &view));
-    if (!fits(view.offset, view.size, storage->size))
-        return fail(SN_BAD_MESSAGE, "\"%s\" reaches outside the memory that the parcel carries", name);
-    return buffer_open(TAKE(storage), view, out);
+    RESOLVE(parcel, p, parcel);
+    return parcel_get_buffer(p, name, options, false, out);
 }
 
 sn_status sn_parcel_get_pool(sn_parcel parcel, const char *name, sn_pool *out) {
     BEGIN_WITH_OUTPUT(out);
+    RESOLVE(parcel, p, parcel);
     void *pool;
-    TRY(get(parcel, name, SN_ITEM_POOL, NULL, &pool, &(struct view){0}));
+    TRY(get(p, name, SN_ITEM_POOL, NULL, &pool, &(struct item){0}));
     return pool_open(pool, out);
 }
 
 sn_status sn_parcel_get_event(sn_parcel parcel, const char *name, const sn_import_options *options, sn_event *out) {
     BEGIN_WITH_OUTPUT(out);
+    RESOLVE(parcel, p, parcel);
     void *event;
-    TRY(get(parcel, name, SN_ITEM_EVENT, options, &event, &(struct view){0}));
+    TRY(get(p, name, SN_ITEM_EVENT, options, &event, &(struct item){0}));
     return OPEN_HANDLE(event, event, out);
 }
 
@@ -233,10 +282,12 @@ sn_status sn_parcel_get_bytes(sn_parcel parcel, const char *name, const void **b
     BEGIN_WITH_OUTPUT(bytes);
     REQUIRE(size);
     RESOLVE(parcel, p, parcel);
-    struct item item;
-    TRY(find(p, name, SN_ITEM_BYTES, &item, &(struct grant *){NULL}));
-    *bytes = item.bytes;
-    *size = item.size;
+    LOCK(&p->lock);
+    struct item *item;
+    TRY(parcel_require(p, name, SN_ITEM_BYTES, &item));
+    TRY(arrays_settle(p, item));
+    *bytes = item->bytes;
+    *size = item->size;
     return SN_OK;
 }
 
@@ -259,7 +310,7 @@ sn_status sn_parcel_item(sn_parcel parcel, size_t index, sn_item_info *info) {
     LOCK(&p->lock);
     if (index >= p->count)
         return fail(SN_OUT_OF_RANGE, "there is no item %zu; the parcel holds %zu", index, p->count);
-    const struct item *item = p->items[index];
+    const struct item *item = parcel_item(p, index);
     const struct grant *grant = grant_of(p, item);
     sn_item_info ours = {.kind = item->kind, .read_only = item->read_only, .name = item->name, .size = item->size};
     if (grant) {

@@ -57,7 +57,7 @@ void wire_encode(const struct parcel *parcel, unsigned char *bytes, int *fds) {
         }
     }
     for (size_t i = 0; i < parcel->count; i++) {
-        const struct item *item = parcel->items[i];
+        const struct item *item = parcel_item(parcel, i);
         put_number(at, 4, item->kind);
         put_number(at, 4, item->read_only ? READ_ONLY : 0);
         put_number(at, 4, item->grant);
@@ -65,7 +65,10 @@ void wire_encode(const struct parcel *parcel, unsigned char *bytes, int *fds) {
         put_number(at, 8, item->offset);
         put_number(at, 8, item->size);
         put_bytes(at, item->name, strlen(item->name));
-        put_bytes(at, item->bytes, item->kind == SN_ITEM_BYTES ? item->size : 0);
+        if (item == parcel->arrays.edited)
+            arrays_write(&parcel->arrays, *at); /* It is the last. */
+        else if (item->kind == SN_ITEM_BYTES)
+            put_bytes(at, item->bytes, item->size);
     }
 }
 
