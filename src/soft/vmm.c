@@ -4,15 +4,24 @@
 
 #include "soft/soft.h"
 
-enum { PHYSICAL_MAGIC = 0x68504e53, NOTHING_THERE = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE };
+enum {
+    PHYSICAL_MAGIC = 0x68504e53,
+    HOST_MAGIC = 0x6f484e53,
+    NOTHING_THERE = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE
+};
 
 struct physical {
     struct link link;
     CUdevice device;
     int fd, handles, mappings;
     size_t size;
-    bool exportable, imported;
+    bool exportable, imported, on_host;
 };
+
+/* What the memory takes from its device's, in this process. */
+static size_t device_bytes(const struct physical *physical) {
+    return physical->imported || physical->on_host ? 0 : physical->size;
+}
 
 struct reservation {
     struct link link;
@@ -77,7 +86,7 @@ static CUresult add_physical(CUmemGenericAllocationHandle *out, struct physical 
     CLOSED int fd = made.fd;
     ONLY_IF_GRANTED(fd >= 0);
     FREED SOFT_NEW(physical, physical);
-    CHECK(take_memory(made.device, made.imported ? 0 : made.size));
+    CHECK(take_memory(made.device, device_bytes(&made)));
     *physical = made;
     physical->fd = fd_take(&fd);
     physical->handles = 1;
@@ -90,7 +99,7 @@ static CUresult add_physical(CUmemGenericAllocationHandle *out, struct physical 
 static void free_if_unused(struct physical *physical) {
     if (physical->handles > 0 || physical->mappings > 0)
         return;
-    soft.devices[physical->device].used -= physical->imported ? 0 : physical->size;
+    soft.devices[physical->device].used -= device_bytes(physical);
     soft.live_objects--;
     fd_close(&physical->fd);
     link_remove(&physical->link);
@@ -101,12 +110,19 @@ CUresult soft_cuMemCreate(CUmemGenericAllocationHandle *out, size_t size, const 
                           unsigned long long flags) {
     SOFT_CALL(0);
     CUdevice device = properties->location.id;
+    bool on_host = properties->location.type == CU_MEM_LOCATION_TYPE_HOST_NUMA;
+    if (on_host) { /* There is one node. The file's label names the current device, which its importers will see. */
+        ONLY_IF(soft.version >= 12020 && device == 0 && !properties->allocFlags.gpuDirectRDMACapable, INVALID_VALUE);
+        device = current_context() ? current_context()->device : 0;
+    }
     ONLY_IF(size > 0 && size % GRANULARITY == 0 && is_device(device), INVALID_VALUE);
-    ONLY_IF(size <= soft.memory, OUT_OF_MEMORY);
-    return add_physical(out, (struct physical){.device = device,
-                                               .size = size,
-                                               .fd = new_labelled_file(size, PHYSICAL_MAGIC, device),
-                                               .exportable = properties->requestedHandleTypes != 0});
+    ONLY_IF(on_host || size <= soft.memory, OUT_OF_MEMORY);
+    return add_physical(out,
+                        (struct physical){.device = device,
+                                          .size = size,
+                                          .fd = new_labelled_file(size, on_host ? HOST_MAGIC : PHYSICAL_MAGIC, device),
+                                          .on_host = on_host,
+                                          .exportable = properties->requestedHandleTypes != 0});
 }
 
 CUresult soft_cuMemRelease(CUmemGenericAllocationHandle handle) {
@@ -134,6 +150,8 @@ CUresult soft_cuMemGetAllocationPropertiesFromHandle(CUmemAllocationProp *out, C
     *out = (CUmemAllocationProp){.type = CU_MEM_ALLOCATION_TYPE_PINNED,
                                  .requestedHandleTypes = physical->exportable,
                                  .location = {CU_MEM_LOCATION_TYPE_DEVICE, physical->device}};
+    if (physical->on_host)
+        out->location = (CUmemLocation){CU_MEM_LOCATION_TYPE_HOST_NUMA, 0};
     return CUDA_SUCCESS;
 }
 
@@ -150,7 +168,13 @@ CUresult soft_cuMemImportFromShareableHandle(CUmemGenericAllocationHandle *out, 
     SOFT_CALL(0);
     struct physical physical = {.imported = true};
     CLOSED int file = -1;
-    CHECK(import_file((int)to_address(fd), PHYSICAL_MAGIC, &file, &physical.size, &physical.device));
+    CUresult result = import_file((int)to_address(fd), PHYSICAL_MAGIC, &file, &physical.size, &physical.device);
+    if (result == CUDA_ERROR_UNKNOWN) {
+        fd_close(&file);
+        physical.on_host = true;
+        result = import_file((int)to_address(fd), HOST_MAGIC, &file, &physical.size, &physical.device);
+    }
+    CHECK(result);
     physical.fd = fd_take(&file);
     return add_physical(out, physical);
 }

@@ -46,6 +46,12 @@ bool device_has_faulted(struct device *device);
 static inline CUmemLocation device_location(const struct device *device) {
     return (CUmemLocation){CU_MEM_LOCATION_TYPE_DEVICE, device->native};
 }
+/* The host memory that is nearest to the device. */
+static inline CUmemLocation host_location(const struct device *device) {
+    int node = 0; /* Older drivers do not know, and machines without NUMA say -1. */
+    driver.cuDeviceGetAttribute(&node, CU_DEVICE_ATTRIBUTE_HOST_NUMA_ID, device->native);
+    return (CUmemLocation){CU_MEM_LOCATION_TYPE_HOST_NUMA, node > 0 ? node : 0};
+}
 static inline CUmemAllocationProp allocation_properties(const struct device *device, bool exportable) {
     return (CUmemAllocationProp){.type = CU_MEM_ALLOCATION_TYPE_PINNED,
                                  .requestedHandleTypes = exportable ? CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR : 0,

@@ -53,6 +53,21 @@ sn_status physical_create_if_room(struct device *device, size_t size, struct phy
     return SN_OK;
 }
 
+sn_status physical_create_on_host(struct device *device, size_t size, struct physical **out) {
+    UNREFFED struct physical *physical = NULL;
+    TRY(physical_new(device, size, &physical));
+    CUmemAllocationProp properties = allocation_properties(device, physical->exportable = true);
+    properties.location = host_location(device);
+    properties.allocFlags.gpuDirectRDMACapable = 0;
+    sn_status status = DRIVER(cuMemCreate, &physical->native, size, &properties, 0);
+    if (status == SN_INVALID_ARGUMENT || status == SN_UNSUPPORTED)
+        return fail(SN_UNSUPPORTED, "the driver has no host memory that processes can share, which needs Linux's own "
+                                    "driver for CUDA 12.2 or later; upgrade it, or save the parcel to a file instead");
+    TRY(status);
+    *out = TAKE(physical);
+    return SN_OK;
+}
+
 static sn_status read_properties(struct physical *physical, CUmemGenericAllocationHandle native) {
     CUmemAllocationProp properties;
     TRY(DRIVER(cuMemGetAllocationPropertiesFromHandle, &properties, native));

@@ -22,6 +22,8 @@ sn_status physical_create_by(struct device *device, size_t size, bool exportable
                              struct physical **out);
 /* Gives exportable memory, or null if the device has too little free. It makes no room. */
 sn_status physical_create_if_room(struct device *device, size_t size, struct physical **out);
+/* Gives exportable pinned memory on the host, which the device can map. */
+sn_status physical_create_on_host(struct device *device, size_t size, struct physical **out);
 sn_status physical_import(struct device *device, int fd, size_t size, struct physical **out);
 /* Gives the memory that is mapped at `address`, and the address that its mapping begins at. */
 sn_status physical_at(struct device *device, CUdeviceptr address, CUdeviceptr *base, struct physical **out);

@@ -106,11 +106,8 @@ sn_status own_pool(struct device *device, sn_memory kind, CUmemoryPool *out) {
     if ((*out = device->own_pools[on_host]) || (on_host && device->lacks_host_pools))
         return SN_OK;
     CUmemPoolProps properties = {.allocType = CU_MEM_ALLOCATION_TYPE_PINNED, .location = device_location(device)};
-    if (on_host) {
-        int node = 0; /* Older drivers do not know, and machines without NUMA say -1. */
-        driver.cuDeviceGetAttribute(&node, CU_DEVICE_ATTRIBUTE_HOST_NUMA_ID, device->native);
-        properties.location = (CUmemLocation){CU_MEM_LOCATION_TYPE_HOST_NUMA, node > 0 ? node : 0};
-    }
+    if (on_host)
+        properties.location = host_location(device);
     CUresult result = make_own_pool(device, &properties, on_host, out);
     if (on_host && (result == CUDA_ERROR_INVALID_VALUE || result == CUDA_ERROR_NOT_SUPPORTED)) {
         device->lacks_host_pools = true;
