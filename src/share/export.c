@@ -126,6 +126,8 @@ sn_status export_buffer(struct span *span, const struct grant_table *grants, str
     *offset = span->offset;
     if (storage->is_frame)
         return fail(SN_UNSUPPORTED, "a channel's frame cannot be exported; copy it, or have the peer join the channel");
+    if (storage->is_attached)
+        return fail(SN_UNSUPPORTED, "an attachment's buffer cannot be exported; copy it, or have the peer get the key");
     if ((*out = origin_grant(storage->origin)))
         return SN_OK;
     if (as_range(storage))

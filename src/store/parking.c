@@ -30,8 +30,8 @@ static sn_status explain_shortage(const struct move *move, size_t taken) {
                     move->size, taken);
     size_t free_bytes = 0, total = 0;
     driver.cuMemGetInfo(&free_bytes, &total);
-    return fail(SN_OUT_OF_MEMORY, "the parked version takes %zu bytes, but device %d has %zu free, of %zu", move->size,
-                move->device->ordinal, free_bytes + taken, total);
+    return fail(SN_OUT_OF_MEMORY, "the parked version takes %zu bytes of memory, but device %d has %zu free, of %zu",
+                move->size, move->device->ordinal, free_bytes + taken, total);
 }
 
 static sn_status make_piece(struct move *move, size_t offset, struct piece *piece) {

@@ -231,6 +231,32 @@ static sn_status use_store(int unused) {
     return sn_store_remove(store, "key", PATIENCE);
 }
 
+static sn_status attach_and_park(int unused) {
+    SN_SCOPED sn_server server = {0};
+    SN_SCOPED sn_store store = {0};
+    SN_SCOPED sn_stream legacy = {0};
+    SN_SCOPED sn_buffer buffer = {0}, fixed = {0};
+    SN_SCOPED sn_parcel parcel = {0};
+    SN_SCOPED sn_attached attachment = {0};
+    char name[32];
+    snprintf(name, sizeof name, "store%jd", (intmax_t)now());
+    TRY(sn_server_create(name, NULL, &server));
+    TRY(sn_store_open(name, PATIENCE, &store));
+    TRY(sn_buffer_create(device, SN_MEMORY_SHARED, KiB, &buffer));
+    TRY(sn_parcel_create(&parcel));
+    TRY(sn_parcel_put_buffer(parcel, "buffer", buffer, NULL));
+    TRY(sn_store_put(store, "key", parcel, OPTIONS(sn_put_options, .in_place = true), PATIENCE, NULL));
+    TRY(sn_store_attach(store, "key", device, PATIENCE, &attachment));
+    TRY(sn_attached_get_tensor(attachment, "buffer", &fixed, NULL));
+    TRY(sn_stream_borrow(device, NULL, &legacy));
+    TRY(sn_attached_add_stream(attachment, legacy));
+    TRY(sn_attached_sleep(attachment, PATIENCE));
+    TRY(sn_store_park(store, "key", PATIENCE));
+    sn_status status = sn_attached_wake(attachment, PATIENCE, NULL);
+    reclaimer_flush();
+    return status;
+}
+
 static void sweep(sn_status (*scenario)(int), int variants) {
     for (int round = 0; round < 2 * variants; round++) {
         unsigned (*fail_nth)(unsigned) = round % 2 ? fail_allocation : sn_soft_fail_call;
@@ -264,6 +290,7 @@ SOFT_TEST(failed_creation_and_export_leak_nothing) {
 SOFT_TEST(failed_store_calls_leak_nothing) {
     use_device();
     sweep(use_store, 1);
+    sweep(attach_and_park, 1);
 }
 
 static sn_status use_images(int unused) {

@@ -1,6 +1,7 @@
 /* Every public function, with each of its handles and pointers spoiled in turn. Add a row for each new function. */
 #include "routes.h"
 #include "stand_ins.h"
+#include "stores.h"
 
 enum way { NULLED, RELEASED, WRONG_KIND, MADE_UP, WAY_COUNT };
 
@@ -28,6 +29,7 @@ static struct things {
     sn_partition partition;
     sn_server server;
     sn_store store;
+    sn_attached attached;
 } live, dead;
 
 static struct {
@@ -378,6 +380,14 @@ static void misuse_store(void) {
     ROW(sn_store_watch, H(store), IN("x"), 0, FD);
     ROW(sn_store_list, H(store), 0, IN("") ? ignore_entry : NULL, NULL);
     ROW(sn_store_describe, H(store), 0, INFO(sn_store_stats));
+    ROW(sn_store_attach, H(store), IN("x"), SN_NO_DEVICE, 0, OUT(sn_attached));
+    ROW(sn_attached_release, H(attached));
+    ROW(sn_attached_get_tensor, H(attached), IN("data"), OUT(sn_buffer), NULL);
+    ROW(sn_attached_parcel, H(attached), NULL, NULL);
+    ROW(sn_attached_add_stream, H(attached), H(stream));
+    ROW(sn_attached_update, H(attached), 0, NULL);
+    ROW(sn_attached_sleep, H(attached), 0);
+    ROW(sn_attached_wake, H(attached), 0, NULL);
 }
 
 static struct things make_things(void) {
@@ -402,6 +412,8 @@ static struct things make_things(void) {
     OK(sn_device_split(device, 8, &made.partition, 1, NULL));
     OK(sn_server_create(NULL, NULL, &made.server));
     OK(sn_store_open(NULL, PATIENCE, &made.store));
+    put_seed(made.store, "attached", 1);
+    OK(sn_store_attach(made.store, "attached", device, PATIENCE, &made.attached));
     return made;
 }
 
@@ -412,7 +424,7 @@ static void release_things(struct things things) {
        sn_release(things.listener) | sn_release(things.producer) | sn_release(things.consumer) |
        sn_release(things.array) | sn_release(things.texture) | sn_release(things.surface) |
        sn_release(things.semaphore) | sn_release(things.gl) | sn_release(things.partition));
-    OK(sn_release(things.store) | sn_release(things.server));
+    OK(sn_release(things.attached) | sn_release(things.store) | sn_release(things.server));
     finish_gl_releases();
 }
 

@@ -70,7 +70,11 @@ static sn_status admit(const struct span *span, struct device *device, bool writ
         return SN_OK;
     TRY(check_within("the buffer that this is a slice of", span->offset, span->size, range->storage.size));
     size_t first, count;
-    TRY(range_find(range, span->offset, span->size, &first, &count));
+    sn_status status = range_find(range, span->offset, span->size, &first, &count);
+    if (status != SN_OK && range->storage.is_attached)
+        return fail(status, "the buffer's attachment is %s",
+                    range->count ? "being updated or put to sleep by another thread" : "asleep; wake it first");
+    TRY(status);
     for (struct mapping *mapping = &range->mappings[first]; count-- > 0; mapping++) {
         sn_access access = mapping->access;
         if (device != range->storage.resource.device)
@@ -100,10 +104,10 @@ sn_status range_reserve(struct device *device, size_t size, size_t alignment, st
     return SN_OK;
 }
 
-static sn_status make_room_to_map(struct range *range) {
-    if (range->count < range->capacity)
+static sn_status make_room_to_map(struct range *range, size_t count) {
+    if (count <= range->capacity)
         return SN_OK;
-    size_t capacity = 2 * range->capacity + 1;
+    size_t capacity = range->capacity + count;
     struct mapping_table *table = malloc(sizeof *table + capacity * sizeof *table->items);
     if (!table)
         return fail_no_memory();
@@ -121,24 +125,33 @@ static sn_status set_access(struct range *range, size_t offset, size_t size, str
     return DRIVER(cuMemSetAccess, range->storage.address + offset, size, &description, 1);
 }
 
+/* Does the driver's part of a mapping, or nothing. */
+static sn_status map(struct range *range, const struct mapping *mapping) {
+    CUdeviceptr address = range->storage.address + mapping->offset;
+    size_t size = mapping->physical->size;
+    sn_status status = DRIVER(cuMemMap, address, size, 0, mapping->physical->native, 0);
+    if (status == SN_UNSUPPORTED) /* The driver maps whole allocations only. */
+        return fail(SN_INVALID_ARGUMENT, "the physical memory is not %zu bytes, as was stated", size);
+    TRY(status);
+    if (mapping->access != SN_ACCESS_NONE)
+        status = set_access(range, mapping->offset, size, range->storage.resource.device, mapping->access);
+    if (status != SN_OK)
+        driver.cuMemUnmap(address, size);
+    return status;
+}
+
 sn_status range_map(struct range *range, size_t offset, struct physical *physical, sn_access access) {
     struct device *device = range->storage.resource.device;
     TRY(check_granular(device, "offset", offset));
     TRY(check_within("the range", offset, physical->size, range->reserved));
-    TRY(make_room_to_map(range));
+    TRY(make_room_to_map(range, range->count + 1));
     struct mapping *place = &range->mappings[first_after(range, offset)], *end = &range->mappings[range->count];
     if (place < end && place->offset < offset + physical->size)
         return fail(SN_IN_USE, "%zu bytes at offset %zu overlap the %zu that are mapped at offset %zu", physical->size,
                     offset, place->physical->size, place->offset);
-    sn_status status = DRIVER(cuMemMap, range->storage.address + offset, physical->size, 0, physical->native, 0);
-    if (status == SN_UNSUPPORTED) /* The driver maps whole allocations only. */
-        return fail(SN_INVALID_ARGUMENT, "the physical memory is not %zu bytes, as was stated", physical->size);
-    TRY(status);
-    struct mapping mapping = {offset, ref(physical), access, false};
-    if (access != SN_ACCESS_NONE && (status = set_access(range, offset, physical->size, device, access)) != SN_OK) {
-        unmap(range, &mapping);
-        return status;
-    }
+    struct mapping mapping = {offset, physical, access, false};
+    TRY(map(range, &mapping));
+    ref(physical);
     if (place == end) { /* No reader looks at the entry until it is counted. */
         *place = mapping;
         range->count++;
@@ -201,14 +214,17 @@ static sn_status await_users(struct range *range, size_t first, size_t count, in
     return resource_synchronize(&range->storage.resource, deadline);
 }
 
-sn_status range_unmap(struct range *range, size_t first, size_t count, int64_t deadline) {
+/* Takes `layout` for writing, once nothing uses these mappings. */
+static sn_status lock_when_unused(struct range *range, size_t first, size_t count, int64_t deadline) {
     mark_leaving(range, first, count, true);
-    sn_status status = await_users(range, first, count, deadline);
+    sn_status status = count ? await_users(range, first, count, deadline) : SN_OK;
     status = status ? status : lock_out_users(range, deadline);
-    if (status != SN_OK) {
-        mark_leaving(range, first, count, false);
-        return status;
-    }
+    mark_leaving(range, first, count, false);
+    return status;
+}
+
+sn_status range_unmap(struct range *range, size_t first, size_t count, int64_t deadline) {
+    TRY(lock_when_unused(range, first, count, deadline));
     struct mapping *place = &range->mappings[first];
     for (size_t i = 0; i < count; i++)
         unmap(range, &place[i]);
@@ -217,6 +233,41 @@ sn_status range_unmap(struct range *range, size_t first, size_t count, int64_t d
     range->version++;
     pthread_rwlock_unlock(&range->layout);
     return SN_OK;
+}
+
+static void unmap_all(struct range *range, const struct mapping *mappings, size_t count) {
+    for (size_t i = 0; i < count; i++)
+        driver.cuMemUnmap(range->storage.address + mappings[i].offset, mappings[i].physical->size);
+}
+
+static sn_status map_all(struct range *range, const struct mapping *mappings, size_t count) {
+    for (size_t i = 0; i < count; i++) {
+        sn_status status = map(range, &mappings[i]);
+        if (status != SN_OK) {
+            unmap_all(range, mappings, i);
+            return status;
+        }
+    }
+    return SN_OK;
+}
+
+sn_status range_replace(struct range *range, const struct mapping *mappings, size_t count, int64_t deadline) {
+    TRY(make_room_to_map(range, count));
+    TRY(lock_when_unused(range, 0, range->count, deadline));
+    GUARD(pthread_rwlock_t *, write_unlock_at_exit) = &range->layout;
+    unmap_all(range, range->mappings, range->count);
+    sn_status status = map_all(range, mappings, count);
+    if (status != SN_OK && map_all(range, range->mappings, range->count) == SN_OK)
+        return status;
+    for (size_t i = 0; i < range->count; i++)
+        unref(range->mappings[i].physical);
+    range->count = status == SN_OK ? count : 0;
+    for (size_t i = 0; i < range->count; i++) {
+        range->mappings[i] = mappings[i];
+        ref(mappings[i].physical);
+    }
+    range->version++;
+    return status;
 }
 
 static sn_status find_whole_mappings(struct range *range, size_t offset, size_t size, size_t *first, size_t *count) {

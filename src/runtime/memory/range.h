@@ -60,6 +60,9 @@ sn_status range_reserve(struct device *device, size_t size, size_t alignment, st
 sn_status range_map(struct range *range, size_t offset, struct physical *physical, sn_access access);
 /* Waits for the range's users, then unmaps `count` mappings from index `first`. Hold `editing`. */
 sn_status range_unmap(struct range *range, size_t first, size_t count, int64_t deadline);
+/* Waits for the range's users, then replaces all its mappings with these, which are in order and within the range. Hold
+ * `editing`. A failure leaves the old ones, or none if the driver will not even map those again. */
+sn_status range_replace(struct range *range, const struct mapping *mappings, size_t count, int64_t deadline);
 /* Finds the mappings that the bytes touch, and fails if any is missing or leaving. `size` is not 0. */
 sn_status range_find(const struct range *range, size_t offset, size_t size, size_t *first, size_t *count);
 
