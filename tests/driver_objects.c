@@ -142,7 +142,7 @@ void forget_driver_objects(void) {
 }
 
 const char *maker_of_live_object(const char *except) {
-    remove_record(PINNED, to_address(staging_buffer)); /* The library keeps it for good. */
+    remove_record(REGISTERED, to_address(staging_buffer)); /* The library keeps it for good. */
     LOCK(&records_lock);
     for (size_t i = 0; i < record_count; i++)
         if (!except || strcmp(records[i].made_by, except) != 0)

@@ -4,6 +4,7 @@
 #include "runtime/copy/staging.h"
 
 #include <sennet/memory.h>
+#include <sys/mman.h>
 #ifdef __SSE2__
 #include <emmintrin.h>
 #endif
@@ -11,12 +12,56 @@
 #include "base/clock.h"
 #include "base/worker_pool.h"
 
-enum { CHUNKS = 8, MAX_CHUNK = 4 << 20, PIECE = 128 << 10 };
+enum { CHUNKS = 8, MAX_CHUNK = STAGING_SIZE / CHUNKS, PIECE = 128 << 10, HUGE_PAGE = 2 << 20 };
 /* This many workers fill a PCIe 5 link. A download needs fewer, and more would only slow each other. */
 enum { UPLOAD_WORKERS = 12, DOWNLOAD_WORKERS = 8, MIN_WORKERS = 4 };
 
 static pthread_mutex_t staging_lock = PTHREAD_MUTEX_INITIALIZER; /* held through a copy */
 char *staging_buffer;
+
+struct fresh_memory {
+    char *bytes;
+    atomic_size_t next;
+};
+
+static void touch_pages(void *job, size_t worker) {
+    struct fresh_memory *memory = job;
+    for (size_t at; (at = atomic_fetch_add(&memory->next, HUGE_PAGE)) < STAGING_SIZE;)
+        memset(memory->bytes + at, 0, HUGE_PAGE);
+}
+
+/* cuMemHostAlloc would take some 17 ms, mostly in getting the pages one by one. The workers get them side by side, and
+ * pinning pages that are already there is quick. */
+static char *make_staging_buffer(void) {
+    char *bytes = mmap(NULL, STAGING_SIZE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (bytes == MAP_FAILED)
+        return NULL;
+    madvise(bytes, STAGING_SIZE, MADV_HUGEPAGE);
+    /* Without this, a write after a fork could move a page away from the one that the device knows. */
+    if (madvise(bytes, STAGING_SIZE, MADV_DONTFORK) == 0) {
+        worker_pool_run(worker_pool_size(), touch_pages, &(struct fresh_memory){bytes});
+        if (driver.cuMemHostRegister(bytes, STAGING_SIZE, SN_PINNED_PORTABLE) == CUDA_SUCCESS)
+            return bytes;
+    }
+    munmap(bytes, STAGING_SIZE);
+    return NULL;
+}
+
+enum staging staging_take(void) {
+    if (worker_pool_size() < 2)
+        return STAGING_UNAVAILABLE;
+    if (pthread_mutex_trylock(&staging_lock) != 0)
+        return STAGING_BUSY;
+    if (staging_buffer || (staging_buffer = make_staging_buffer()))
+        return STAGING_TAKEN;
+    pthread_mutex_unlock(&staging_lock);
+    return STAGING_UNAVAILABLE;
+}
+
+void staging_give_back(const enum staging *staging) {
+    if (*staging == STAGING_TAKEN)
+        pthread_mutex_unlock(&staging_lock);
+}
 
 struct copy {
     CUstream stream;
@@ -161,13 +206,11 @@ sn_status copy_staged(CUstream stream, CUdeviceptr on_device, char *on_host, siz
     for (size_t step = 4096; workers > 1 && size >= staging_threshold(upload); step = MAX_CHUNK) {
         TRY(copy_plainly(stream, on_device, on_host, step, upload));
         on_device += step, on_host += step, size -= step;
-        if (pthread_mutex_trylock(&staging_lock) != 0)
-            continue;
-        GUARD(pthread_mutex_t *, unlock_at_exit) = &staging_lock;
-        if (staging_buffer ||
-            !driver.cuMemHostAlloc((void **)&staging_buffer, (size_t)CHUNKS * MAX_CHUNK, SN_PINNED_PORTABLE))
+        TAKE_STAGING(staging);
+        if (staging == STAGING_TAKEN)
             return copy_with_workers(stream, on_device, on_host, size, upload, workers);
-        break;
+        if (staging == STAGING_UNAVAILABLE)
+            break;
     }
     return copy_plainly(stream, on_device, on_host, size, upload);
 }
