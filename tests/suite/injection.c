@@ -1,5 +1,6 @@
 /* Fails each driver call, and each allocation, of each scenario in turn. The status must say so, and nothing may leak.
  * The heap is checked by LeakSanitizer. */
+#include "checkpoints.h"
 #include "routes.h"
 #include "stand_ins.h"
 
@@ -291,6 +292,28 @@ SOFT_TEST(failed_store_calls_leak_nothing) {
     use_device();
     sweep(use_store, 1);
     sweep(attach_and_park, 1);
+}
+
+/* The first variant loads enough to use the workers. The second also saves, with strides. */
+static sn_status use_checkpoint(int variant) {
+    SN_SCOPED sn_parcel parcel = {0};
+    SN_SCOPED sn_buffer buffer = {0};
+    TRY(sn_parcel_load(device, variant ? "." : "large", NULL, &parcel));
+    if (variant == 0)
+        return SN_OK;
+    TRY(sn_parcel_get_buffer(parcel, "a", NULL, &buffer));
+    TRY(sn_parcel_put_tensor(parcel, "b", buffer,
+                             OPTIONS(sn_tensor_info, .rank = 1, .shape = {2}, .strides = {2}, .strided = true), NULL));
+    return sn_parcel_save(parcel, "saved");
+}
+
+SOFT_TEST(failed_load_and_save_leak_nothing) {
+    use_device();
+    enter_folder();
+    write_rows("large", &(size_t){8 * MiB}, 1);
+    write_checkpoint("small", "{\"__metadata__\":{\"k\":\"v\"}," TENSOR("a", "U8", "4", 0, 4) "}", 4);
+    write_text("model.safetensors.index.json", "{\"weight_map\":{\"a\":\"small\"}}");
+    sweep(use_checkpoint, 2);
 }
 
 static sn_status use_images(int unused) {

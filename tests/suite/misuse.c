@@ -294,6 +294,9 @@ static void misuse_sharing(void) {
     ROW(sn_parcel_item, H(parcel), 0, INFO(sn_item_info));
     ROW(sn_parcel_send, H(parcel), 0, 0);
     ROW(sn_parcel_receive, 0, 0, OUT(sn_parcel));
+    ROW(sn_parcel_load, H(device), IN("x"), NULL, OUT(sn_parcel));
+    ROW(sn_parcel_save, H(parcel), IN("x"));
+    ROW(sn_parcel_save_with, H(parcel), IN("x"), NULL);
     ROW(sn_listener_create, IN("x"), NULL, OUT(sn_listener));
     ROW(sn_listener_release, H(listener));
     ROW(sn_listener_accept, H(listener), 0, FD);

@@ -125,6 +125,14 @@ static void use_parcels(void) {
     CHECK(item->read_only && item->size == KiB);
     OK(sn_parcel_get_buffer(parcel, "buffer", FENCED(sn_import_options, .device = device), &got));
     EQUAL(size_of(got), KiB);
+
+    SN_SCOPED sn_parcel loaded = {0};
+    char path[256];
+    snprintf(path, sizeof path, "%s/saved", folder);
+    OK(sn_parcel_save_with(parcel, path, FENCED(sn_save_options, 0)));
+    OK(sn_parcel_load(device, path, FENCED(sn_load_options, .read_only = true), &loaded));
+    OK(sn_parcel_item(loaded, 0, item));
+    CHECK(item->read_only && item->size == KiB);
 }
 
 static void use_channels(void) {
