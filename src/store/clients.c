@@ -28,7 +28,9 @@ sn_status client_add(struct server *server, int *socket) {
     if (server->client_count == SN_STORE_MAX_CLIENTS)
         return fail(SN_LIMIT, "the server has %d clients, which is the limit", SN_STORE_MAX_CLIENTS);
     FREED NEW(client, client);
-    if (!name_admits(&server->name, *socket, &client->process))
+    bool is_admitted;
+    TRY(name_admits(&server->name, *socket, &client->process, &is_admitted));
+    if (!is_admitted)
         return fail(SN_DENIED, "the server admits only its own user%s",
                     server->name.access.allow_group ? " and group" : "");
     client->server = server;

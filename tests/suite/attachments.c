@@ -3,7 +3,7 @@
 
 static sn_attached attach(sn_store store) {
     sn_attached attachment;
-    OK(sn_store_attach(store, "key", SN_NO_DEVICE, PATIENCE, &attachment));
+    OK(sn_store_attach(store, "key", (sn_device){0}, PATIENCE, &attachment));
     return attachment;
 }
 
@@ -174,7 +174,7 @@ TEST(attachment_refuses_what_its_memory_does_not_allow) {
         OK(sn_attached_sleep(attachment, PATIENCE));
     EQUAL(holders_of(store, first), 0);
     FAILS(SN_OUT_OF_RANGE, "asleep", sn_buffer_copy(own, data, stream));
-    FAILS(SN_OUT_OF_RANGE, "asleep", sn_buffer_download(&(int){0}, 4, word, stream));
+    FAILS(SN_OUT_OF_RANGE, "asleep", sn_buffer_download(&(int){0}, word, 4, stream));
     FAILS(SN_OUT_OF_RANGE, "asleep", sn_buffer_address(word, stream, &(void *){0}));
     for (int i = 0; i < 2; i++)
         OK(sn_attached_wake(attachment, 0, NULL));
