@@ -18,10 +18,23 @@ enum option_flag {
     OPTION_HELP = 1 << 9,
     OPTION_RAW = 1 << 10,
     OPTION_DENSE = 1 << 11,
+    OPTION_NAME = 1 << 12,
+    OPTION_MAX_BYTES = 1 << 13,
+    OPTION_GROUP = 1 << 14,
+    OPTION_DETACH = 1 << 15,
+    OPTION_INCLUDE = 1 << 16,
+    OPTION_EXCLUDE = 1 << 17,
+};
+
+enum { MAX_PATTERNS = 64 };
+
+struct patterns {
+    size_t count;
+    const char *items[MAX_PATTERNS];
 };
 
 struct request {
-    char **names;
+    char **names; /* of channels, checks or keys */
     size_t name_count;
     const char *path; /* of the FILE argument, or null */
     unsigned given;   /* the options that were on the command line */
@@ -31,16 +44,22 @@ struct request {
     uint64_t count;
     int device;
     int timeout_ms;
+    const char *store; /* from --name, or null */
+    uint64_t max_bytes;
+    uint32_t group;
+    struct patterns include, exclude;
 };
 
 struct command {
-    const char *name, *synopsis, *summary, *details;
-    enum { NO_ARGUMENTS, NAME_AND_FILE, ANY_NAMES } arguments;
+    const char *name; /* A subcommand's has both words, as in "store ls". */
+    const char *synopsis, *summary, *details;
+    const struct command *const *subcommands; /* If it has these, which end with null, it is not run itself. */
+    enum { NO_ARGUMENTS, NAME_AND_FILE, ANY_NAMES, KEY_OR_NOTHING, KEY, KEY_AND_PATH } arguments;
     unsigned options;
     bool (*run)(const struct request *request); /* If this gives false, failure() says why. */
 };
 
-extern const struct command info_command, ls_command, doctor_command, send_command, receive_command;
+extern const struct command info_command, ls_command, doctor_command, send_command, receive_command, store_command;
 
 /* `argv[0]` is the command's name. Bad usage ends the process. */
 struct request parse_request(const struct command *command, int argc, char **argv);

@@ -30,13 +30,6 @@ static bool describe_machine(struct machine *machine) {
     return true;
 }
 
-/* This is the form that nvidia-smi prints and CUDA_VISIBLE_DEVICES takes. */
-static void print_uuid(sn_uuid uuid) {
-    printf("GPU");
-    for (size_t i = 0; i < sizeof uuid.bytes; i++)
-        printf("%s%02x", i == 0 || i == 4 || i == 6 || i == 8 || i == 10 ? "-" : "", uuid.bytes[i]);
-}
-
 static void print_text(const struct machine *machine) {
     printf("driver: %s, for CUDA %d.%d%s\n", machine->driver, machine->version / 1000, machine->version % 1000 / 10,
            strcmp(machine->driver, "soft") == 0 ? " (the software device, not a GPU)" : "");
@@ -44,8 +37,7 @@ static void print_text(const struct machine *machine) {
         printf("device %d: %s\n", gpu->ordinal, gpu->name);
         printf("  compute capability %d.%d, %d multiprocessors, %" PRIu64 " MiB\n  ", gpu->compute_major,
                gpu->compute_minor, gpu->multiprocessors, gpu->total_memory >> 20);
-        print_uuid(gpu->uuid);
-        printf("%s%s\n", *gpu->pci_address ? " at " : "", gpu->pci_address);
+        printf("%s%s%s\n", UUID_TEXT(gpu->uuid), *gpu->pci_address ? " at " : "", gpu->pci_address);
     }
 }
 
@@ -55,9 +47,7 @@ static void print_json(const struct machine *machine) {
     for (const sn_device_info *gpu = machine->gpus; gpu < machine->gpus + machine->gpu_count; gpu++) {
         printf("%s{\"ordinal\": %d, \"name\": ", gpu == machine->gpus ? "" : ", ", gpu->ordinal);
         print_json_string(gpu->name);
-        printf(", \"uuid\": \"");
-        print_uuid(gpu->uuid);
-        printf("\", \"pci_address\": ");
+        printf(", \"uuid\": \"%s\", \"pci_address\": ", UUID_TEXT(gpu->uuid));
         print_json_string(gpu->pci_address);
         printf(", \"compute_capability\": \"%d.%d\", \"multiprocessors\": %d, \"memory\": %" PRIu64 "}",
                gpu->compute_major, gpu->compute_minor, gpu->multiprocessors, gpu->total_memory);

@@ -9,16 +9,29 @@
 #include "report.h"
 #include "signals.h"
 
-static const struct command *const commands[] = {&info_command, &ls_command,      &doctor_command,
-                                                 &send_command, &receive_command, NULL};
+static const struct command tool = {
+    .name = "",
+    .synopsis = "COMMAND [OPTIONS]\n       sennet --help | --version",
+    .details = "SENNET_DRIVER chooses the driver: cuda, soft (needs no GPU) or auto, the default.\n"
+               "SENNET_DIR is the folder that holds the names of channels and stores.",
+    .subcommands = (const struct command *const[]){&info_command, &ls_command, &doctor_command, &send_command,
+                                                   &receive_command, &store_command, NULL},
+};
 
-static void print_help(FILE *to) {
-    fprintf(to, "usage: sennet COMMAND [OPTIONS]\n       sennet --help | --version\n\n");
-    for (const struct command *const *command = commands; *command; command++)
-        fprintf(to, "  %-9s%s\n", (*command)->name, (*command)->summary);
-    fprintf(to, "\nEach command has its own --help.\n"
-                "SENNET_DRIVER chooses the driver: cuda, soft (needs no GPU) or auto, the default.\n"
-                "SENNET_DIR is the folder that holds the names of channels.\n");
+static const char *last_word(const struct command *command) {
+    const char *space = strrchr(command->name, ' ');
+    return space ? space + 1 : command->name;
+}
+
+static const char *space_after(const struct command *group) {
+    return *group->name ? " " : "";
+}
+
+static void print_help(const struct command *group, FILE *to) {
+    fprintf(to, "usage: sennet %s%s%s\n\n", group->name, space_after(group), group->synopsis);
+    for (const struct command *const *command = group->subcommands; *command; command++)
+        fprintf(to, "  %-9s%s\n", last_word(*command), (*command)->summary);
+    fprintf(to, "\nEach command has its own --help.\n%s\n", group->details);
 }
 
 /* If a standard descriptor were left closed, one of the library's sockets could get its number, and frames would be
@@ -30,44 +43,48 @@ static void reserve_standard_descriptors(void) {
             open("/dev/null", fd == STDIN_FILENO ? O_WRONLY : O_RDONLY);
 }
 
-static const struct command *find_command(const char *name) {
-    for (const struct command *const *command = commands; *command; command++)
-        if (strcmp(name, (*command)->name) == 0)
+static const struct command *find_command(const struct command *group, const char *name) {
+    for (const struct command *const *command = group->subcommands; *command; command++)
+        if (strcmp(name, last_word(*command)) == 0)
             return *command;
-    refuse_usage("unknown %s \"%s\"; see `sennet --help`", *name == '-' ? "option" : "command", name);
+    refuse_usage("unknown %s \"%s\"%s; see `sennet %s%s--help`", *name == '-' ? "option" : "command", name,
+                 *name == '-' ? " (a command's options go after it)" : "", group->name, space_after(group));
 }
 
-static bool run(int argc, char **argv) {
-    bool wants_help = strcmp(argv[0], "--help") == 0 || strcmp(argv[0], "-h") == 0;
-    if (wants_help || strcmp(argv[0], "--version") == 0) {
-        if (argc > 1)
-            refuse_usage("unexpected argument \"%s\"; see `sennet --help`", argv[1]);
-        if (wants_help)
-            print_help(stdout);
-        else
-            printf("sennet %s\n", sn_version());
+/* `argv[0]` is the command's own name. */
+static bool run(const struct command *command, int argc, char **argv) {
+    if (!command->subcommands) {
+        struct request request = parse_request(command, argc, argv);
+        if (!(request.given & OPTION_HELP))
+            return command->run(&request);
+        print_command_help(command);
         return true;
     }
-    const struct command *command = find_command(argv[0]);
-    struct request request = parse_request(command, argc, argv);
-    if (!(request.given & OPTION_HELP))
-        return command->run(&request);
-    print_command_help(command);
+    if (argc < 2) {
+        print_help(command, stderr);
+        exit(EXIT_USAGE);
+    }
+    bool wants_help = strcmp(argv[1], "--help") == 0 || strcmp(argv[1], "-h") == 0;
+    if (!wants_help && strcmp(argv[1], "--version") != 0)
+        return run(find_command(command, argv[1]), argc - 1, argv + 1);
+    if (argc > 2)
+        refuse_usage("unexpected argument \"%s\"; see `sennet %s%s--help`", argv[2], command->name,
+                     space_after(command));
+    if (wants_help)
+        print_help(command, stdout);
+    else
+        printf("sennet %s\n", sn_version());
     return true;
 }
 
 int main(int argc, char **argv) {
     catch_signals();
-    if (argc < 2) {
-        print_help(stderr);
-        return EXIT_USAGE;
-    }
     reserve_standard_descriptors();
     const char *driver = getenv("SENNET_DRIVER");
     if (!driver || !*driver)
         setenv("SENNET_DRIVER", "auto", 1);
 
-    bool succeeded = run(argc - 1, argv + 1);
+    bool succeeded = run(&tool, argc, argv);
     if (flush_output() && succeeded)
         return EXIT_SUCCESS;
     note("%s", failure());

@@ -1,6 +1,7 @@
 /* Parses a command line into a request, and prints the help on its options. */
 #include <errno.h>
 #include <getopt.h>
+#include <grp.h>
 #include <inttypes.h>
 #include <limits.h>
 #include <stdio.h>
@@ -25,6 +26,13 @@ static const struct known_option {
     {OPTION_DENSE, "dense", "", "write the elements of each part in turn, with no padding"},
     {OPTION_LATEST, "latest", "", "skip to the newest frame, and never hold the producer back"},
     {OPTION_COUNT, "count", "N", "stop after this many frames"},
+    {OPTION_DETACH, "detach", "", "go on in the background, and return once the store is ready"},
+    {OPTION_MAX_BYTES, "max-bytes", "SIZE", "the most GPU memory that the store may hold, as in 80G, 1.5GiB or 500 MB"},
+    {OPTION_GROUP, "group", "GROUP", "admit the members of this group, besides this user"},
+    {OPTION_INCLUDE, "include", "PATTERN",
+     "take only the tensors whose names match, as in 'encoder.*'; may be repeated"},
+    {OPTION_EXCLUDE, "exclude", "PATTERN", "leave out the tensors whose names match; may be repeated"},
+    {OPTION_NAME, "name", "NAME", "the store's name, or the path of its socket (default store)"},
     {OPTION_DEVICE, "device", "N", "the GPU to use, as numbered by `sennet info`"},
     {OPTION_TIMEOUT, "timeout", "SECONDS", "give up after waiting this long for another process"},
     {OPTION_HELP, "help", "", "print this help"},
@@ -62,7 +70,26 @@ static int parse_timeout(const char *text) {
     return (int)(seconds * 1000);
 }
 
-static void apply(struct request *request, enum option_flag flag, const char *value) {
+static uint32_t parse_group(const char *text) {
+    const struct group *group = getgrnam(text);
+    if (!group && (!*text || text[strspn(text, DIGITS)]))
+        refuse_usage("there is no group \"%s\"; --group takes a name or a number, as `id` shows them", text);
+    return group ? group->gr_gid : (uint32_t)parse_number("--group", text, 0, UINT32_MAX - 1);
+}
+
+static void add_pattern(struct patterns *patterns, const char *option, const char *pattern) {
+    if (patterns->count == MAX_PATTERNS)
+        refuse_usage("%s may be given at most %d times; a * in a pattern matches any text", option, MAX_PATTERNS);
+    patterns->items[patterns->count++] = pattern;
+}
+
+/* Without quotes, the shell makes two arguments of 500 MB. This takes the second from getopt. */
+static const char *take_unit(const char *number, char **argv) {
+    bool has_unit = number[strspn(number, DIGITS ".")] != '\0';
+    return has_unit || !argv[optind] || *argv[optind] == '-' ? NULL : argv[optind++];
+}
+
+static void apply(struct request *request, enum option_flag flag, const char *value, char **argv) {
     request->given |= flag;
     switch (flag) {
     case OPTION_SHAPE:
@@ -86,6 +113,22 @@ static void apply(struct request *request, enum option_flag flag, const char *va
     case OPTION_TIMEOUT:
         request->timeout_ms = parse_timeout(value);
         break;
+    case OPTION_NAME:
+        request->store = value;
+        break;
+    case OPTION_MAX_BYTES:
+        request->max_bytes = parse_size(value, take_unit(value, argv));
+        break;
+    case OPTION_GROUP:
+        request->group = parse_group(value);
+        break;
+    case OPTION_INCLUDE:
+        add_pattern(&request->include, "--include", value);
+        break;
+    case OPTION_EXCLUDE:
+        add_pattern(&request->exclude, "--exclude", value);
+        break;
+    case OPTION_DETACH:
     case OPTION_JSON:
     case OPTION_RAW:
     case OPTION_DENSE:
@@ -100,12 +143,21 @@ static bool is_rest_of_shape(const char *argument) {
     return *argument && !argument[strspn(argument, DIGITS ",xX]\u00d7")] && access(argument, F_OK) != 0;
 }
 
+static const struct {
+    size_t least, most;
+    const char *needs;
+} arguments[] = {
+    [NO_ARGUMENTS] = {0, 0, NULL}, [NAME_AND_FILE] = {1, 2, "a channel's name"},     [KEY_OR_NOTHING] = {0, 1, NULL},
+    [KEY] = {1, 1, "a key"},       [KEY_AND_PATH] = {2, 2, "a key and then a path"},
+};
+
 static void take_arguments(const struct command *command, struct request *request) {
     if (command->arguments == ANY_NAMES)
         return;
-    size_t most = command->arguments == NAME_AND_FILE ? 2 : 0;
-    if (most > 0 && request->name_count == 0)
-        refuse_usage("%s needs a channel's name; see `sennet %s --help`", command->name, command->name);
+    size_t most = arguments[command->arguments].most;
+    if (request->name_count < arguments[command->arguments].least)
+        refuse_usage("%s needs %s; see `sennet %s --help`", command->name, arguments[command->arguments].needs,
+                     command->name);
     for (size_t i = 1; i < request->name_count && (request->given & OPTION_SHAPE); i++)
         if (is_rest_of_shape(request->names[i]))
             refuse_usage("there is no file \"%s\"; if that is part of --shape, put the whole shape in quotes",
@@ -128,11 +180,14 @@ struct request parse_request(const struct command *command, int argc, char **arg
     }
 
     struct request request = {.part.element = SN_U8, .consumers = 1, .count = UINT64_MAX, .timeout_ms = SN_FOREVER};
+    bool takes_key =
+        command->arguments == KEY_OR_NOTHING || command->arguments == KEY || command->arguments == KEY_AND_PATH;
     argv[0] = "sennet"; /* getopt begins its messages with this. */
     for (int found; (found = getopt_long(argc, argv, "h", options, NULL)) != -1;) {
         if (found == '?')
-            refuse_usage("see `sennet %s --help`", command->name);
-        apply(&request, found == 'h' ? OPTION_HELP : (enum option_flag)found, optarg);
+            refuse_usage("%ssee `sennet %s --help`", takes_key ? "a key that begins with a dash goes after --; " : "",
+                         command->name);
+        apply(&request, found == 'h' ? OPTION_HELP : (enum option_flag)found, optarg, argv);
     }
     request.names = argv + optind;
     request.name_count = (size_t)(argc - optind);

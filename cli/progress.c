@@ -2,15 +2,18 @@
 
 #include <inttypes.h>
 #include <stdio.h>
+#include <string.h>
 #include <unistd.h>
 
 #include "report.h"
 
 #define SECONDS_BEFORE_SHOWING 1.0
 #define SECONDS_BETWEEN_UPDATES 0.25
+enum { LINE_SIZE = 160 };
 
 static struct {
     const char *verb; /* null while nothing is to be shown */
+    bool has_bar;
     uint64_t bytes, frames, total_bytes, total_frames;
     double began, next_update;
     int width; /* of the line on the terminal, which the next one must cover */
@@ -22,26 +25,30 @@ void progress_start(const char *verb, uint64_t total_bytes, uint64_t total_frame
     progress.total_frames = total_frames;
 }
 
-static void format_size(char text[static 32], double bytes) {
-    static const char *const units[] = {"B", "kB", "MB", "GB", "TB"};
-    size_t unit = 0;
-    for (; bytes >= 1000 && unit + 1 < COUNT_OF(units); unit++)
-        bytes /= 1000;
-    snprintf(text, 32, "%.*f %s", unit > 0, bytes, units[unit]);
-}
-
-static void draw(const char *ending) {
-    char size[32], rate[32], share[32] = "", line[160];
-    format_size(size, (double)progress.bytes);
-    format_size(rate, (double)progress.bytes / (seconds_now() - progress.began));
+static void describe_frames(char line[static LINE_SIZE], const char *rate) {
+    char share[32] = "";
     uint64_t done = progress.total_bytes ? progress.bytes : progress.frames;
     uint64_t total = progress.total_bytes ? progress.total_bytes : progress.total_frames;
     if (done <= total && total > 0) /* A file may grow while it is read. */
         snprintf(share, sizeof share, " (%d%%)", (int)((double)done / (double)total * 100));
-    int width = snprintf(line, sizeof line, "%s %" PRIu64 " frame%s, %s%s, at %s/s", progress.verb, progress.frames,
-                         progress.frames == 1 ? "" : "s", size, share, rate);
+    snprintf(line, LINE_SIZE, "%s %" PRIu64 " frame%s, %s%s, at %s/s", progress.verb, progress.frames,
+             progress.frames == 1 ? "" : "s", SIZE_TEXT(progress.bytes), share, rate);
+}
+
+static void describe_with_bar(char line[static LINE_SIZE], const char *rate) {
+    static const char full[] = "########################";
+    int width = sizeof full - 1;
+    double share = (double)progress.bytes / (double)progress.total_bytes;
+    snprintf(line, LINE_SIZE, "%s [%-*.*s] %3d%% of %s, at %s/s", progress.verb, width, (int)(share * width), full,
+             (int)(share * 100), SIZE_TEXT(progress.total_bytes), rate);
+}
+
+static void draw(const char *ending) {
+    char line[LINE_SIZE];
+    double rate = progress.bytes ? (double)progress.bytes / (seconds_now() - progress.began) : 0;
+    (progress.has_bar ? describe_with_bar : describe_frames)(line, SIZE_TEXT(rate));
     fprintf(stderr, "\rsennet: %-*s%s", progress.width, line, ending);
-    progress.width = width;
+    progress.width = (int)strlen(line);
 }
 
 /* A background job would write over the shell's prompt, so it shows only its final figures. */
@@ -70,7 +77,20 @@ void progress_add_frame(void) {
     progress.frames++;
 }
 
+void progress_show_bar(const char *verb, uint64_t bytes, uint64_t total_bytes) {
+    progress_start(verb, total_bytes, 0);
+    if (!progress.verb || total_bytes == 0)
+        return;
+    if (bytes == 0)
+        progress.began = seconds_now();
+    progress.has_bar = true;
+    progress.bytes = bytes;
+    if (!is_in_background())
+        draw("");
+}
+
 void progress_end(void) {
-    if (progress.began > 0 && seconds_now() >= progress.began + SECONDS_BEFORE_SHOWING)
+    if (progress.has_bar || (progress.began > 0 && seconds_now() >= progress.began + SECONDS_BEFORE_SHOWING))
         draw("\n");
+    memset(&progress, 0, sizeof progress);
 }

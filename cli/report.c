@@ -51,10 +51,53 @@ const char *failure(void) {
     return reason;
 }
 
+/* Gives the length of the UTF-8 character that `text` begins with, or 0 if it is malformed. */
+static int read_character(const char *text, uint32_t *code) {
+    static const uint32_t least[] = {[2] = 0x80, [3] = 0x800, [4] = 0x10000};
+    *code = (unsigned char)*text;
+    if (*code < 0x80)
+        return 1;
+    if (*code < 0xC0 || *code >= 0xF8)
+        return 0;
+    int length = *code >= 0xF0 ? 4 : *code >= 0xE0 ? 3 : 2;
+    *code &= 0x7FU >> length;
+    for (int i = 1; i < length; i++) {
+        if ((text[i] & 0xC0) != 0x80)
+            return 0;
+        *code = *code << 6 | ((unsigned char)text[i] & 0x3FU);
+    }
+    bool is_surrogate = *code >= 0xD800 && *code <= 0xDFFF;
+    return *code >= least[length] && *code <= 0x10FFFF && !is_surrogate ? length : 0;
+}
+
+/* Besides the C0 and C1 controls, these are the characters that break a line or reverse its direction. */
+static bool is_control(uint32_t code) {
+    return code < ' ' || (code >= 0x7F && code < 0xA0) || (code >= 0x2028 && code <= 0x202E) ||
+           (code >= 0x2066 && code <= 0x2069);
+}
+
+/* Copies as much of `text` as fits, with a backslash before each character that is in `special`. Gives its end. */
+static char *escape(const char *text, const char *special, char *out, size_t size) {
+    enum { ROOM = sizeof "\\u0000" };
+    const char *last = out + size - ROOM;
+    *out = '\0';
+    for (int length; *text && out <= last; text += length ? length : 1) {
+        uint32_t code;
+        if ((length = read_character(text, &code)) == 0)
+            out += snprintf(out, ROOM, "\\x%02x", (unsigned char)*text);
+        else if (is_control(code))
+            out += snprintf(out, ROOM, "\\u%04x", (uint16_t)code);
+        else
+            out += snprintf(out, ROOM, "%s%.*s", strchr(special, *text) ? "\\" : "", length, text);
+    }
+    return out;
+}
+
 /* A note is one write, so that the notes of a producer and a consumer on the same terminal do not mix. */
 __attribute__((format(printf, 1, 0))) static void write_note(const char *format, va_list arguments) {
-    char line[FAILURE_SIZE];
-    vsnprintf(line, sizeof line, format, arguments);
+    char raw[FAILURE_SIZE], line[FAILURE_SIZE];
+    vsnprintf(raw, sizeof raw, format, arguments);
+    escape(raw, "", line, sizeof line);
     fprintf(stderr, "sennet: %s\n", line);
 }
 
@@ -88,22 +131,29 @@ bool flush_output(void) {
     return !first_error || first_error == EPIPE || fail_system(first_error, "cannot write to standard output");
 }
 
-/* Gives the length of the UTF-8 character that `text` begins with, or 0 if it is malformed. */
-static int character_length(const unsigned char *text) {
-    static const uint32_t least[] = {[2] = 0x80, [3] = 0x800, [4] = 0x10000};
-    if (*text < 0x80)
-        return 1;
-    if (*text < 0xC0 || *text >= 0xF8)
-        return 0;
-    int length = *text >= 0xF0 ? 4 : *text >= 0xE0 ? 3 : 2;
-    uint32_t code = *text & (0x7FU >> length);
-    for (int i = 1; i < length; i++) {
-        if ((text[i] & 0xC0) != 0x80)
-            return 0;
-        code = code << 6 | (text[i] & 0x3FU);
-    }
-    bool is_surrogate = code >= 0xD800 && code <= 0xDFFF;
-    return code >= least[length] && code <= 0x10FFFF && !is_surrogate ? length : 0;
+const char *show_name(const char *name, char out[static SHOWN_SIZE]) {
+    char *end = escape(name, "\"\\", out + 1, SHOWN_SIZE - 2);
+    if (strcmp(out + 1, name) == 0 && !strchr(name, ' '))
+        return out + 1;
+    *out = '"';
+    stpcpy(end, "\"");
+    return out;
+}
+
+const char *format_size(double bytes, char out[static 32]) {
+    static const char *const units[] = {"B", "kB", "MB", "GB", "TB"};
+    size_t unit = 0;
+    for (; bytes >= 1000 && unit + 1 < COUNT_OF(units); unit++)
+        bytes /= 1000;
+    snprintf(out, 32, "%.*f %s", unit > 0, bytes, units[unit]);
+    return out;
+}
+
+const char *format_uuid(sn_uuid uuid, char out[static 48]) {
+    char *at = stpcpy(out, "GPU");
+    for (size_t i = 0; i < sizeof uuid.bytes; i++)
+        at += snprintf(at, 4, "%s%02x", i == 0 || i == 4 || i == 6 || i == 8 || i == 10 ? "-" : "", uuid.bytes[i]);
+    return out;
 }
 
 void print_json_string(const char *text) {
@@ -112,15 +162,14 @@ void print_json_string(const char *text) {
         return;
     }
     putchar('"');
-    for (const unsigned char *at = (const unsigned char *)text; *at;) {
-        int length = character_length(at);
-        if (length == 0)
+    for (int length; *text; text += length ? length : 1) {
+        uint32_t code;
+        if ((length = read_character(text, &code)) == 0)
             printf("\\ufffd");
-        else if (*at < ' ')
-            printf("\\u%04x", *at);
+        else if (is_control(code))
+            printf("\\u%04x", code);
         else
-            printf("%s%.*s", *at == '"' || *at == '\\' ? "\\" : "", length, (const char *)at);
-        at += length ? length : 1;
+            printf("%s%.*s", code == '"' || code == '\\' ? "\\" : "", length, text);
     }
     putchar('"');
 }

@@ -1,7 +1,7 @@
 /* The tool's messages. A function that fails records the reason with fail() or ok(), and returns false. */
 #pragma once
 
-#include <sennet/core.h>
+#include <sennet/store.h>
 
 #define COUNT_OF(array) (sizeof(array) / sizeof *(array))
 #define DIGITS "0123456789"
@@ -22,7 +22,7 @@ bool ok(sn_status status);
 /* Gives the reason that this thread recorded last. */
 const char *failure(void);
 
-/* Writes a line to standard error. */
+/* Writes a line to standard error, with any control characters escaped. */
 PRINTF_LIKE void note(const char *format, ...);
 
 /* Writes a line to standard error, and exits with EXIT_USAGE. */
@@ -33,6 +33,20 @@ bool note_driver(void);
 
 /* Fails if anything printed so far was lost, unless that is because the reader has left. */
 bool flush_output(void);
+
+/* Writes a key or another name so that it reads as one word and cannot drive a terminal. A plain one stays as it is,
+ * and any other gets quotes and escapes. */
+enum { SHOWN_SIZE = 6 * SN_STORE_MAX_KEY + 16 };
+const char *show_name(const char *name, char out[static SHOWN_SIZE]);
+#define SHOWN(name) show_name(name, (char[SHOWN_SIZE]){0})
+
+/* Writes a size or a rate such as "1.5 GB". */
+const char *format_size(double bytes, char out[static 32]);
+#define SIZE_TEXT(bytes) format_size((double)(bytes), (char[32]){0})
+
+/* Writes the form that nvidia-smi prints and CUDA_VISIBLE_DEVICES takes. */
+const char *format_uuid(sn_uuid uuid, char out[static 48]);
+#define UUID_TEXT(uuid) format_uuid(uuid, (char[48]){0})
 
 /* Prints a JSON string, or null. Bytes that are not UTF-8 become U+FFFD. */
 void print_json_string(const char *text);

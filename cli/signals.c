@@ -87,6 +87,10 @@ void allow_stop(void) {
         stop();
 }
 
+bool stop_is_pending(void) {
+    return received != 0;
+}
+
 /* Cleaning up calls the library, which a signal handler must not do. */
 static void *await_stop_signal(void *unused) {
     int number;
