@@ -20,6 +20,11 @@ struct peer start_server(void) {
     return server;
 }
 
+void restart_server(struct peer *server) {
+    peer_kill(*server);
+    *server = start_server();
+}
+
 sn_store open_store(void) {
     sn_store store;
     OK(sn_store_open(NULL, PATIENCE, &store));

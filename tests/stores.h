@@ -9,6 +9,7 @@
 /* Serves the default store in this process, or in one of its own that never starts CUDA. */
 sn_server new_server(uint64_t max_bytes);
 struct peer start_server(void);
+void restart_server(struct peer *server);
 sn_store open_store(void);
 
 sn_parcel seeded_parcel(sn_memory kind, unsigned seed);

@@ -51,6 +51,13 @@ SN_API sn_status sn_store_open(const char *name, int timeout_ms, sn_store *out);
  * return SN_INTERRUPTED. */
 SN_EXPORT sn_status sn_store_release(sn_store store);
 
+/** Makes the waits on this handle, and on its attachments, interruptible. A null `keep_waiting` ends that.
+ *
+ * A call that waits for the server or for a key runs `keep_waiting` about 20 times a second, on its own thread, and
+ * keeps its place meanwhile. The callback may use sennet. If it returns false, the call gives SN_INTERRUPTED, or
+ * SN_OUTCOME_UNKNOWN if it has sent a change. Use it to look for Ctrl-C, with the whole timeout in one call. */
+SN_API sn_status sn_store_set_wait_callback(sn_store store, bool (*keep_waiting)(void *argument), void *argument);
+
 typedef struct sn_put_options {
     uint32_t struct_size;
     /** Nonzero stores the parcel's own memory, with no copy. It must be SN_MEMORY_SHARED, or from sn_parcel_load() or
@@ -85,14 +92,15 @@ SN_API sn_status sn_store_get(sn_store store, const char *key, uint64_t newer_th
  * `make` runs on the calling thread, may use the store, and its time does not count against the timeout. If another
  * client puts the key meanwhile, you get that version. The store takes over the parcel that it gives, in place if its
  * memory allows that. If it fails, this returns its status, and the next client is chosen. A timeout names the process
- * that is making the key. */
+ * that is making the key. What has been made waits at least five seconds for a server, however short the timeout is. */
 SN_API sn_status sn_store_get_or_make(sn_store store, const char *key,
                                       sn_status (*make)(void *argument, sn_parcel *out), void *argument, int timeout_ms,
                                       sn_parcel *out, uint64_t *version);
 
 /** sn_store_get_or_make() with sn_parcel_load(). It reads the checkpoint only if the key is missing, or is not from
  * these files as they are now, with this filter. The filter may be asked about each name more than once. An entry that
- * is on another GPU than `device` is SN_IN_USE. */
+ * is on another GPU than `device` is SN_IN_USE. Only the client that reads the files is told of progress, and if it
+ * cancels, the next is chosen. */
 SN_API sn_status sn_store_load(sn_store store, const char *key, sn_device device, const char *path,
                                const sn_load_options *options, int timeout_ms, sn_parcel *out, uint64_t *version);
 

@@ -169,6 +169,7 @@ sn_status version_receive(const struct store_message *message, struct version **
     FREED NEW(version, version);
     TRY(measure_for_store(parcel, &version->size, &version->device));
     version->is_writable = message->header.flags & STORE_WRITABLE;
+    version->source = message->header.source;
     struct cargo *cargo = version->on_device = ref(message->cargo);
     cargo->is_freed_later = version->size + cargo->size > SMALL_SIZE || cargo->fd_count > SMALL_FD_COUNT;
     *out = TAKE(version);
@@ -182,6 +183,7 @@ sn_status version_open(struct key *key, const struct store_header *description, 
     NEW(version, version);
     *version = (struct version){.number = description->version,
                                 .size = description->size,
+                                .source = description->source,
                                 .device = description->device,
                                 .is_writable = description->flags & STORE_WRITABLE};
     link_add(&key->versions, &version->link);
@@ -235,7 +237,8 @@ sn_status key_move(struct key *key, struct version *copy, bool to_host) {
     struct store_header description = {.flags = copy->is_writable ? STORE_WRITABLE : 0,
                                        .version = key->number,
                                        .size = copy->size,
-                                       .device = copy->device};
+                                       .device = copy->device,
+                                       .source = copy->source};
     struct version *version;
     TRY(version_open(key, &description, &version));
     drop_parcel(version);

@@ -1,6 +1,8 @@
 /* The calls that change a key: put, remove and park. */
 #include "runtime/core/timed_lock.h"
+#include "share/tensor.h"
 #include "store/get.h"
+#include "store/parking.h"
 
 sn_status check_in_place(struct parcel *parcel, int64_t deadline) {
     LOCK_BY(&parcel->lock, deadline, fail(SN_TIMEOUT, "another thread is adding to the parcel"));
@@ -37,10 +39,11 @@ sn_status sn_store_put(sn_store store, const char *key, sn_parcel parcel, const 
         return fail(SN_UNSUPPORTED, "sn_put_options sets a field that this sennet does not know; update it");
     DEADLINE(deadline, timeout_ms);
     UNREFFED struct cargo *cargo = NULL;
+    int64_t began = now();
     TRY(pack_for_store(p, chosen.in_place, with_grace(deadline), &cargo));
     struct store_header message = {
         .type = STORE_PUT, .flags = chosen.writable ? STORE_WRITABLE : 0, .condition = chosen.replaces};
-    return change(s, key, message, cargo, deadline, version);
+    return change(s, key, message, cargo, postponed(deadline, began), version);
 }
 
 sn_status sn_store_remove(sn_store store, const char *key, int timeout_ms) {
@@ -66,7 +69,10 @@ sn_status sn_store_park(sn_store store, const char *key, int timeout_ms) {
     UNREFFED struct cargo *cargo = NULL;
     TRY(cargo_pack(copy, NEVER, &cargo));
     const struct request *got = (const struct request *)held->keeper;
-    struct store_header message = {
-        .type = STORE_PARK, .flags = got->answer.flags & STORE_WRITABLE, .version = version, .condition = got->id};
+    struct store_header message = {.type = STORE_PARK,
+                                   .flags = got->answer.flags & STORE_WRITABLE,
+                                   .version = version,
+                                   .condition = got->id,
+                                   .source = got->answer.source};
     return change(s, key, message, cargo, postponed(deadline, began), NULL);
 }

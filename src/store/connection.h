@@ -27,6 +27,10 @@ struct store {
     pthread_cond_t answered;
     uint64_t highest_version;
     atomic_bool is_released;
+    struct wait_callback {
+        bool (*keep_waiting)(void *argument);
+        void *argument;
+    } callback;
 };
 
 /* A request lasts from its first message until its last reference has gone, which tells the server that it has ended. A

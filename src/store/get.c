@@ -1,7 +1,10 @@
 /* Getting a key, and on the way making it or bringing it back from the host, if the server chooses this client. */
 #include "store/get.h"
 
-#include <stdio.h>
+#include "store/parking.h"
+
+/* A server that restarts just as a long load ends must not cost the load, however short the caller's timeout is. */
+#define COMMIT_GRACE (5 * SECOND)
 
 /* A process imports each grant's id only once, and that import keeps the version that it came from. So each version
  * gets ids of its own, even if it shares memory with another. */
@@ -17,96 +20,82 @@ static sn_status unpack_answer(struct request *request, void *keeper, struct par
     return SN_OK;
 }
 
-static sn_status make_cargo(const struct get *get, struct cargo **out) {
+static sn_status make_cargo(struct get *get, struct cargo **out) {
     UNREFFED struct parcel *made = NULL;
-    TRY(get->make(get->argument, &made));
+    TRY(get->make(get, &made));
+    if (!made)
+        return SN_OK;
     struct thread_state before = this_thread; /* A parcel that needs a snapshot is no failure. */
     bool in_place = check_in_place(made, NEVER) == SN_OK;
     this_thread = before;
     return pack_for_store(made, in_place, NEVER, out);
 }
 
-static sn_status check_stale(const struct get *get, struct parcel *parcel, bool *is_stale) {
-    return get->is_stale ? get->is_stale(get->argument, parcel, is_stale) : SN_OK;
-}
-
-/* Gives no cargo if the version is not worth bringing back. */
-static sn_status unpark(const struct get *get, struct request *request, struct cargo **out) {
+static sn_status unpark(struct request *request, struct cargo **out) {
     UNREFFED struct parcel *parked = NULL, *copy = NULL;
     TRY(unpack_answer(request, request->answer_cargo, &parked));
-    bool is_stale = false;
-    TRY(check_stale(get, parked, &is_stale));
-    if (is_stale)
-        return SN_OK;
     sn_status status = parcel_to_device(parked, &copy);
     if (status != SN_OK)
         explain_more("; %s stays parked", QUOTED_KEY(request->key));
     return status ? status : cargo_pack(copy, NEVER, out);
 }
 
-/* Does what the server has chosen this client for, and gives the next message. */
-static sn_status do_as_told(struct get *get, struct request *request, struct store_header *next, struct cargo **cargo) {
-    if (request->answer.type == STORE_MAKE && get->make) {
-        next->type = STORE_COMMIT;
-        return make_cargo(get, cargo);
-    }
-    if (request->answer.type != STORE_UNPARK)
-        return fail(SN_BAD_MESSAGE, "the server's message %u is out of turn", request->answer.type);
-    TRY(unpark(get, request, cargo));
-    if (*cargo) {
-        next->type = STORE_RESTORE;
-        next->version = request->answer.version;
-        next->flags |= request->answer.flags & STORE_WRITABLE;
-    } else {
-        next->condition = get->query.newer_than = request->answer.version;
-    }
-    return SN_OK;
-}
-
 static struct store_header message_of(const struct get *get) {
     return (struct store_header){.type = STORE_GET,
                                  .flags = get->flags | (get->make ? STORE_MAY_MAKE : 0U),
                                  .condition = get->query.newer_than,
-                                 .device = get->query.device};
+                                 .device = get->query.device,
+                                 .wanted_source = get->source};
+}
+
+/* Does what the server has chosen this client for, and gives the next message. */
+static sn_status do_as_told(struct get *get, struct request *request, struct store_header *next, struct cargo **cargo) {
+    const struct store_header *order = &request->answer;
+    if (order->type == STORE_MAKE && get->make) {
+        TRY(make_cargo(get, cargo));
+        *next = message_of(get);
+        next->type = *cargo ? STORE_COMMIT : STORE_GET;
+        next->source = get->source;
+        return SN_OK;
+    }
+    if (order->type != STORE_UNPARK)
+        return fail(SN_BAD_MESSAGE, "the server's message %u is out of turn", order->type);
+    *next = message_of(get);
+    next->type = STORE_RESTORE;
+    next->flags |= order->flags & STORE_WRITABLE;
+    next->version = order->version;
+    next->source = order->source;
+    return unpark(request, cargo);
 }
 
 static sn_status converse(struct get *get, struct request *request) {
     struct store_query *query = &get->query;
     struct store_header message = message_of(get);
     for (UNREFFED struct cargo *cargo = NULL;;) {
-        TRY(request_call(request, message, cargo, (struct patience){query->deadline, query->is_poll, query->stop}));
+        int64_t deadline = cargo ? later(query->deadline, now() + COMMIT_GRACE) : query->deadline;
+        TRY(request_call(request, message, cargo, (struct patience){deadline, query->is_poll, query->stop}));
         if (request->answer.type == STORE_PARCEL || request->answer.type == STORE_RESULT)
             return SN_OK;
         unref(TAKE(cargo));
-        message = message_of(get);
         int64_t began = now();
         TRY(do_as_told(get, request, &message, &cargo));
         query->deadline = postponed(query->deadline, began);
     }
 }
 
-/* What this client has made itself is never stale, or files that keep changing would keep it loading for good. */
 sn_status get_parcel(struct store *store, struct get get, struct parcel **out, uint64_t *version) {
     *out = NULL;
     TRY(check_key(get.query.key));
-    for (;;) {
-        UNREFFED struct request *request = NULL;
-        TRY(request_new(store, get.query.key, &request));
-        TRY(converse(&get, request));
-        *version = request->answer.version;
-        if (request->answer.type == STORE_RESULT && (get.flags & STORE_FOR_PARKING))
-            return SN_OK;
-        UNREFFED struct parcel *parcel = NULL;
-        TRY(unpack_answer(request, request, &parcel));
-        bool is_stale = false;
-        if (!(request->answer.flags & STORE_YOURS))
-            TRY(check_stale(&get, parcel, &is_stale));
-        if (!is_stale) {
-            *out = TAKE(parcel);
-            return SN_OK;
-        }
-        get.query.newer_than = *version;
-    }
+    UNREFFED struct request *request = NULL;
+    TRY(request_new(store, get.query.key, &request));
+    TRY(converse(&get, request));
+    *version = request->answer.version;
+    if (request->answer.type == STORE_RESULT && (get.flags & STORE_FOR_PARKING))
+        return SN_OK;
+    UNREFFED struct parcel *parcel = NULL;
+    TRY(unpack_answer(request, request, &parcel));
+    *out = TAKE(parcel);
+    return SN_OK;
 }
 
 sn_status store_get(struct store *store, const struct store_query *query, struct parcel **out, uint64_t *version) {
@@ -145,8 +134,8 @@ static sn_status take_over(sn_parcel made, struct parcel **out) {
 }
 
 /* The user's function may make calls of its own. If one of them has failed, its message is likely the cause. */
-static sn_status call_users_maker(void *argument, struct parcel **out) {
-    const struct users_maker *maker = argument;
+static sn_status call_users_maker(struct get *get, struct parcel **out) {
+    const struct users_maker *maker = get->argument;
     struct thread_state before = this_thread;
     sn_parcel made = {0};
     sn_status status = maker->make(maker->argument, &made);

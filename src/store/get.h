@@ -6,11 +6,10 @@
 struct get {
     struct store_query query;
     uint32_t flags;
-    /* Optional: makes the key, if this client is chosen for that. It gives a reference. */
-    sn_status (*make)(void *argument, struct parcel **out);
-    /* Optional: tells whether a version that others have stored is out of date. Then a newer one is made or waited for.
-     */
-    sn_status (*is_stale)(void *argument, struct parcel *parcel, bool *out);
+    uint64_t source; /* Unless this is 0, a version from another source counts as missing. */
+    /* Optional: makes the key, if this client is chosen for that, and gives a reference. It may change `source`, and
+     * may give no parcel to ask the server again. */
+    sn_status (*make)(struct get *get, struct parcel **out);
     void *argument;
 };
 
@@ -31,9 +30,3 @@ sn_status check_in_place(struct parcel *parcel, int64_t deadline);
 static inline int64_t postponed(int64_t deadline, int64_t began) {
     return deadline == NEVER ? NEVER : deadline + (now() - began);
 }
-
-sn_status parcel_to_host(struct parcel *parcel, struct parcel **out);
-sn_status parcel_to_device(struct parcel *parcel, struct parcel **out);
-struct device;
-sn_status parcel_copy(struct parcel *parcel, struct device *device, bool read_only, int64_t deadline,
-                      struct parcel **out);

@@ -47,8 +47,7 @@ enum store_flag {
     STORE_IS_MAKING = 4,   /* on a get: an earlier server chose the sender */
     STORE_FOR_PARKING = 8, /* on a get: a key that is parked stays so */
     STORE_KNOWN_FLAGS = 15,
-    STORE_BRIEFLY = 16, /* on STORE_WAITING: even a client with a timeout of 0 should wait */
-    STORE_YOURS = 32    /* on STORE_PARCEL: this is the version that the client has committed */
+    STORE_BRIEFLY = 16 /* on STORE_WAITING: even a client with a timeout of 0 should wait */
 };
 
 struct store_header {
@@ -63,7 +62,9 @@ struct store_header {
     uint64_t features; /* in STORE_HELLO and STORE_WELCOME */
     uint64_t cargo_size;
     uint32_t fd_count, text_size;
-    unsigned char spare[40];
+    uint64_t source;        /* The fingerprint of the checkpoint that a version was loaded from, or 0. */
+    uint64_t wanted_source; /* Unless this is 0, a get takes no version from another source. */
+    unsigned char spare[24];
 };
 
 /* The cargo that answers STORE_LIST is a row of these, in no order. Each is followed by the process id of each holder,

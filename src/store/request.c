@@ -2,6 +2,7 @@
 #include "store/connection.h"
 
 #define GRACE (SN_STORE_GRACE_MS * MILLISECOND)
+#define CALLBACK_PERIOD (50 * MILLISECOND)
 
 static uint64_t hash_of(const struct store *store, uint64_t id) {
     return table_hash(&store->requests_by_id, &id, sizeof id);
@@ -113,7 +114,8 @@ void request_receive(struct request *request, struct store_message *answer) {
                                              .id = request->id,
                                              .version = header.version,
                                              .size = header.size,
-                                             .device = header.device};
+                                             .device = header.device,
+                                             .source = header.source};
             request->cargo = ref(request->answer_cargo);
         }
     }
@@ -145,11 +147,15 @@ static sn_status explain_timeout(const struct request *request, bool is_poll) {
     return SN_TIMEOUT;
 }
 
+static sn_status explain_unknown_outcome(const struct request *request) {
+    explain_more("; the change to %s was sent, so it may or may not happen, and it is safe to repeat",
+                 QUOTED_KEY(request->key));
+    return SN_OUTCOME_UNKNOWN;
+}
+
 /* A message that has yet to leave the queue is taken back, so the server never hears of it. */
-static sn_status give_up(struct request *request, struct patience patience) {
+static sn_status give_up(struct request *request, sn_status status) {
     struct store *store = request->store;
-    sn_status status =
-        *patience.stop ? fail(SN_INTERRUPTED, "the handle was released") : explain_timeout(request, patience.is_poll);
     bool was_sent = store->is_welcomed && !transport_withdraw(&store->transport, request->id);
     bool may_take_effect =
         is_change(&request->message) || request->message.type == STORE_COMMIT || request->message.type == STORE_PARK;
@@ -158,11 +164,7 @@ static sn_status give_up(struct request *request, struct patience patience) {
     settle(request);
     if (cargo && was_sent) /* The queue may come to have its last reference. */
         cargo->is_freed_later = true;
-    if (!was_sent || !may_take_effect || request->answer.type)
-        return status;
-    explain_more("; the change to %s was sent, so it may or may not happen, and it is safe to repeat",
-                 QUOTED_KEY(request->key));
-    return SN_OUTCOME_UNKNOWN;
+    return was_sent && may_take_effect && !request->answer.type ? explain_unknown_outcome(request) : status;
 }
 
 static sn_status check_answer(const struct request *request) {
@@ -171,6 +173,37 @@ static sn_status check_answer(const struct request *request) {
     if (request->answer.type != STORE_RESULT || status == SN_OK)
         return SN_OK;
     return fail(status <= SN_OUTCOME_UNKNOWN ? (sn_status)status : SN_BAD_MESSAGE, "%s", reason_of(request));
+}
+
+/* The callback may use sennet, so it runs without the lock. */
+static bool keeps_waiting(struct wait_callback callback) {
+    const char *call = this_thread.call;
+    pthread_mutex_unlock(&watcher_lock);
+    bool keeps = callback.keep_waiting(callback.argument);
+    pthread_mutex_lock(&watcher_lock);
+    this_thread.call = call;
+    return keeps;
+}
+
+/* Once the callback has said no, this fails, even if the answer came while the callback was running. */
+static sn_status await_answer(struct request *request, struct patience patience) {
+    struct store *store = request->store;
+    for (int64_t began = now(), next_call = began + CALLBACK_PERIOD; is_awaited(request);) {
+        int64_t limit = limit_of(request, began, patience.deadline);
+        if (*patience.stop)
+            return fail(SN_INTERRUPTED, "the handle was released");
+        if (now() >= limit)
+            return explain_timeout(request, patience.is_poll);
+        if (!store->callback.keep_waiting)
+            condition_wait(&store->answered, &watcher_lock, limit);
+        else if (now() < next_call)
+            condition_wait(&store->answered, &watcher_lock, earlier(limit, next_call));
+        else if (keeps_waiting(store->callback))
+            next_call = now() + CALLBACK_PERIOD;
+        else
+            return fail(SN_INTERRUPTED, "the store's callback has ended the wait");
+    }
+    return SN_OK;
 }
 
 sn_status request_call(struct request *request, struct store_header message, struct cargo *cargo,
@@ -184,15 +217,24 @@ sn_status request_call(struct request *request, struct store_header message, str
     request->cargo = ref(cargo);
     store->call_count++;
     request_begin(request);
-    for (int64_t began = now(), limit;
-         is_awaited(request) && !*patience.stop && now() < (limit = limit_of(request, began, patience.deadline));)
-        condition_wait(&store->answered, &watcher_lock, limit);
+    sn_status status = await_answer(request, patience);
     store->call_count--;
     if (is_awaited(request))
-        return give_up(request, patience);
+        return give_up(request, status);
     if (cargo && cargo->object.references > 1) /* The server has answered before it could have read it all. */
         cargo->is_freed_later = true;
-    return check_answer(request);
+    if (status != SN_OK && is_change(&message))
+        return explain_unknown_outcome(request);
+    return status ? status : check_answer(request);
+}
+
+sn_status sn_store_set_wait_callback(sn_store store, bool (*keep_waiting)(void *argument), void *argument) {
+    BEGIN();
+    RESOLVE(store, s, store);
+    LOCK(&watcher_lock);
+    s->callback = (struct wait_callback){keep_waiting, argument};
+    pthread_cond_broadcast(&s->answered);
+    return SN_OK;
 }
 
 void store_wake(struct store *store) {

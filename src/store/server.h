@@ -56,7 +56,7 @@ struct client {
 /* One version of a key. It lasts while it is current and in the store, or while a client holds it. */
 struct version {
     struct link link;
-    uint64_t number, size;
+    uint64_t number, size, source;
     sn_uuid device;
     bool is_writable;
     struct cargo *on_device, *on_host; /* at most one, and only while the version is current */

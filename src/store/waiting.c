@@ -89,8 +89,8 @@ static void tell(struct ticket *ticket, enum store_message_type type, struct car
     struct store_header header = {.type = (uint16_t)type, .id = ticket->request.id};
     const struct version *version = ticket->key->current;
     if (version) {
-        bool is_own = ticket->request.type == STORE_COMMIT && !ticket->made;
-        header.flags = (version->is_writable ? STORE_WRITABLE : 0U) | (is_own ? STORE_YOURS : 0U);
+        header.flags = version->is_writable ? STORE_WRITABLE : 0;
+        header.source = version->source;
         header.version = version->number;
         header.size = version->size;
         header.device = version->device;
@@ -98,8 +98,17 @@ static void tell(struct ticket *ticket, enum store_message_type type, struct car
     client_send(ticket->client, header, NULL, cargo);
 }
 
+static bool is_on_another_gpu(const struct ticket *waiter) {
+    sn_uuid wanted = waiter->request.device, found = waiter->key->current->device, none = {0};
+    return !same_uuid(wanted, none) && !same_uuid(found, none) && !same_uuid(wanted, found);
+}
+
+/* A loader replaces what came from other files, but not what is on another GPU. That is news, and will be refused. */
 static bool has_news(const struct ticket *waiter) {
-    return is_stored(waiter->key) && waiter->key->number > waiter->request.condition;
+    const struct key *key = waiter->key;
+    uint64_t source = waiter->request.wanted_source;
+    return is_stored(key) && key->number > waiter->request.condition &&
+           (!source || source == key->current->source || is_on_another_gpu(waiter));
 }
 
 static bool needs_making(const struct ticket *waiter) {
@@ -136,10 +145,9 @@ static void refill(struct key *key) {
 static sn_status check_wanted(const struct ticket *waiter) {
     const struct key *key = waiter->key;
     const struct version *version = key->current;
-    sn_uuid wanted = waiter->request.device, none = {0};
-    if (!same_uuid(wanted, none) && !same_uuid(version->device, none) && !same_uuid(wanted, version->device)) {
+    if (is_on_another_gpu(waiter)) {
         explain("%s is on another GPU, GPU-", QUOTED_KEY(key->name));
-        for (size_t i = 0; i < sizeof none.bytes; i++)
+        for (size_t i = 0; i < sizeof version->device.bytes; i++)
             explain_more("%s%02x", i >= 4 && i <= 10 && i % 2 == 0 ? "-" : "", version->device.bytes[i]);
         explain_more("; use one key for each GPU");
         return SN_IN_USE;

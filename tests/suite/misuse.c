@@ -378,6 +378,8 @@ static void misuse_store(void) {
     ROW(sn_store_put, H(store), IN("x"), H(parcel), NULL, 0, NULL);
     ROW(sn_store_get, H(store), IN("x"), 0, 0, OUT(sn_parcel), NULL);
     ROW(sn_store_get_or_make, H(store), IN("x"), IN("") ? make_empty : NULL, NULL, 0, OUT(sn_parcel), NULL);
+    ROW(sn_store_load, H(store), IN("x"), H(device), IN("x"), NULL, 0, OUT(sn_parcel), NULL);
+    ROW(sn_store_set_wait_callback, H(store), NULL, NULL);
     ROW(sn_store_remove, H(store), IN("x"), 0);
     ROW(sn_store_park, H(store), IN("x"), 0);
     ROW(sn_store_watch, H(store), IN("x"), 0, FD);

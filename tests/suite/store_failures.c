@@ -15,11 +15,6 @@ static const char *in_folder(const char *name) {
 }
 #define JOURNAL in_folder(".store.journal")
 
-static void restart(struct peer *server) {
-    peer_kill(*server);
-    *server = start_server();
-}
-
 static sn_status never_make(void *unused, sn_parcel *out) {
     fail_test(__FILE__, __LINE__, "the key was made a second time");
 }
@@ -38,7 +33,7 @@ TEST(store_gets_back_only_current_versions_after_a_restart) {
     }
     uint64_t last = put_seed(store, "replaced", 4);
     OK(sn_store_remove(store, "removed", PATIENCE));
-    restart(&server);
+    restart_server(&server);
 
     OK(sn_store_get_or_make(late = open_store(), "current", never_make, NULL, PATIENCE, &again, &version));
     CHECK(version == current && checked_seed(again) == 1 && checked_seed(old) == 2 && checked_seed(removed) == 3);
@@ -56,7 +51,7 @@ TEST(store_takes_a_late_offer_unless_the_key_has_changed) {
         uint64_t version = put_seed(store, "key", 1);
         struct peer holder = start_holder(&version);
         stop_process(holder);
-        restart(&server);
+        restart_server(&server);
         EVENTUALLY(poll_key(store, "key") == SN_NOT_FOUND);
         if (removes)
             FAILS(SN_NOT_FOUND, "no key", sn_store_remove(store, "key", PATIENCE));
@@ -119,7 +114,7 @@ COLD_TEST(store_journal_stays_short_and_comes_back_when_deleted) {
     CHECK(program_succeeds((const char *[]){"rm", "-rf", folder, NULL}) || access(folder, F_OK) == 0);
     put_bytes(store, "other", 7);
     other = get_key(store, "other");
-    restart(&server);
+    restart_server(&server);
     CHECK(seed_at(store, key) == 999 && seed_at(store, "other") == 7);
     peer_kill(server);
 }
@@ -368,7 +363,7 @@ COLD_TEST(store_server_refuses_what_a_later_release_may_send) {
     int socket = greeted();
     const struct store_header unknown[] = {{.type = 40, .id = 1},
                                            {.type = STORE_GET, .id = 2, .flags = 1 << 20},
-                                           {.type = STORE_GET, .id = 3, .spare[39] = 1},
+                                           {.type = STORE_GET, .id = 3, .spare[23] = 1},
                                            {.type = STORE_GET, .format = 2}};
     for (size_t i = 0; i < COUNT_OF(unknown); i++) {
         CHECK(say(socket, unknown[i], "key"));
