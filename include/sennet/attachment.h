@@ -40,8 +40,9 @@ SN_API sn_status sn_attached_add_stream(sn_attached attachment, sn_stream stream
  * old version is still mapped. An attachment that is asleep wakes with the newer version. */
 SN_API sn_status sn_attached_update(sn_attached attachment, int timeout_ms, uint64_t *version);
 
-/** Unmaps the memory and lets go of the version, but keeps the addresses. Park the key to give the GPU's memory back.
- */
+/** Unmaps the memory and lets go of the version, but keeps the addresses.
+ *
+ * The store still has the version on the GPU, so park the key to give that memory back. */
 SN_API sn_status sn_attached_sleep(sn_attached attachment, int timeout_ms);
 
 /** Maps the key's current version at those addresses again. It fails as an update does, and then stays asleep.

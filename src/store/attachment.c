@@ -52,16 +52,16 @@ static struct device *device_of(const struct attached *attached) {
 }
 
 static sn_status copy_layout(struct parcel *parcel, struct parcel **out) {
-    UNREFFED struct parcel *empty = NULL; /* only a place to keep the grants */
-    TRY(parcel_new(&empty));
+    UNREFFED struct parcel *holder = NULL; /* It owns the new grants until the clone does. */
+    TRY(parcel_new(&holder));
     for (size_t i = 0; i < parcel->grants.count; i++) {
         UNREFFED struct grant *grant = NULL;
         TRY(grant_new(GRANT_VIRTUAL, 0, &grant));
         grant->id = parcel->grants.items[i]->id;
         grant->size = parcel->grants.items[i]->size;
-        TRY(grant_table_add(&empty->grants, grant, &(uint32_t){0}));
+        TRY(grant_table_add(&holder->grants, grant, &(uint32_t){0}));
     }
-    return parcel_clone(parcel, empty->grants.items, ITEMS_UNCHANGED, out);
+    return parcel_clone(parcel, holder->grants.items, ITEMS_UNCHANGED, out);
 }
 
 /* Takes the layout from the first version, and reserves the addresses for it. */
@@ -211,7 +211,7 @@ sn_status sn_store_attach(sn_store store, const char *key, sn_device device, int
     BEGIN_WITH_OUTPUT(out);
     RESOLVE(store, s, store);
     DEADLINE(deadline, timeout_ms);
-    struct store_query query = {key, 0, deadline, timeout_ms == 0};
+    struct store_query query = {key, 0, deadline, timeout_ms == 0, .is_freed_later = true};
     if (device.id) {
         RESOLVE(device, d, device);
         query.device = d->uuid;
@@ -296,8 +296,13 @@ static sn_status advance(struct attached *attached, bool needs_newer, int timeou
     UNREFFED struct parcel *parcel = mapped_parcel(attached, &number);
     if (needs_newer || !parcel) {
         unref(TAKE(parcel));
-        struct store_query query = {attached->key,   needs_newer ? number : 0,  deadline,
-                                    timeout_ms == 0, device_of(attached)->uuid, &attached->is_released};
+        struct store_query query = {.key = attached->key,
+                                    .newer_than = needs_newer ? number : 0,
+                                    .deadline = deadline,
+                                    .is_poll = timeout_ms == 0,
+                                    .device = device_of(attached)->uuid,
+                                    .stop = &attached->is_released,
+                                    .is_freed_later = true};
         TRY(store_get(attached->store, &query, &parcel, &number));
         TRY(check_layout(attached, parcel, number));
         TRY(map_version(attached, parcel, deadline, &number));

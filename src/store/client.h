@@ -20,6 +20,8 @@ struct store_query {
     /* The wait ends with SN_INTERRUPTED once this is true and store_wake has been called. If it is null, releasing the
      * store's handle ends the wait instead. */
     const atomic_bool *stop;
+    /* The reclaimer closes the version's descriptors. Closing the last ones takes a millisecond for each GiB. */
+    bool is_freed_later;
 };
 
 /* As sn_store_get. The parcel's items are read-only unless the entry is writable.

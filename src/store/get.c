@@ -94,6 +94,7 @@ sn_status get_parcel(struct store *store, struct get get, struct parcel **out, u
         return SN_OK;
     UNREFFED struct parcel *parcel = NULL;
     TRY(unpack_answer(request, request, &parcel));
+    request->answer_cargo->is_freed_later = get.query.is_freed_later;
     *out = TAKE(parcel);
     return SN_OK;
 }

@@ -213,6 +213,83 @@ TEST(attachment_outlasts_its_store_and_its_buffers_outlast_it) {
     EVENTUALLY(!listed(store, "key", second).is_found);
 }
 
+static struct race {
+    sn_attached attachment;
+    _Atomic uint64_t last; /* the version to stop at, once it is known */
+} race;
+
+static void *update_to_the_last(void *unused) {
+    for (uint64_t seen = 0, version; !race.last || seen < race.last; seen = version) {
+        sn_status status = sn_attached_update(race.attachment, 0, NULL);
+        CHECK(status == SN_OK || status == SN_TIMEOUT);
+        CHECK((version = version_of(race.attachment)) >= seen);
+    }
+    return unused;
+}
+
+TEST(attachment_never_goes_back_or_mixes_while_threads_race_to_update_it) {
+    ATTACH_FIRST();
+    race.attachment = attachment;
+    pthread_t threads[] = {start_thread(update_to_the_last, NULL), start_thread(update_to_the_last, NULL)};
+    FREED uint32_t *words = malloc(ENTRY_SIZE);
+    CHECK(words);
+    enum { LAST_SEED = 30 };
+    uint64_t version = 0;
+    for (unsigned seed = 2, seen = 1; seed <= LAST_SEED; seed++) {
+        version = put_seed(store, "key", seed);
+        sn_status status = sn_buffer_download(words, data, ENTRY_SIZE, stream);
+        if (status != SN_OK) {
+            FAILS(SN_OUT_OF_RANGE, "being updated", status);
+            continue;
+        }
+        while (words[0] != PATTERN(seen, 0))
+            CHECK(++seen <= seed);
+        for (size_t i = 0; i < ENTRY_SIZE / 4; i++)
+            EQUAL(words[i], PATTERN(seen, i));
+    }
+    race.last = version;
+    for (size_t i = 0; i < COUNT_OF(threads); i++)
+        join_thread(threads[i]);
+    CHECK(has_pattern(data, LAST_SEED) && listed(store, "key", version).count == 1);
+}
+
+/* Has tied weights, a view of them, an empty tensor and metadata. */
+static void put_model(sn_store store, unsigned seed, const char *step) {
+    SN_SCOPED sn_buffer weights = new_buffer(SN_MEMORY_SHARED, 4 * KiB), row = slice_of(weights, KiB, 128);
+    SN_SCOPED sn_parcel parcel = new_parcel();
+    write_pattern(weights, seed, stream);
+    const sn_tensor_info *square = OPTIONS(sn_tensor_info, .element = SN_F32, 2, .shape = {32, 32});
+    OK(sn_parcel_put_tensor(parcel, "embedding", weights, square, NULL));
+    OK(sn_parcel_put_tensor(parcel, "head", weights, square, NULL));
+    OK(sn_parcel_put_tensor(parcel, "row", row, OPTIONS(sn_tensor_info, .element = SN_F32, 1, .shape = {32}), NULL));
+    OK(sn_parcel_put_tensor(parcel, "empty", row, OPTIONS(sn_tensor_info, .element = SN_F16, 2, .shape = {0, 3}),
+                            NULL));
+    OK(sn_parcel_put_metadata(parcel, "step", step));
+    OK(sn_store_put(store, "key", parcel, NULL, PATIENCE, NULL));
+}
+
+TEST(attachment_and_parking_keep_aliases_descriptions_and_metadata) {
+    SN_SCOPED sn_server server = new_server(0);
+    SN_SCOPED sn_store store = open_store();
+    put_model(store, 1, "9");
+    SN_SCOPED sn_attached attachment = attach(store);
+    put_model(store, 2, "10");
+    OK(sn_store_park(store, "key", PATIENCE));
+    OK(sn_attached_update(attachment, PATIENCE, NULL));
+    SN_SCOPED sn_buffer embedding = tensor_of(attachment, "embedding"), head = tensor_of(attachment, "head"),
+                        row = tensor_of(attachment, "row"), empty = {0};
+    CHECK(has_pattern(head, 2) && address_of(embedding) == address_of(head));
+    CHECK(address_of(row) == (char *)address_of(head) + KiB);
+    sn_tensor_info info = {sizeof info};
+    OK(sn_attached_get_tensor(attachment, "empty", &empty, &info));
+    CHECK(info.element == SN_F16 && info.rank == 2 && info.shape[0] == 0 && info.shape[1] == 3);
+    SN_SCOPED sn_parcel parcel = {0};
+    const char *key, *value;
+    OK(sn_attached_parcel(attachment, &parcel, NULL));
+    OK(sn_parcel_metadata(parcel, 0, &key, &value));
+    CHECK(strcmp(key, "step") == 0 && strcmp(value, "10") == 0);
+}
+
 /* Has three allocations, and one of them is in two pieces. */
 static sn_parcel scattered_parcel(unsigned seed) {
     sn_parcel parcel = seeded_parcel(SN_MEMORY_SHARED, seed);
@@ -308,12 +385,15 @@ SOFT_TEST(parking_names_the_driver_that_it_needs) {
 SOFT_TEST(attachment_and_parking_keep_to_the_entrys_device) {
     setenv("SENNET_SOFT_DEVICES", "0,1", 1);
     use_device();
+    sn_device usual = device, second;
+    OK(sn_device_get(1, &second));
+    device = second;
+    start_leak_check(); /* The library keeps a few things for each device that it has exported from. */
+    device = usual;
     ATTACH_FIRST();
-    sn_device second;
     SN_SCOPED sn_stream far = {0};
     SN_SCOPED sn_buffer buffer = {0};
     SN_SCOPED sn_parcel parcel = new_parcel();
-    OK(sn_device_get(1, &second));
     OK(sn_stream_create(second, NULL, &far));
     FAILS(SN_IN_USE, "another GPU", sn_store_attach(store, "key", second, 0, &(sn_attached){0}));
     FAILS(SN_INVALID_ARGUMENT, "device 1", sn_attached_add_stream(attachment, far));
