@@ -294,6 +294,28 @@ SOFT_TEST(failed_store_calls_leak_nothing) {
     sweep(attach_and_park, 1);
 }
 
+static sn_status use_tensors(int unused) {
+    static const char later[] = "{\"version\":1,\"arrays\":{},\"metadata\":{\"k\":\"v\"},\"later\":[]}";
+    sn_tensor_info info = {sizeof info, SN_F32, 1, .read_only = true, .shape = {3}};
+    SN_SCOPED sn_parcel parcel = {0}, copy = {0};
+    SN_SCOPED sn_buffer packed = {0}, added = {0}, got = {0};
+    TRY(sn_parcel_create(&parcel));
+    TRY(sn_parcel_put_bytes(parcel, SN_PARCEL_ARRAYS, later, strlen(later)));
+    TRY(sn_buffer_create_packed(device, 1, &(uint64_t){12}, &packed));
+    TRY(sn_parcel_put_tensor(parcel, "put", packed, &info, NULL));
+    TRY(sn_parcel_add_tensors(parcel, device, 1, (const char *[]){"added"}, (const sn_tensor_info *[]){&info}, NULL,
+                              &added));
+    TRY(sn_parcel_put_metadata(parcel, "key", "value"));
+    TRY(sn_parcel_copy(parcel, device, NULL, &copy));
+    TRY(sn_parcel_metadata(copy, 1, &(const char *){NULL}, &(const char *){NULL}));
+    return sn_parcel_get_tensor(copy, "added", NULL, &got, &info);
+}
+
+SOFT_TEST(failed_tensor_calls_leak_nothing) {
+    use_device();
+    sweep(use_tensors, 1);
+}
+
 /* The first variant loads enough to use the workers. The second also saves, with strides. */
 static sn_status use_checkpoint(int variant) {
     SN_SCOPED sn_parcel parcel = {0};

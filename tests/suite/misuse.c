@@ -294,6 +294,15 @@ static void misuse_sharing(void) {
     ROW(sn_parcel_item, H(parcel), 0, INFO(sn_item_info));
     ROW(sn_parcel_send, H(parcel), 0, 0);
     ROW(sn_parcel_receive, 0, 0, OUT(sn_parcel));
+    ROW(sn_parcel_put_tensor, H(parcel), IN("x"), H(buffer), INFO(sn_tensor_info), NULL);
+    ROW(sn_buffer_create_packed, H(device), 1, IN(&(uint64_t){1}), OUT(sn_buffer));
+    ROW(sn_parcel_add_tensors, H(parcel), H(device), 1, IN((const char *[]){IN("x")}),
+        IN((const sn_tensor_info *[]){INFO(sn_tensor_info)}), NULL, OUT(sn_buffer));
+    ROW(sn_parcel_describe_tensor, H(parcel), IN("x"), INFO(sn_tensor_info));
+    ROW(sn_parcel_get_tensor, H(parcel), IN("x"), NULL, OUT(sn_buffer), INFO(sn_tensor_info));
+    ROW(sn_parcel_copy, H(parcel), (sn_device){0}, NULL, OUT(sn_parcel));
+    ROW(sn_parcel_put_metadata, H(parcel), IN("x"), IN("x"));
+    ROW(sn_parcel_metadata, H(parcel), 0, OUT(char *), IN(&(const char *){NULL}));
     ROW(sn_parcel_load, H(device), IN("x"), NULL, OUT(sn_parcel));
     ROW(sn_parcel_save, H(parcel), IN("x"));
     ROW(sn_parcel_save_with, H(parcel), IN("x"), NULL);

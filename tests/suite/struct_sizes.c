@@ -133,6 +133,14 @@ static void use_parcels(void) {
     OK(sn_parcel_load(device, path, FENCED(sn_load_options, .read_only = true), &loaded));
     OK(sn_parcel_item(loaded, 0, item));
     CHECK(item->read_only && item->size == KiB);
+
+    SN_SCOPED sn_buffer added = {0};
+    sn_tensor_info *tensor = FENCED(sn_tensor_info, .element = SN_F32, .rank = 1, .shape = {3});
+    OK(sn_parcel_put_tensor(parcel, "put", buffer, tensor, NULL));
+    OK(sn_parcel_add_tensors(parcel, device, 1, (const char *[]){"added"}, (const sn_tensor_info *[]){tensor}, NULL,
+                             &added));
+    OK(sn_parcel_describe_tensor(parcel, "added", tensor));
+    CHECK(tensor->shape[0] == 3 && tensor->strides[0] == 4 && size_of(added) == 12);
 }
 
 static void use_channels(void) {
