@@ -103,7 +103,14 @@ void json_explain(const struct json *json) {
 }
 
 static sn_status refuse(const struct json *json, const char *wanted) {
-    return json_fail(json, json->at == json->end ? "it ends where %s should be" : "%s should be there", wanted);
+    if (json->at == json->end)
+        return json_fail(json, "it ends where %s should be", wanted);
+    int size = 0;
+    while (size < 16 && json->at + size < json->end && json->at[size] >= ' ' && json->at[size] <= '~')
+        size++;
+    if (size == 0)
+        return json_fail(json, "%s should be there, not the byte 0x%02x", wanted, (unsigned char)*json->at);
+    return json_fail(json, "%s should be there, not `%.*s`", wanted, size, json->at);
 }
 
 /* Gives the next byte, or 0 at the end. */

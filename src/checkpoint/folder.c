@@ -86,14 +86,17 @@ sn_status path_beside(const char *path, const char *name, char out[PATH_MAX]) {
     return check_length(snprintf(out, PATH_MAX, "%.*s%s", slash ? (int)(slash + 1 - path) : 0, path, name), path);
 }
 
-static bool is_folder(const char *path) {
+/* Gives the mode of what is at `path`, or 0 if nothing is. */
+static sn_status examine(const char *path, mode_t *mode) {
     struct stat status;
-    return stat(path, &status) == 0 && S_ISDIR(status.st_mode);
+    *mode = stat(path, &status) == 0 ? status.st_mode : 0;
+    return *mode || errno == ENOENT || errno == ENOTDIR ? SN_OK : fail_errno("cannot open \"%s\"", path);
 }
 
-static bool has_entry(const char *folder, const char *name) {
+static sn_status examine_in(const char *folder, const char *name, mode_t *mode) {
     char path[PATH_MAX];
-    return join(folder, name, path) == SN_OK && stat(path, &(struct stat){0}) == 0;
+    TRY(join(folder, name, path));
+    return examine(path, mode);
 }
 
 /* Lists the subfolders that hold checkpoints, as the parts of a diffusers pipeline do. */
@@ -103,8 +106,8 @@ static sn_status list_parts(const char *folder, struct listing *parts) {
     for (int i = 0; i < parts->count; i++) {
         char path[PATH_MAX];
         LISTING(inside);
-        if (join(folder, parts->entries[i]->d_name, path) == SN_OK && is_folder(path) &&
-            list(path, is_checkpoint, &inside) == SN_OK && inside.count > 0)
+        if (join(folder, parts->entries[i]->d_name, path) == SN_OK && list(path, is_checkpoint, &inside) == SN_OK &&
+            inside.count > 0)
             parts->entries[kept++] = parts->entries[i];
         else
             free(parts->entries[i]);
@@ -152,7 +155,9 @@ static sn_status find_in_model(const char *folder, char out[PATH_MAX]) {
     if (indexes.count == 0)
         TRY(list(folder, is_safetensors, &files));
     const struct listing *choices = indexes.count ? &indexes : &files;
-    if (choices->count == 0 || has_entry(folder, "model_index.json")) /* That file marks a diffusers pipeline. */
+    mode_t pipeline; /* This file marks a diffusers pipeline. */
+    TRY(examine_in(folder, "model_index.json", &pipeline));
+    if (choices->count == 0 || pipeline)
         TRY(list_parts(folder, &parts));
     if (choices->count == 1 && parts.count == 0 && !is_one_of_several_shards(choices->entries[0]))
         return join(folder, choices->entries[0]->d_name, out);
@@ -168,7 +173,10 @@ static sn_status find_main_snapshot(const char *folder, const char *snapshots, c
     TRY(input_read(&ref, 0, name, smaller(input_size(&ref), NAME_MAX)));
     name[strcspn(name, " \r\n")] = '\0';
     TRY(join(snapshots, name, out));
-    if (*name && *name != '.' && !strchr(name, '/') && is_folder(out))
+    mode_t mode = 0;
+    if (*name && *name != '.' && !strchr(name, '/'))
+        TRY(examine(out, &mode));
+    if (S_ISDIR(mode))
         return SN_OK;
     return fail(SN_NOT_FOUND, "\"%s\" names the snapshot \"%s\", which is not in \"%s\"; download the model again",
                 path, name, snapshots);
@@ -177,8 +185,10 @@ static sn_status find_main_snapshot(const char *folder, const char *snapshots, c
 /* A model that was downloaded by another revision has no refs/main. */
 static sn_status find_snapshot(const char *folder, char out[PATH_MAX]) {
     char snapshots[PATH_MAX];
+    mode_t ref;
     TRY(join(folder, "snapshots", snapshots));
-    if (has_entry(folder, "refs/main"))
+    TRY(examine_in(folder, "refs/main", &ref));
+    if (ref)
         return find_main_snapshot(folder, snapshots, out);
     LISTING(all);
     TRY(list(snapshots, is_visible, &all));
@@ -187,14 +197,16 @@ static sn_status find_snapshot(const char *folder, char out[PATH_MAX]) {
     return all.count == 0 ? refuse_empty(snapshots) : refuse_to_choose(snapshots, &(struct listing){0}, &all);
 }
 
-static bool is_cache(const char *folder) {
-    return has_entry(folder, "snapshots/") && (has_entry(folder, "refs/") || has_entry(folder, "blobs/"));
-}
-
 sn_status find_checkpoint(const char *path, char out[PATH_MAX]) {
-    if (!is_folder(path))
+    mode_t mode, snapshots, refs, blobs;
+    TRY(examine(path, &mode));
+    if (!S_ISDIR(mode))
         return check_length(snprintf(out, PATH_MAX, "%s", path), path);
-    if (!is_cache(path))
+    TRY(examine_in(path, "snapshots/", &snapshots));
+    TRY(examine_in(path, "refs/", &refs));
+    TRY(examine_in(path, "blobs/", &blobs));
+    bool is_cache = snapshots && (refs || blobs);
+    if (!is_cache)
         return find_in_model(path, out);
     char snapshot[PATH_MAX];
     TRY(find_snapshot(path, snapshot));

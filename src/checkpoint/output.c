@@ -47,8 +47,8 @@ static sn_status find_target(struct output *output) {
     TRY(path_beside("", output->path, output->target));
     for (int i = 0; i < MOST_LINKS; i++) {
         ssize_t size = readlink(output->target, link, sizeof link - 1);
-        if (size < 0)
-            return SN_OK;
+        if (size < 0) /* EINVAL: it is no link. */
+            return errno == EINVAL || errno == ENOENT ? SN_OK : refuse(output);
         link[size] = '\0';
         TRY(path_beside(*link == '/' ? "" : output->target, link, next));
         memcpy(output->target, next, sizeof next);

@@ -206,7 +206,8 @@ static sn_status lead(struct round *round) {
             idle_since = now();
         else
             pause_polling(idle_since, NEVER);
-        if (now() >= round->deadline) { /* The round ends with the chunks that have been taken. */
+        /* The round ends with the chunks that have been taken, which are at least one, however late it began. */
+        if (round->copies_queued > 0 && now() >= round->deadline) {
             round->end = atomic_exchange(&round->next, STOPPED);
             round->deadline = NEVER;
         }
@@ -270,7 +271,8 @@ sn_status read_tensors(const struct input *shards, const struct stored_tensor *t
     TRY(plan_chunks(&plan));
     bool may_stage = plan.count >= FEW_CHUNKS;
     for (size_t next = 0; next < plan.count;) {
-        TRY(report_progress(report, plan.chunks[next].done));
+        if (next > 0)
+            TRY(report_progress(report, plan.chunks[next].done));
         TRY(load_some(&plan, report->due, &may_stage, &next));
     }
     return SN_OK;

@@ -1,6 +1,5 @@
 /* Putting tensors into parcels, getting them out, and copying them. */
 #include "tensors.h"
-#include "share/packing.h"
 
 TEST(tensor_arrives_with_its_description) {
     const struct {
@@ -198,7 +197,7 @@ static uint64_t distance(sn_buffer from, sn_buffer to) {
 }
 
 TEST(packed_buffers_are_aligned_with_zeros_between) {
-    const uint64_t sizes[] = {1, 0, 256, 257, 1, PACKING_ALLOCATION_SIZE + 1, 5};
+    const uint64_t sizes[] = {1, 0, 256, 257, 1, 1024 * MiB + 1, 5};
     sn_buffer buffers[COUNT_OF(sizes)];
     OK(sn_buffer_create_packed(device, COUNT_OF(sizes), sizes, buffers));
     for (size_t i = 0; i < COUNT_OF(sizes); i++)
@@ -209,12 +208,12 @@ TEST(packed_buffers_are_aligned_with_zeros_between) {
     CHECK(is_filled_with(gap, 0));
     sn_pointer_info allocation = {sizeof allocation};
     OK(sn_pointer_describe(address_of(buffers[6]), &allocation));
-    CHECK(allocation.size < PACKING_ALLOCATION_SIZE);
+    CHECK(allocation.size < 1024 * MiB);
     release_all(buffers, COUNT_OF(sizes));
 
     OK(sn_buffer_create_packed(device, 0, NULL, NULL));
     FAILS(SN_LIMIT, "65537 buffers", sn_buffer_create_packed(device, SN_PARCEL_MAX_ITEMS + 1, sizes, buffers));
-    FAILS(SN_OUT_OF_MEMORY, "", sn_buffer_create_packed(device, 2, (uint64_t[]){1, UINT64_C(1) << 42}, buffers));
+    FAILS(SN_OUT_OF_MEMORY, "", sn_buffer_create_packed(device, 2, (uint64_t[]){1, MiB << 20}, buffers));
     CHECK(!buffers[0].id && !buffers[1].id);
 }
 
