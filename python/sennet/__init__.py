@@ -14,6 +14,7 @@ from ._core import (
     connect,
     device_count,
     driver,
+    save,
 )
 from ._core import __version__ as __version__
 from ._errors import (
@@ -32,6 +33,7 @@ from ._errors import (
     NoDevice,
     NoDriver,
     NotFound,
+    OutcomeUnknown,
     OutOfMemory,
     OutOfRange,
     PeerGone,
@@ -41,7 +43,7 @@ from ._errors import (
 )
 from ._files import get_cmake_dir, get_include, get_library
 from ._layout import Layout, Part
-from ._parcel import Parcel
+from ._parcel import Parcel, load
 
 __all__ = [
     "BadHandle",
@@ -71,6 +73,7 @@ __all__ = [
     "NotFound",
     "OutOfMemory",
     "OutOfRange",
+    "OutcomeUnknown",
     "Parcel",
     "Part",
     "PeerGone",
@@ -85,5 +88,7 @@ __all__ = [
     "get_cmake_dir",
     "get_include",
     "get_library",
+    "load",
     "observe",
+    "save",
 ]

@@ -2,12 +2,13 @@
 from libc.stdint cimport int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
 
 cdef extern from "<sennet/sennet.h>" nogil:
+    ctypedef bint c_bool "bool"
     enum:
-        SN_FOREVER, SN_MAX_RANK, SN_MAX_CONSUMERS
+        SN_FOREVER, SN_MAX_RANK, SN_MAX_CONSUMERS, SN_TENSOR_MAX_RANK
         SN_EVENT_NO_TIMING, SN_EVENT_INTERPROCESS
 
     ctypedef enum sn_status:
-        SN_OK, SN_TIMEOUT, SN_INTERRUPTED, SN_BAD_HANDLE, SN_LIMIT, SN_NOT_FOUND, SN_DEVICE_FAULT
+        SN_OK, SN_TIMEOUT, SN_INTERRUPTED, SN_BAD_HANDLE, SN_OUT_OF_RANGE, SN_LIMIT, SN_NOT_FOUND, SN_DEVICE_FAULT
     ctypedef enum sn_memory:
         SN_MEMORY_PINNED
     ctypedef enum sn_item_kind:
@@ -130,10 +131,8 @@ cdef extern from "<sennet/sennet.h>" nogil:
         uint32_t struct_size, allow_group, group
     sn_status sn_device_find(sn_uuid, sn_device *)
     sn_status sn_parcel_create(sn_parcel *)
-    sn_status sn_parcel_put_buffer(sn_parcel, const char *, sn_buffer, const sn_export_options *)
     sn_status sn_parcel_put_event(sn_parcel, const char *, sn_event)
     sn_status sn_parcel_put_bytes(sn_parcel, const char *, const void *, size_t)
-    sn_status sn_parcel_get_buffer(sn_parcel, const char *, const sn_import_options *, sn_buffer *)
     sn_status sn_parcel_get_event(sn_parcel, const char *, const sn_import_options *, sn_event *)
     sn_status sn_parcel_get_bytes(sn_parcel, const char *, const void **, size_t *)
     sn_status sn_parcel_count(sn_parcel, size_t *)
@@ -153,6 +152,33 @@ cdef extern from "<sennet/sennet.h>" nogil:
     sn_dlpack_type sn_element_dlpack(sn_element)
     sn_status sn_shape_strides(sn_element, size_t, const uint64_t *, int64_t *)
     sn_status sn_shape_extent(sn_element, size_t, const uint64_t *, const int64_t *, int64_t *, int64_t *)
+
+    const char *SN_PARCEL_ARRAYS
+    ctypedef struct sn_tensor_info:
+        uint32_t struct_size, rank, read_only, strided
+        sn_element element
+        uint64_t offset
+        uint64_t shape[SN_TENSOR_MAX_RANK]
+        int64_t strides[SN_TENSOR_MAX_RANK]
+    sn_status sn_buffer_create_packed(sn_device, size_t, const uint64_t *, sn_buffer *)
+    sn_status sn_parcel_put_tensor(
+        sn_parcel, const char *, sn_buffer, const sn_tensor_info *, const sn_export_options *
+    )
+    sn_status sn_parcel_get_tensor(sn_parcel, const char *, const sn_import_options *, sn_buffer *, sn_tensor_info *)
+    sn_status sn_parcel_put_metadata(sn_parcel, const char *, const char *)
+    sn_status sn_parcel_metadata(sn_parcel, size_t, const char **, const char **)
+
+    ctypedef struct sn_load_options:
+        uint32_t struct_size, read_only
+        c_bool (*filter)(const char *, void *) noexcept nogil
+        c_bool (*progress)(uint64_t, uint64_t, void *) noexcept nogil
+        void *argument
+    ctypedef struct sn_save_options:
+        uint32_t struct_size
+        c_bool (*progress)(uint64_t, uint64_t, void *) noexcept nogil
+        void *argument
+    sn_status sn_parcel_load(sn_device, const char *, const sn_load_options *, sn_parcel *)
+    sn_status sn_parcel_save_with(sn_parcel, const char *, const sn_save_options *)
 
     ctypedef struct sn_part:
         char name[112]

@@ -16,7 +16,7 @@ from libc.math cimport INFINITY, ceil
 from libc.stdint cimport int64_t, uint8_t, uint32_t, uint64_t, uintptr_t
 from libc.stdio cimport snprintf
 from libc.stdlib cimport calloc, free
-from libc.string cimport memcmp, memcpy, memset
+from libc.string cimport memcmp, memcpy, memset, strcmp
 from posix.fcntl cimport O_CLOEXEC, fcntl
 from posix.ioctl cimport ioctl
 from posix.stat cimport fstat, struct_stat
@@ -82,6 +82,15 @@ cdef bytes c_string(object text):
     if b"\0" in encoded:
         raise InvalidArgument(f"the name {text!r} has a zero byte in it")
     return encoded
+
+
+cdef bytes utf8(object text, str what):
+    """Keys and metadata are UTF-8 in any locale. The C library refuses a lone surrogate."""
+    if not isinstance(text, str):
+        raise TypeError(f"the {what} {text!r} is not a string")
+    if "\0" in text:
+        raise InvalidArgument(f"the {what} {text!r} has a zero byte in it")
+    return text.encode(errors="surrogatepass")
 
 
 cdef int check_new(bint is_initialized) except -1:
@@ -156,3 +165,4 @@ include "_producer.pxi"
 include "_consumer.pxi"
 include "_sharing.pxi"
 include "_sockets.pxi"
+include "_checkpoint.pxi"

@@ -34,6 +34,10 @@ class Interrupted(Error, status="SN_INTERRUPTED"):
     """Another thread ended the wait."""
 
 
+class OutcomeUnknown(Error, status="SN_OUTCOME_UNKNOWN"):
+    """A store did not answer a change, which may or may not have happened. It is safe to repeat."""
+
+
 class Closed(Error, EOFError, status="SN_CLOSED"):
     """The other side ended in good order."""
 

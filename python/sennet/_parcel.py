@@ -1,23 +1,21 @@
 """Parcels: arrays, events and bytes handed to another process, over a socket or through multiprocessing."""
 
-import json
+import os
 import socket
 import warnings
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from multiprocessing import reduction
 from typing import Any, Protocol
 
 from . import _core
 from ._arrays import Array, by_name
 from ._core import Buffer, Device, Event, ParcelCore, RawParcel
-from ._errors import BadHandle, BadMessage, Unsupported
-from ._layout import bounds, pack
+from ._errors import BadHandle, Unsupported
+from ._layout import bounds
 from ._pickling import Ticket, confirm, issue_ticket
 
-# The item that gives each buffer's type and shape.
-ARRAYS = "sennet.arrays"
-ARRAYS_VERSION = 1
+_OWN_PREFIX = "sennet."  # of the library's own metadata
 
 
 def _in_place(arrays: dict[str, Array]) -> dict[str, Buffer]:
@@ -36,39 +34,68 @@ def _in_place(arrays: dict[str, Array]) -> dict[str, Buffer]:
     return buffers
 
 
-def _copied(arrays: dict[str, Array], device: Device | int | None) -> dict[str, Buffer]:
-    layout = pack({name: array.part for name, array in arrays.items()})
-    whole = Buffer(layout.size, device=device)
-    buffers = {part.name: whole.view(part.shape, part.dtype, part.offset) for part in layout.parts}
-    for name, buffer in buffers.items():
-        _core.copy_into(buffer, arrays[name])
-    return buffers
+def _copied(arrays: dict[str, Array], device: Device | int | None, keeps_ties: bool) -> dict[str, Buffer]:
+    """Packs dense copies. With `keeps_ties`, names of the very same array get one copy."""
+    if device is None:
+        device = next((array.gpu for array in arrays.values() if array.gpu is not None), None)
+    keys = {name: array.part if keeps_ties else name for name, array in arrays.items()}
+    sources = {keys[name]: array for name, array in arrays.items()}
+    copies = dict(zip(sources, _core.packed_like([array.part for array in sources.values()], device), strict=True))
+    for key, array in sources.items():
+        _core.copy_into(copies[key], array)
+    return {name: copies[key] for name, key in keys.items()}
 
 
-def _as_buffers(
-    items: dict[str, Any], copy: bool | None, device: Device | int | None
-) -> tuple[dict[str, Buffer], list[str]]:
-    """Gives a buffer for each array, and the names of those shared in place that their owners marked read-only."""
-    buffers = {name: item for name, item in items.items() if isinstance(item, Buffer) and not copy}
-    arrays = {name: _core.read_array(item, device) for name, item in items.items() if name not in buffers}
-    buffers |= {} if copy else _in_place(arrays)
-    rest = {name: array for name, array in arrays.items() if name not in buffers}
+def _pack(
+    items: Any,
+    metadata: Mapping[str, str] | None,
+    *,
+    copy: bool | None,
+    read_only: bool = False,
+    device: Device | int | None = None,
+    keeps_ties: bool = True,
+    warns: bool = False,
+) -> RawParcel:
+    named = by_name(items)
+    tensors = {name: item for name, item in named.items() if not isinstance(item, bytes | Event)}
+    shared = {name: item for name, item in tensors.items() if isinstance(item, Buffer) and not copy}
+    arrays = {name: _core.read_array(item, device) for name, item in tensors.items() if name not in shared}
+    shared |= {} if copy else _in_place(arrays)
+    rest = {name: array for name, array in arrays.items() if name not in shared}
     if not copy and (on_host := [name for name, array in rest.items() if 0 not in array.part.shape]):
         why = f"{on_host[0]!r} is in host memory, which cannot be shared in place"
         if copy is False:
             raise Unsupported(f"{why}; move it to the GPU, make it from a sennet.Buffer, or allow a copy")
-        warnings.warn(f"{why}, so later changes will not show; pass copy=True to accept that", RuntimeWarning, 3)
-    read_only_names = [name for name in buffers if arrays.get(name, buffers[name]).read_only]
-    return buffers | (_copied(rest, device) if rest else {}), read_only_names
+        if warns:
+            warnings.warn(f"{why}, so later changes will not show; pass copy=True to accept that", RuntimeWarning, 3)
+    buffers = shared | (_copied(rest, device, keeps_ties) if rest else {})
+    raw = RawParcel.create()
+    for name, item in named.items():
+        if isinstance(item, bytes):
+            raw.put_bytes(name, item)
+        elif isinstance(item, Event):
+            raw.put_event(name, item)
+        else:
+            is_read_only = name in shared and arrays.get(name, shared[name]).read_only
+            try:
+                raw.put_tensor(name, buffers[name], read_only, is_read_only)
+            except Unsupported as error:
+                raise Unsupported(f"{error}; or give Parcel copy=True for {name!r}") from None
+    for key, value in (metadata or {}).items():
+        raw.put_metadata(key, value)
+    _core.synchronize_all(buffers.values())
+    return raw
 
 
 class Parcel(ParcelCore, Mapping[str, Any]):
     """Named arrays, events and bytes. Taking an array out gives a Buffer of the same memory, in any process.
 
     Arrays in device memory are shared in place, after their queued work, and stay alive while any process holds them.
-    `copy=True` packs a snapshot into one new allocation on `device` instead, which outlives this process and can be
+    `copy=True` packs a snapshot into new memory on `device` instead, which outlives this process and can be
     `read_only`. Arrays in host memory can only be copied: by default with a warning, and with `copy=False` not at all.
     """
+
+    version: int | None = None  # of a parcel that came from a store
 
     def __init__(
         self,
@@ -77,29 +104,9 @@ class Parcel(ParcelCore, Mapping[str, Any]):
         copy: bool | None = None,
         read_only: bool = False,
         device: Device | int | None = None,
+        metadata: Mapping[str, str] | None = None,
     ) -> None:
-        named = by_name(items)
-        arrays = {name: item for name, item in named.items() if not isinstance(item, bytes | Event)}
-        buffers, read_only_names = _as_buffers(arrays, copy, device)
-        raw, described = RawParcel.create(), {}
-        for name, item in named.items():
-            if isinstance(item, bytes):
-                raw.put_bytes(name, item)
-            elif isinstance(item, Event):
-                raw.put_event(name, item)
-            else:
-                try:
-                    part = raw.put_buffer(name, buffers[name], read_only)
-                except Unsupported as error:
-                    raise Unsupported(f"{error}; or give Parcel copy=True for {name!r}") from None
-                described[name] = (part.shape, part.dtype, part.offset, part.strides)
-        _core.synchronize_all(buffers.values())
-        if described:
-            raw.put_bytes(
-                ARRAYS,
-                json.dumps({"version": ARRAYS_VERSION, "arrays": described, "read_only": read_only_names}).encode(),
-            )
-        self._adopt(raw)
+        self._adopt(_pack(items, metadata, copy=copy, read_only=read_only, device=device, keeps_ties=False, warns=True))
 
     @classmethod
     def from_c_handle(cls, handle: int, *, take: bool = False) -> "Parcel":
@@ -114,25 +121,22 @@ class Parcel(ParcelCore, Mapping[str, Any]):
         """The `id` of the sn_parcel. C code may use it while this object is open, and must not release it."""
         return self._open().c_handle
 
-    @classmethod
-    def _from_raw(cls, raw: RawParcel) -> "Parcel":
-        return cls.__new__(cls)._adopt(raw)
+    @property
+    def metadata(self) -> dict[str, str]:
+        """The strings that describe the parcel, as in a safetensors file."""
+        return {key: value for key, value in self._metadata.items() if not key.startswith(_OWN_PREFIX)}
 
-    def _adopt(self, raw: RawParcel) -> "Parcel":
+    @classmethod
+    def _from_raw(cls, raw: RawParcel, version: int | None = None) -> "Parcel":
+        parcel = cls.__new__(cls)
+        parcel._adopt(raw)
+        parcel.version = version
+        return parcel
+
+    def _adopt(self, raw: RawParcel) -> None:
         self._raw: RawParcel | None = raw
-        self._indices = {name: index for index, name in enumerate(raw.names())}
-        self._arrays: dict[str, Any] = {}
-        self._read_only_names: set[str] = set()
-        if ARRAYS in self._indices:
-            try:
-                described = json.loads(raw.get(self._indices.pop(ARRAYS)))
-                if described["version"] != ARRAYS_VERSION:
-                    raise Unsupported(f"the parcel's arrays are of version {described['version']}; update sennet")
-                self._arrays = dict(described["arrays"])
-                self._read_only_names = set(described.get("read_only", ()))
-            except (ValueError, TypeError, KeyError, RecursionError) as error:
-                raise BadMessage(f"the parcel's {ARRAYS!r} is malformed: {error!r}") from None
-        return self
+        self._indices = raw.indices()
+        self._metadata = raw.metadata()
 
     def _open(self) -> RawParcel:
         if (raw := self._raw) is None:
@@ -140,13 +144,7 @@ class Parcel(ParcelCore, Mapping[str, Any]):
         return raw
 
     def __getitem__(self, name: str) -> Any:
-        item = self._open().get(self._indices[name], name in self._read_only_names)
-        if not isinstance(item, Buffer) or name not in self._arrays:
-            return item
-        try:
-            return item.view(*self._arrays[name])
-        except (ValueError, TypeError) as error:
-            raise BadMessage(f"the parcel's description of {name!r} is wrong: {error}") from None
+        return self._open().get(self._indices[name])
 
     def get_event(self, name: str, *, allow_record: bool = False, allow_stream_wait: bool = False) -> Event:
         """As parcel[name], for an event that this process also wants to record, or to make its streams wait for.
@@ -175,8 +173,37 @@ class Parcel(ParcelCore, Mapping[str, Any]):
         self.close()
 
 
+def load(
+    path: str | os.PathLike[str],
+    device: Device | int | None = None,
+    *,
+    filter: Callable[[str], object] | None = None,
+    progress: Callable[[int, int], object] | None = None,
+    read_only: bool = False,
+) -> Parcel:
+    """Reads a safetensors file, a sharded model's index or a model's folder into a few shareable allocations.
+
+    `filter(name)` tells whether to load a tensor. `progress(done, total)` is told the bytes, and cancels by raising.
+    """
+    return Parcel._from_raw(_core.load(path, device, filter, progress, read_only))
+
+
+def parcel_to_save(items: Any, metadata: Mapping[str, str] | None) -> RawParcel:
+    """A file is written from a parcel. Arrays go into that in place if they can, which takes no more GPU memory."""
+    if isinstance(items, Parcel):
+        if not metadata:
+            return items._open()
+        metadata = {**items.metadata, **metadata}
+    elif not hasattr(items, "keys"):
+        raise TypeError(f"{type(items).__name__!r} is not a Parcel or a dict of arrays; a file's tensors need names")
+    try:
+        return _pack(items, metadata, copy=None)
+    except Unsupported:
+        return _pack(items, metadata, copy=True)
+
+
 def _reduce_parcel(parcel: Parcel) -> tuple[Any, ...]:
-    return _load_parcel, (issue_ticket(parcel._open()),)
+    return _load_parcel, (issue_ticket(parcel._open()),), {"version": parcel.version}
 
 
 def _load_parcel(ticket: Ticket) -> Parcel:

@@ -29,6 +29,38 @@ def wrap(Device device not None, uintptr_t address, size_t size, owner: object, 
     return bytes_view_of(memory, size)
 
 
+def packed_like(list parts not None, device: Device | int | None) -> list[Buffer]:
+    """Makes a dense buffer of each part's type and shape. They lie in order, in a few shareable allocations."""
+    cdef sn_device on = as_device(device).handle
+    cdef size_t i, count = len(parts)
+    cdef list dense = [_layout.new_part("", 0, part.dtype, part.shape) for part in parts]
+    cdef list memories = [Memory.__new__(Memory) for _ in parts]
+    cdef bytearray size_array = bytearray(count * sizeof(uint64_t)), buffer_array = bytearray(count * sizeof(sn_buffer))
+    cdef uint64_t *sizes = <uint64_t *><char *>size_array
+    cdef sn_buffer *buffers = <sn_buffer *><char *>buffer_array
+    for i in range(count):
+        sizes[i] = min(_layout.size_of(dense[i]), 1 << 62)
+    with nogil:
+        status = sn_buffer_create_packed(on, count, sizes, buffers)
+    check(status)
+    for i in range(count):
+        (<Memory>memories[i]).buffer = buffers[i]
+    for i in range(count):
+        (<Memory>memories[i]).describe()
+    return [view_of(memories[i], dense[i]) for i in range(count)]
+
+
+cdef tuple ELEMENT_NAMES = _elements.NAMES
+
+
+cdef Buffer tensor_in(Memory memory, const sn_tensor_info *info):
+    """Makes a Buffer of what the C library has given."""
+    memory.describe()
+    shape = tuple([info.shape[i] for i in range(info.rank)])
+    strides = tuple([info.strides[i] for i in range(info.rank)])
+    return view_of(memory, tuple.__new__(Part, ("", info.offset, ELEMENT_NAMES[<int>info.element], shape, strides)))
+
+
 def synchronize_all(buffers: object) -> None:
     cdef Memory memory
     for memory in {(<Buffer?>buffer).live() for buffer in buffers}:
@@ -38,7 +70,7 @@ def synchronize_all(buffers: object) -> None:
 @cython.final
 @cython.no_gc_clear
 cdef class RawParcel(Handle):
-    """An sn_parcel, whose buffers are plain bytes."""
+    """An sn_parcel."""
 
     @staticmethod
     def create() -> RawParcel:
@@ -62,20 +94,25 @@ cdef class RawParcel(Handle):
             status = sn_parcel_send(sn_parcel(self.id), socket, timeout_ms)
         check(status)
 
-    def put_buffer(self, name: str, Buffer buffer not None, bint read_only) -> Part:
-        """Adds the bytes that the array spans, without waiting for its work, and tells where it lies in them."""
+    def put_tensor(self, name: str, Buffer buffer not None, bint map_read_only, bint is_read_only) -> None:
+        """Adds the bytes that the array spans, without waiting for its work."""
         cdef sn_export_options options
         init_struct(&options)
-        options.read_only, options.no_wait = read_only, True
+        options.read_only, options.no_wait = map_read_only, True
         part = buffer.array()
         low, high = _layout.bounds(part)
+        cdef sn_tensor_info info
+        init_struct(&info)
+        info.element, info.rank, info.offset = _elements.NUMBERS[part.dtype], len(part.shape), part.offset - low
+        info.read_only, info.strided = is_read_only, True
+        for i in range(info.rank):
+            info.shape[i], info.strides[i] = part.shape[i], part.strides[i]
         cdef Memory memory = buffer.live(), spanned = slice_of(memory.buffer, low, high - low)
         cdef bytes text = c_string(name)
         cdef const char *c_name = text
         with nogil:
-            status = sn_parcel_put_buffer(sn_parcel(self.id), c_name, spanned.buffer, &options)
+            status = sn_parcel_put_tensor(sn_parcel(self.id), c_name, spanned.buffer, &info, &options)
         check(status)
-        return part._replace(offset=part.offset - low)
 
     def put_event(self, name: str, Event event not None) -> None:
         cdef bytes text = c_string(name)
@@ -88,10 +125,30 @@ cdef class RawParcel(Handle):
         cdef bytes text = c_string(name)
         check(sn_parcel_put_bytes(sn_parcel(self.id), text, <char *>data, len(data)))
 
-    def names(self) -> list[str]:
-        cdef size_t count
+    def put_metadata(self, key: str, value: str) -> None:
+        cdef bytes c_key = utf8(key, "metadata key"), c_value = utf8(value, "metadata value")
+        check(sn_parcel_put_metadata(sn_parcel(self.id), c_key, c_value))
+
+    def metadata(self) -> dict[str, str]:
+        cdef const char *key
+        cdef const char *value
+        cdef dict pairs = {}
+        while (status := sn_parcel_metadata(sn_parcel(self.id), len(pairs), &key, &value)) != SN_OUT_OF_RANGE:
+            check(status)
+            pairs[key.decode()] = value.decode()
+        return pairs
+
+    def indices(self) -> dict[str, int]:
+        """Gives each item's index by its name, leaving out the item that describes the tensors."""
+        cdef size_t i, count
+        cdef const char *name
+        cdef dict found = {}
         check(sn_parcel_count(sn_parcel(self.id), &count))
-        return [os.fsdecode(<bytes>self.item(i).name) for i in range(count)]
+        for i in range(count):
+            name = self.item(i).name
+            if strcmp(name, SN_PARCEL_ARRAYS) != 0:
+                found[PyUnicode_DecodeFSDefault(name)] = i
+        return found
 
     cdef sn_item_info item(self, size_t index) except *:
         cdef sn_item_info info
@@ -99,7 +156,7 @@ cdef class RawParcel(Handle):
         check(sn_parcel_item(sn_parcel(self.id), index, &info))
         return info
 
-    def get(self, size_t index, bint read_only=False) -> Buffer | Event | bytes:
+    def get(self, size_t index) -> Buffer | Event | bytes:
         cdef sn_item_info info = self.item(index)
         cdef bytes text = info.name
         cdef const char *name = text
@@ -111,12 +168,12 @@ cdef class RawParcel(Handle):
         if info.kind == SN_ITEM_EVENT:
             return self.get_event(index)
         cdef Memory memory = Memory.__new__(Memory)
+        cdef sn_tensor_info tensor
+        init_struct(&tensor)
         with nogil:
-            status = sn_parcel_get_buffer(sn_parcel(self.id), name, NULL, &memory.buffer)
+            status = sn_parcel_get_tensor(sn_parcel(self.id), name, NULL, &memory.buffer, &tensor)
         check(status)
-        memory.describe()
-        memory.read_only |= read_only
-        return bytes_view_of(memory, memory.size)
+        return tensor_in(memory, &tensor)
 
     def get_event(self, size_t index, bint allow_record=False, bint allow_stream_wait=False) -> Event:
         cdef sn_item_info info = self.item(index)

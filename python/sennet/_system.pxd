@@ -12,6 +12,9 @@ cdef extern from "Python.h" nogil:
     unsigned long PyThread_start_new_thread(void (*)(void *) noexcept nogil, void *)
     PyObject *PyEval_GetGlobals()
 
+cdef extern from "Python.h":
+    str PyUnicode_DecodeFSDefault(const char *)
+
 cdef extern from "<semaphore.h>" nogil:
     ctypedef struct sem_t:
         pass

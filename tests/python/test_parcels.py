@@ -1,5 +1,6 @@
 """Parcels, over sockets and through multiprocessing."""
 
+import ctypes
 import json
 import multiprocessing
 import socket
@@ -87,7 +88,8 @@ def test_parcel_larger_than_a_sockets_buffer_pickles():
 def test_description_from_another_program_is_checked(described, error):
     raw, buffer = RawParcel.create(), sennet.Buffer(4)
     buffer.copy_from(b"abcd")
-    raw.put_buffer("a", buffer, False)
+    handles = ctypes.c_uint64(raw.c_handle), ctypes.c_uint64(buffer.c_handle)
+    assert ctypes.CDLL(sennet.get_library()).sn_parcel_put_buffer(handles[0], b"a", handles[1], None) == 0
     if described is not None:
         raw.put_bytes("sennet.arrays", json.dumps(described).encode())
     ours, theirs = socket.socketpair()
