@@ -106,9 +106,9 @@ void watch_retry(struct watch *watch) {
     timer_start(&watch->retry, RETRY_DELAY, run_again);
 }
 
-void watch_writes(struct watch *watch, bool is_wanted) {
+bool watch_writes(struct watch *watch, bool is_wanted) {
     uint32_t events = EPOLLIN | EPOLLET | (is_wanted ? EPOLLOUT : 0U);
-    epoll_ctl(epoll, EPOLL_CTL_MOD, watch->fd, &(struct epoll_event){events, {.ptr = watch}});
+    return epoll_ctl(epoll, EPOLL_CTL_MOD, watch->fd, &(struct epoll_event){events, {.ptr = watch}}) == 0;
 }
 
 void watch_close(struct watch *watch) {

@@ -40,8 +40,8 @@ sn_status watch_take(struct watch *watch, int *fd, void (*ready)(struct watch *)
 /* Runs `ready` again shortly. It calls this if a failure kept it from reading everything, since no event would follow.
  */
 void watch_retry(struct watch *watch);
-/* Sets whether `ready` also runs whenever the socket has new room to write. */
-void watch_writes(struct watch *watch, bool is_wanted);
+/* Sets whether `ready` also runs whenever the socket has new room to write. Returns whether that worked. */
+bool watch_writes(struct watch *watch, bool is_wanted);
 void watch_close(struct watch *watch);
 
 /* Gives the descriptor that a peer can watch to learn of this process's death, or -1 if the kernel has none to give.

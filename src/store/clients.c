@@ -149,7 +149,7 @@ static void read_some(struct client *client) {
     sn_status status = SN_OK;
     for (int i = 0; i < PACKETS_IN_A_TURN && status == SN_OK && !client->drop_at && (client->events & EPOLLIN); i++)
         status = read_packet(client);
-    if (status == SN_OK || status == SN_TIMEOUT)
+    if (status == SN_OK || status == SN_TIMEOUT || status == SN_INTERRUPTED)
         return;
     if (status != SN_CLOSED && !client->transport.first)
         send_refusal(client->transport.socket, status);

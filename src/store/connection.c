@@ -23,9 +23,10 @@ static void break_connection(struct store *store) {
 
 static void flush(struct store *store) {
     enum flow flow = transport_send(&store->transport, SIZE_MAX);
-    if (store->watches_writes != (flow == FLOW_FULL))
-        watch_writes(&store->socket, store->watches_writes = flow == FLOW_FULL);
-    if (flow == FLOW_STALLED)
+    bool is_full = flow == FLOW_FULL;
+    if (store->watches_writes != is_full && watch_writes(&store->socket, is_full))
+        store->watches_writes = is_full;
+    if (flow == FLOW_STALLED || (is_full && !store->watches_writes))
         timer_start(&store->retry, STALL_RETRY, on_retry);
     if (flow == FLOW_BROKEN)
         break_connection(store);
@@ -98,7 +99,10 @@ static sn_status read_answers(struct store *store);
 static void on_death(struct watch *watch) {
     struct store *store = CONTAINER_OF(watch, struct store, pidfd);
     sn_status status = read_answers(store);
-    disconnect(store, status == SN_TIMEOUT ? SN_CLOSED : status);
+    if (status != SN_INTERRUPTED)
+        disconnect(store, status == SN_TIMEOUT ? SN_CLOSED : status);
+    else
+        watch_retry(watch);
 }
 
 /* What this client holds or makes goes first, so that the server knows of it when it serves the rest. */
@@ -136,7 +140,7 @@ static sn_status take_answer(struct store *store, struct store_message *answer) 
     return SN_OK;
 }
 
-/* Gives SN_TIMEOUT once all have been read. */
+/* Gives SN_TIMEOUT once all have been read, or SN_INTERRUPTED to be called again. */
 static sn_status read_answers(struct store *store) {
     for (;;) {
         struct store_message *answer;
@@ -154,6 +158,8 @@ static void on_socket_event(struct watch *watch) {
     sn_status status = read_answers(store);
     if (status == SN_TIMEOUT)
         flush(store);
+    else if (status == SN_INTERRUPTED)
+        watch_retry(watch);
     else
         disconnect(store, status);
 }
@@ -217,10 +223,15 @@ static void store_destroy(struct object *object) {
 }
 
 /* The process may change its working directory before it has to connect again. A path that would get too long stays. */
-static void make_absolute(struct address *address) {
+static sn_status make_absolute(struct address *address) {
     char folder[NAME_SIZE], whole[2 * NAME_SIZE], *path = address->socket.sun_path;
-    if (*path != '/' && getcwd(folder, sizeof folder) && sprintf(whole, "%s/%s", folder, path) < NAME_SIZE)
+    if (*path == '/')
+        return SN_OK;
+    if (!getcwd(folder, sizeof folder))
+        return errno == ERANGE ? SN_OK : fail_errno("cannot find the working directory, for %s", path);
+    if (sprintf(whole, "%s/%s", folder, path) < NAME_SIZE)
         memcpy(path, whole, strlen(whole) + 1);
+    return SN_OK;
 }
 
 static sn_status start_watching(void) {
@@ -238,7 +249,7 @@ sn_status sn_store_open(const char *name, int timeout_ms, sn_store *out) {
     store->transport.max_cargo_size = MAX_LISTING_SIZE;
     condition_init(&store->answered);
     TRY(name_resolve(name ? name : DEFAULT_STORE_NAME, &store->address));
-    make_absolute(&store->address);
+    TRY(make_absolute(&store->address));
     TRY(start_watching());
     UNREFFED struct request *hello = NULL;
     TRY(request_new(store, NULL, &hello));

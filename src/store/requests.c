@@ -20,7 +20,7 @@ static void serve_supply(struct client *client, struct key *key, const struct st
     struct ticket *holder = ticket_find(client, message->header.id);
     if (holder)
         holder->has_replied = true;
-    if (!is_stored(key) || key->waiters)
+    if (!is_stored(key) || key->has_asked_holders || key->unparker)
         take_back(key, message);
 }
 

@@ -193,6 +193,8 @@ sn_status transport_receive(struct transport *transport, struct store_message **
     ssize_t size = message_receive(transport->socket, place, capacity, &fds, &lost);
     if (size == 0 || (size < 0 && errno == EAGAIN))
         return size == 0 ? SN_CLOSED : SN_TIMEOUT;
+    if (size < 0 && (errno == ENOMEM || errno == ENOBUFS))
+        return SN_INTERRUPTED;
     if (size < 0)
         return errno == EMSGSIZE ? fail_foreign() : fail_errno("cannot read from the other process");
     if (transport->has_header)

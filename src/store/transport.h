@@ -40,7 +40,7 @@ void send_refusal(int socket, sn_status status);
 /* Queues a message, with a reference to the cargo. `text` and `cargo` may be null. Returns false if memory is short. */
 bool transport_queue(struct transport *transport, struct store_header header, const char *text, struct cargo *cargo);
 
-/* Takes the last message with this id out of the queue. Returns false if there is none that has yet to begin. */
+/* Takes a message with this id out of the queue. Returns false if there is none that has yet to begin. */
 bool transport_withdraw(struct transport *transport, uint64_t id);
 
 enum flow {
@@ -54,8 +54,8 @@ enum flow {
 enum flow transport_send(struct transport *transport, size_t max_packets);
 
 /* Reads one packet. If that completes a message, `*out` points to it until the next call, and its cargo is the caller's
- * to drop. Gives SN_TIMEOUT if no packet is waiting and SN_CLOSED at the end, both with no message. After any other
- * failure, the socket is of no more use. */
+ * to drop. Gives SN_TIMEOUT if no packet is waiting, SN_INTERRUPTED if the kernel lacks the memory to deliver it just
+ * now, and SN_CLOSED at the end, all with no message. After any other failure, the socket is of no more use. */
 sn_status transport_receive(struct transport *transport, struct store_message **out);
 
 /* Gives a message's `loss` as a failure of this thread. `who` is the receiver. */

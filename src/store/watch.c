@@ -1,11 +1,10 @@
 /* A watch is a socket pair. The user polls one end, and the other tells the watcher when the user has closed it. */
-#include <poll.h>
 #include <sys/socket.h>
 
 #include "store/connection.h"
 
 void watch_finish(struct request *request) {
-    send(request->user.fd, "", 1, MSG_DONTWAIT | MSG_NOSIGNAL);
+    shutdown(request->user.fd, SHUT_RDWR); /* Closing alone would not show while a child has the descriptor. */
     watch_close(&request->user);
     request_end(request);
     request->store = NULL;
@@ -13,7 +12,7 @@ void watch_finish(struct request *request) {
 }
 
 static void on_user_event(struct watch *watch) {
-    if (poll(&(struct pollfd){watch->fd, 0, 0}, 1, 0) > 0)
+    if (watch->has_hung_up)
         watch_finish(CONTAINER_OF(watch, struct request, user));
 }
 

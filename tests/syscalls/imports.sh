@@ -13,19 +13,24 @@ for name in $(echo "$imports" | grep -v __wrap_ | sed -E 's/.* //; s/^__(.*)_chk
     # are Unix sockets, it unmaps whole mappings, and its epoll_wait and sigtimedwait never sleep.
     close | munmap | shutdown | epoll_wait | timerfd_settime | getrlimit | getpid | geteuid | sched_yield) ;;
     clock_gettime | pthread_sigmask | sigpending | sigtimedwait | pthread_detach) ;;
+    # Nor can this, which only asks how full a socket is.
+    ioctl) ;;
+    # These are hints, whose results the library never looks at.
+    posix_fadvise | sync_file_range) ;;
     # A signal can cut this short, and the library then sleeps again.
     clock_nanosleep) ;;
     # These fail only if the eventfd is already as the call would leave it: empty, or readable.
     eventfd_read | eventfd_write) ;;
 
     # The heap. tests/suite/injection.c fails the allocations.
-    malloc | calloc | realloc | aligned_alloc | free) ;;
+    malloc | calloc | realloc | aligned_alloc | free | strdup | tsearch) ;;
 
     # These are not system calls.
     memchr | memcmp | memcpy | memmove | mempcpy | memset | bcmp | stpcpy | strcpy | strlen | strnlen | strerror) ;;
     strchr | strrchr | strcmp | strncmp | strspn | strcspn | strstr | strtoul | strtoull | snprintf | vsnprintf) ;;
     pthread_mutex* | pthread_cond* | pthread_rwlock_* | pthread_once | pthread_atfork | atexit | secure_getenv) ;;
     sigemptyset | sigfillset | sigaddset | sigismember | __sched_cpucount | getpagesize | alphasort) ;;
+    sprintf | fnmatch | qsort | tfind | tdelete | tdestroy) ;;
     dladdr | dlerror | dlsym | __errno_location | __cmsg_nxthdr) ;;
 
     # These come from the software device, the linker, the compiler and its instruments.

@@ -11,27 +11,6 @@
 #include "stand_ins.h"
 #include "syscalls.h"
 
-static void close_at_exit(const int *fd) {
-    if (*fd >= 0)
-        close(*fd);
-}
-#define OWNED __attribute__((cleanup(close_at_exit), unused))
-
-/* For a call that must be refused. It gives SN_OK for that refusal, and passes any other failure on. */
-static sn_status refused(sn_status wanted, const char *text, sn_status status) {
-    CHECK(status != SN_OK);
-    return status == wanted && strstr(sn_last_error(), text) ? SN_OK : status;
-}
-
-static void note_release(const int *unused) {
-    this_thread.call = "release";
-}
-
-/* Declares a scoped handle whose release makes system calls, so that those are known as calls of a release. */
-#define RELEASED(type, name)   \
-    SN_SCOPED type name = {0}; \
-    GUARD(int, note_release) = 0
-
 static struct peer partner;
 
 void dismiss_partner(void) {
@@ -406,9 +385,6 @@ static sn_status copy_with_workers(int unused) {
     CHECK(is_filled_with(buffer, 7));
     return SN_OK;
 }
-
-#define SCENARIO(function, ...) \
-    { #function, function, __VA_ARGS__ }
 
 const struct scenario scenarios[] = {
     SCENARIO(listen_at_name, NAME_VARIANTS, .is_cold = true),

@@ -33,6 +33,12 @@ static const struct survivor {
     {"socketpair", "sn_parcel_send"},          /* A sender with a full table skips its check for room in flight. */
     {"*", "sn_buffer_upload"},                 /* With fewer threads or no count of CPUs, a copy is only slower. */
     {"*", "thread in copy_with_workers"},
+    {"lstat", "sn_store_*"}, /* It only hastens a refusal or a new connection. */
+    {"lstat", "thread in store_*"},
+    {"fstatvfs", "sn_parcel_save"}, /* It only hastens a refusal. */
+    {"fch[om]*", "sn_parcel_save"}, /* Some file systems have no owners or modes. */
+    {"openat", "sn_parcel_save"},   /* Some have no O_TMPFILE. Syncing the folder comes after the file is in place. */
+    {"fsync of a folder", "*"},
 
     /* The library tries again. */
     {"p*oll", "*"},
@@ -43,12 +49,21 @@ static const struct survivor {
     {"sendmsg", "release"}, /* an importer's goodbye */
     {"sendmsg", "thread in import_from_peer"},
     {"pthread_create", "release"}, /* The next job or flush starts the reclaimer. */
+    {"sendmsg", "sn_store_*"},
+    {"sendmsg", "thread in store_*"},
+    {"connect", "thread in store_*"},
+    {"socket", "thread in store_*"},
+    {"epoll_ctl", "sn_store_[pg]*"}, /* A timer stands in for the event. */
+    {"epoll_ctl", "thread in store_*"},
+    {"pwrite", "thread in store_*"}, /* The server writes a new journal. */
+    {"fstat*", "thread in store_*"},
 
     /* Clean-up has nobody to tell. A file that it leaves is removed by the name's next owner. */
-    {"unlinkat", "*"},
+    {"unlink*", "*"},
     {"rmdir", "*"},
     {"fstatat", "release"},
     {"fcntl to lock", "release"},
+    {"fcntl to lock", "thread in store_*"}, /* A server's own thread gives up its name. */
 };
 
 /* What the processes of a sweep tell each other. */
@@ -78,6 +93,10 @@ static void expect_cause(int code, sn_status status, const char *message) {
                        : code == EPERM || code == EACCES                                         ? SN_DENIED
                                                                                                  : SN_SYSTEM_ERROR;
     const char *cause = code == EMFILE ? "ulimit -n" : strerror(code);
+    if (code == ENOSPC && strstr(message, "sn_parcel_save: ")) {
+        wanted = SN_LIMIT;
+        cause = "free some space";
+    }
     if (status != wanted || !strstr(message, cause))
         fail_test(__FILE__, __LINE__, "wanted %s with \"%s\", got %s: %s", sn_status_name(wanted), cause,
                   sn_status_name(status), message);
@@ -122,7 +141,9 @@ static void judge(const struct try *try, const struct tally *tally, sn_status st
     else if (!may_survive(fault->call, place))
         fail_test(__FILE__, __LINE__, "the failure was swallowed in %s", place);
     /* A file has to stay if it cannot be removed, or if a release cannot tell that it is not a successor's. */
-    if (!strstr("unlinkat rmdir", fault->call) && strcmp(place, "release") != 0)
+    bool is_release = strcmp(place, "release") == 0 ||
+                      (strstr(place, "thread in store_") && strstr("fstatat, fcntl to lock", fault->call));
+    if (!strstr("unlink unlinkat rmdir", fault->call) && !is_release)
         CHECK(!has_leftover_files());
 }
 
@@ -224,21 +245,23 @@ static void sweep(const struct scenario *scenario, int variant) {
     }
 }
 
-static void sweep_all(const struct scenario *list) {
+static void sweep_all(const struct scenario *const *lists) {
     board = mmap(NULL, sizeof *board, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
     CHECK(board != MAP_FAILED);
     peer_finish((struct peer){start_process(measure_baseline, NULL), -1});
     const char *only = getenv("SCENARIO");
-    for (const struct scenario *scenario = list; scenario->name; scenario++)
-        for (int variant = 0; variant < scenario->variants && (!only || strcmp(only, scenario->name) == 0); variant++)
-            sweep(scenario, variant);
+    for (; *lists; lists++)
+        for (const struct scenario *scenario = *lists; scenario->name; scenario++)
+            for (int variant = 0; variant < scenario->variants && (!only || strcmp(only, scenario->name) == 0);
+                 variant++)
+                sweep(scenario, variant);
     finish_all();
     printf("%zu tries\n", try_count);
     EQUAL(bad_count, 0);
 }
 
 SOFT_TEST(failed_system_calls_are_named_and_leak_nothing) {
-    sweep_all(scenarios);
+    sweep_all((const struct scenario *[]){scenarios, store_scenarios, NULL});
     for (size_t row = 0; row < FAULT_COUNT && !getenv("SCENARIO"); row++)
         if (board->failures[row] == 0)
             fail_test(__FILE__, __LINE__, "no scenario reaches %s", faults[row].call);
@@ -246,5 +269,5 @@ SOFT_TEST(failed_system_calls_are_named_and_leak_nothing) {
 
 SOFT_TEST(failed_system_calls_are_named_between_users) {
     need_other_users();
-    sweep_all(scenarios_as_root);
+    sweep_all((const struct scenario *[]){scenarios_as_root, NULL});
 }

@@ -50,7 +50,28 @@ void spare_caller(void);
 #define SPARED(statement) (caller_is_spared = true, (statement), caller_is_spared = false)
 extern bool caller_is_spared;
 
-/* scenarios.c */
+/* scenarios.c and store_scenarios.c */
+static inline void close_at_exit(const int *fd) {
+    if (*fd >= 0)
+        close(*fd);
+}
+#define OWNED __attribute__((cleanup(close_at_exit), unused))
+
+/* For a call that must be refused. It gives SN_OK for that refusal, and passes any other failure on. */
+static inline sn_status refused(sn_status wanted, const char *text, sn_status status) {
+    CHECK(status != SN_OK);
+    return status == wanted && strstr(sn_last_error(), text) ? SN_OK : status;
+}
+
+static inline void note_release(const int *unused) {
+    this_thread.call = "release";
+}
+
+/* Declares a scoped handle whose release makes system calls, so that those are known as calls of a release. */
+#define RELEASED(type, name)   \
+    SN_SCOPED type name = {0}; \
+    GUARD(int, note_release) = 0
+
 struct scenario {
     const char *name;
     /* Returns the first failure that it did not ask for. It checks its own results, and can be run again. */
@@ -60,6 +81,8 @@ struct scenario {
     void (*set_up)(void); /* optional, and run before the leak check starts */
     unsigned most;        /* If not 0, only this many calls of each function are failed, since the rest repeat them. */
 };
-extern const struct scenario scenarios[], scenarios_as_root[]; /* Each ends with a null name. */
+#define SCENARIO(function, ...) \
+    { #function, function, __VA_ARGS__ }
+extern const struct scenario scenarios[], store_scenarios[], scenarios_as_root[]; /* Each ends with a null name. */
 /* Ends the other process, if the scenario has one. That process checks itself for leaks. */
 void dismiss_partner(void);

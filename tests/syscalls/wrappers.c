@@ -9,8 +9,10 @@
 #include <sys/mman.h>
 #include <sys/random.h>
 #include <sys/stat.h>
+#include <sys/statvfs.h>
 #include <sys/syscall.h>
 #include <sys/timerfd.h>
+#include <sys/uio.h>
 
 #include "rlimits.h"
 #include "syscalls.h"
@@ -149,6 +151,11 @@ WRAP(int, fcntl, (int fd, int command, ...)) {
     return fails(call) ? -1 : fcntl(fd, command, value);
 }
 
+WRAP(int, fsync, (int fd)) {
+    struct stat file;
+    return fails(fstat(fd, &file) == 0 && S_ISDIR(file.st_mode) ? "fsync of a folder" : "fsync") ? -1 : fsync(fd);
+}
+
 WRAP(int, open, (const char *path, int flags, ...)) {
     EXTRA_ARGUMENT(mode_t, mode, flags, (flags & O_CREAT));
     return fails("open") ? -1 : open(path, flags, mode);
@@ -234,4 +241,8 @@ WRAP(int, __fxstatat, (int version, int at, const char *path, struct stat *out, 
 
 WRAP(int, __lxstat, (int version, const char *path, struct stat *out)) {
     return __wrap_lstat(path, out);
+}
+
+WRAP(int, __xstat, (int version, const char *path, struct stat *out)) {
+    return __wrap_stat(path, out);
 }
