@@ -139,6 +139,31 @@ struct peer start_holder(uint64_t *version) {
     return holder;
 }
 
+struct peer take_chosen(struct peer *peers, size_t *count) {
+    size_t i = 0;
+    EVENTUALLY(is_readable(peers[i = (i + 1) % *count].socket, 0));
+    struct peer chosen = peers[i];
+    peers[i] = peers[--*count];
+    EQUAL(hear(chosen.socket), CHOSEN);
+    for (i = 0; i < *count; i++)
+        CHECK(!is_readable(peers[i].socket, 0));
+    return chosen;
+}
+
+static __typeof__(driver.cuMemCreate) real_create;
+size_t created_bytes;
+
+static CUresult count_and_create(CUmemGenericAllocationHandle *out, size_t size, const CUmemAllocationProp *properties,
+                                 unsigned long long flags) {
+    created_bytes += properties->requestedHandleTypes ? size : 0;
+    return real_create(out, size, properties, flags);
+}
+
+void count_created_bytes(void) {
+    real_create = driver.cuMemCreate;
+    driver.cuMemCreate = count_and_create;
+}
+
 void stop_process(struct peer peer) {
     int status;
     CHECK(kill(peer.pid, SIGSTOP) == 0 && waitpid(peer.pid, &status, WUNTRACED) == peer.pid && WIFSTOPPED(status));

@@ -42,6 +42,14 @@ struct listed listed(sn_store store, const char *key, uint64_t version);
  * seed again. */
 struct peer start_holder(uint64_t *version);
 
+/* Waits until one of the peers tells CHOSEN, and takes it out of the array. The rest must have told nothing. */
+enum { CHOSEN = 1000 };
+struct peer take_chosen(struct peer *peers, size_t *count);
+
+/* From now on, adds the size of each shareable allocation that this process makes to `created_bytes`. */
+void count_created_bytes(void);
+extern size_t created_bytes;
+
 /* Stops a process, and returns once it has stopped. */
 void stop_process(struct peer peer);
 void resume_process(struct peer peer);

@@ -55,6 +55,8 @@ static void send_message(struct server *server, int socket, struct input *input)
     header.condition = (uint64_t[]){0, server->counter, SN_STORE_MISSING, 1}[versions >> 2 & 3];
     header.size = 1 + (versions >> 4 & 1);
     header.device.bytes[0] = versions >> 5 & 1;
+    header.source = cargo_kind >> 4 & 1;
+    header.wanted_source = cargo_kind >> 5 & 3;
     UNREFFED struct cargo *cargo = cargo_kind & 3 ? new_cargo(cargo_kind) : NULL;
     struct transport transport = {.socket = socket};
     require(transport_queue(&transport, header, (const char *[]){"a", "b", "a", "\xff"}[small >> 6], cargo));

@@ -475,6 +475,6 @@ TEST(every_function_refuses_misuse_and_forked_children) {
 
 COLD_TEST(every_status_has_its_name) {
     CHECK(strcmp(sn_last_error(), "") == 0 && strcmp(sn_status_name(SN_PEER_GONE), "SN_PEER_GONE") == 0);
-    for (int status = SN_OK; status <= SN_SYSTEM_ERROR + 1; status++)
-        EQUAL(strncmp(sn_status_name((sn_status)status), "SN_", 3) == 0, status <= SN_SYSTEM_ERROR);
+    for (int status = SN_OK; status <= SN_OUTCOME_UNKNOWN + 1; status++)
+        EQUAL(strncmp(sn_status_name((sn_status)status), "SN_", 3) == 0, status <= SN_OUTCOME_UNKNOWN);
 }

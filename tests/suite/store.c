@@ -31,6 +31,24 @@ TEST(store_keeps_a_snapshot_of_any_memory) {
     FAILS(SN_NOT_FOUND, "no key \"key\"", poll_key(store, "key"));
 }
 
+PEER(store_brief_writer) {
+    SN_SCOPED sn_store store = open_store();
+    put_seed(store, "key", 1);
+}
+
+COLD_TEST(store_keeps_memory_alive_in_a_process_that_never_loads_a_driver) {
+    SN_SCOPED sn_server server = new_server(0);
+    SN_SCOPED sn_store store = open_store();
+    peer_finish(peer_start(store_brief_writer));
+    struct peer reader = start_holder(&(uint64_t){0});
+    tell(reader.socket, 1);
+    EQUAL(hear(reader.socket), 1);
+    peer_kill(reader);
+    OK(poll_key(store, "key"));
+    OK(sn_store_remove(store, "key", PATIENCE));
+    CHECK(!driver.cuInit);
+}
+
 TEST(store_lets_readers_write_to_a_writable_entry) {
     SN_SCOPED sn_server server = new_server(0);
     SN_SCOPED sn_store store = open_store();
@@ -101,8 +119,10 @@ TEST(store_reader_keeps_its_version_through_many_puts_until_it_is_killed) {
     uint64_t first = put_seed(store, "key", 1), held;
     struct peer reader = start_holder(&held);
     EQUAL(held, first);
-    for (unsigned seed = 2; seed <= 101; seed++)
-        put_seed(store, "key", seed);
+    SN_SCOPED sn_parcel other = seeded_parcel(SN_MEMORY_SHARED, 2);
+    for (int i = 0; i < 99; i++)
+        OK(sn_store_put(store, "key", other, NULL, PATIENCE, NULL));
+    put_seed(store, "key", 101);
     tell(reader.socket, 1);
     EQUAL(hear(reader.socket), 1);
     struct listed old = listed(store, "key", first);
@@ -239,25 +259,35 @@ static void count_entry(const sn_entry_info *entry, void *count) {
     ++*(size_t *)count;
 }
 
-COLD_TEST(store_takes_ten_thousand_keys_and_a_thousand_clients) {
-    enum { KEYS = 10000, CLIENTS = 1000 };
-    struct peer server = start_server();
-    static sn_store stores[CLIENTS];
-    static sn_parcel held[KEYS];
-    char key[16];
-    for (size_t i = 0; i < CLIENTS; i++)
-        stores[i] = open_store();
-    for (unsigned i = 0; i < KEYS; i++) {
+enum { KEYS = 10000, CLIENTS = 1000 };
+static sn_store stores[CLIENTS];
+static sn_parcel held[KEYS];
+
+static void *put_and_hold_keys(void *next) {
+    for (unsigned i; (i = atomic_fetch_add((atomic_uint *)next, 1)) < KEYS;) {
+        char key[16];
         snprintf(key, sizeof key, "key %u", i);
         put_bytes(stores[i % CLIENTS], key, i);
         EQUAL(seed_of(held[i] = get_key(stores[(i + 1) % CLIENTS], key)), i);
     }
+    return NULL;
+}
+
+COLD_TEST(store_takes_ten_thousand_keys_and_a_thousand_clients) {
+    struct peer server = start_server();
+    for (size_t i = 0; i < CLIENTS; i++)
+        stores[i] = open_store();
+    atomic_uint next = 0;
+    pthread_t threads[16];
+    for (size_t i = 0; i < COUNT_OF(threads); i++)
+        threads[i] = start_thread(put_and_hold_keys, &next);
+    for (size_t i = 0; i < COUNT_OF(threads); i++)
+        join_thread(threads[i]);
     size_t count = 0;
     OK(sn_store_list(stores[0], PATIENCE, count_entry, &count));
     CHECK(count == KEYS && totals_of(stores[0]).client_count == CLIENTS);
 
-    peer_kill(server);
-    server = start_server();
+    restart_server(&server);
     EVENTUALLY(totals_of(stores[0]).key_count == KEYS);
     for (size_t i = 0; i < KEYS; i++)
         OK(sn_release(held[i]));

@@ -127,6 +127,48 @@ COLD_TEST(store_journal_has_the_rights_of_the_socket) {
     CHECK((journal.st_mode & 0777) == 0660 && (socket.st_mode & 0777) == 0660 && journal.st_gid == socket.st_gid);
 }
 
+/* Anyone may leave files in a folder like /tmp, under the journal's names too. */
+COLD_TEST(store_journal_in_a_shared_folder_follows_no_link_and_waits_on_no_pipe) {
+    char name[256], bytes[256];
+    snprintf(name, sizeof name, "%s", in_folder("store"));
+    CHECK(chmod(folder, 01777) == 0 && chdir(folder) == 0);
+    sn_server server;
+    OK(sn_server_create(name, NULL, &server));
+    SN_SCOPED sn_store store = open_store();
+    put_bytes(store, "key", 1);
+    SN_SCOPED sn_parcel held = get_key(store, "key");
+    OK(sn_release(server));
+    OK(sn_server_create(name, NULL, &server));
+    EQUAL(seed_at(store, "key"), 1);
+    OK(sn_release(server));
+
+    size_t size = read_journal(bytes, sizeof bytes);
+    CHECK(rename(JOURNAL, "other") == 0);
+    for (int is_pipe = 0; is_pipe < 2; is_pipe++) {
+        CHECK((is_pipe ? mkfifo(JOURNAL, 0666) : symlink("other", JOURNAL)) == 0);
+        CHECK(symlink("other", ".store.journal.new") == 0);
+        OK(sn_server_create(name, NULL, &server));
+        FAILS(SN_NOT_FOUND, "no key", poll_key(store, "key"));
+        put_bytes(store, "new", 2);
+        OK(sn_release(server));
+        struct stat other;
+        CHECK(stat("other", &other) == 0 && (size_t)other.st_size == size && unlink(JOURNAL) == 0);
+    }
+}
+
+COLD_TEST(store_believes_no_journal_of_another_user) {
+    need_other_users();
+    sn_server server = new_server(0);
+    SN_SCOPED sn_store store = open_store();
+    put_bytes(store, "key", 1);
+    SN_SCOPED sn_parcel held = get_key(store, "key");
+    OK(sn_release(server));
+    CHECK(chown(JOURNAL, 61001, 61001) == 0);
+    server = new_server(0);
+    FAILS(SN_NOT_FOUND, "no key", poll_key(store, "key"));
+    OK(sn_release(server));
+}
+
 COLD_TEST(store_refuses_a_change_that_it_cannot_note) {
     SN_SCOPED sn_server server = new_server(0);
     SN_SCOPED sn_store store = open_store();
@@ -196,6 +238,43 @@ COLD_TEST(store_notices_a_death_though_a_child_keeps_the_socket) {
     CHECK(close(first) == 0 && close(second) == 0);
 }
 
+/* The child outlives its parent, and tells whether it was refused the store. */
+COLD_PEER(store_peer_that_forks) {
+    SN_SCOPED sn_server server = hear(PARENT) ? new_server(0) : (sn_server){0};
+    SN_SCOPED sn_store store = open_store();
+    SN_SCOPED sn_parcel held = get_key(store, "key");
+    pid_t brief = fork();
+    if (brief == 0) {
+        sn_release(held);
+        sn_release(store);
+        sn_release(server);
+        exit(0);
+    }
+    peer_finish((struct peer){brief, -1});
+    if (fork() == 0) {
+        uint64_t is_refused = poll_key(store, "key") != SN_OK && strstr(sn_last_error(), "fork");
+        _exit(write(PARENT, &is_refused, sizeof is_refused) < 0 || read(PARENT, &is_refused, 1) < 0);
+    }
+    pause();
+}
+
+COLD_TEST(store_is_neither_used_nor_disturbed_nor_held_by_a_forked_child) {
+    struct peer server = peer_start(store_peer_that_forks), client = peer_start(store_peer_that_forks);
+    tell(server.socket, true);
+    SN_SCOPED sn_store store = open_store();
+    uint64_t version = put_bytes(store, "key", 1);
+    tell(client.socket, false);
+    CHECK(hear(server.socket) && hear(client.socket) && access(JOURNAL, F_OK) == 0);
+    EQUAL(listed(store, "key", version).holder_count, 2);
+    int children[] = {dup(server.socket), dup(client.socket)};
+    peer_kill(server);
+    SN_SCOPED sn_server successor = new_server(0);
+    EQUAL(seed_at(store, "key"), 1);
+    peer_kill(client);
+    EVENTUALLY(listed(store, "key", version).holder_count == 0);
+    CHECK(close(children[0]) == 0 && close(children[1]) == 0);
+}
+
 /* A parcel of slices of many small allocations, and `size` plain bytes. */
 static sn_parcel wide_parcel(unsigned count, size_t size) {
     sn_parcel parcel = new_parcel();
@@ -222,10 +301,16 @@ static void check_wide(sn_store store, const char *key, unsigned count, size_t s
 
 #define IN_PLACE OPTIONS(sn_put_options, .in_place = true)
 
+enum { THOUSANDS = 2000 };
+
 PEER(store_holder_of_thousands) {
     SN_SCOPED sn_store store = open_store();
-    SN_SCOPED sn_parcel parcel = get_key(store, "key");
-    tell(PARENT, 0);
+    SN_SCOPED sn_parcel parcel = {0};
+    static sn_buffer buffers[THOUSANDS];
+    OK(sn_store_get(store, "key", 0, 0, &parcel, NULL));
+    for (unsigned i = 0; i < THOUSANDS; i++)
+        buffers[i] = get(parcel, i);
+    tell(PARENT, has_pattern(buffers[THOUSANDS - 1], THOUSANDS - 1));
     pause();
 }
 
@@ -235,23 +320,37 @@ static size_t descriptors_of(struct peer peer) {
     return count_entries(path);
 }
 
-TEST(store_takes_the_largest_parcel_and_stays_flat_as_its_holders_are_killed) {
+TEST(store_takes_the_largest_parcel) {
     struct peer server = start_server();
     SN_SCOPED sn_store store = open_store();
     SN_SCOPED sn_parcel parcel = wide_parcel(SN_PARCEL_MAX_DESCRIPTORS, 63 * MiB);
-    uint64_t version;
-    OK(sn_store_put(store, "key", parcel, IN_PLACE, PATIENCE, &version));
+    OK(sn_store_put(store, "key", parcel, IN_PLACE, PATIENCE, NULL));
     check_wide(store, "key", SN_PARCEL_MAX_DESCRIPTORS, 63 * MiB);
-    size_t before = descriptors_of(server), bytes = totals_of(store).device_bytes;
-    for (int round = 0; round < 3; round++) {
-        struct peer holder = peer_start(store_holder_of_thousands);
-        hear(holder.socket);
-        peer_kill(holder);
-    }
-    EVENTUALLY(listed(store, "key", version).holder_count == 0 && descriptors_of(server) <= before);
-    EQUAL(totals_of(store).device_bytes, bytes);
     OK(sn_store_remove(store, "key", PATIENCE));
     EVENTUALLY(descriptors_of(server) < 100);
+    peer_kill(server);
+}
+
+/* Each worker joins with a timeout of 0, while the one before it is still dying. */
+LONE_TEST(store_stays_flat_through_ten_restarts_of_a_worker_with_thousands_of_allocations) {
+    struct peer server = start_server(), workers[10];
+    SN_SCOPED sn_store store = open_store();
+    size_t empty = free_memory(), slack = 256 * MiB;
+    sn_parcel parcel = wide_parcel(THOUSANDS, 1);
+    uint64_t version;
+    OK(sn_store_put(store, "key", parcel, IN_PLACE, PATIENCE, &version));
+    size_t descriptors = descriptors_of(server), bytes = totals_of(store).device_bytes, full = free_memory();
+    for (size_t i = 0; i < COUNT_OF(workers); i++) {
+        workers[i] = peer_start(store_holder_of_thousands);
+        CHECK(hear(workers[i].socket) && kill(workers[i].pid, SIGKILL) == 0);
+    }
+    for (size_t i = 0; i < COUNT_OF(workers); i++)
+        peer_kill(workers[i]);
+    EVENTUALLY(listed(store, "key", version).holder_count == 0 && descriptors_of(server) <= descriptors);
+    EVENTUALLY(totals_of(store).device_bytes == bytes && free_memory() + slack >= full);
+    OK(sn_release(parcel));
+    OK(sn_store_remove(store, "key", PATIENCE));
+    EVENTUALLY(descriptors_of(server) < 100 && free_memory() + slack >= empty);
     peer_kill(server);
 }
 

@@ -2,7 +2,7 @@
 #include "checkpoints.h"
 #include "stores.h"
 
-enum { ROW_SIZE = 1000, CHOSEN = 1 };
+enum { ROW_SIZE = 1000 };
 
 /* The files of all models have one size, but in each the tensor "w" starts at another offset of the data. */
 static void write_model(const char *path, size_t model) {
@@ -158,25 +158,56 @@ TEST(store_load_has_one_reader_of_the_newest_files_among_many) {
     CHECK(chosen == 1 && load_model(store, 2, NULL) == versions[0] && reads == 0);
 }
 
-static __typeof__(driver.cuMemCreate) real_create;
-static size_t created_bytes;
-
-static CUresult count_and_create(CUmemGenericAllocationHandle *out, size_t size, const CUmemAllocationProp *properties,
-                                 unsigned long long flags) {
-    created_bytes += properties->requestedHandleTypes ? size : 0;
-    return real_create(out, size, properties, flags);
-}
-
 TEST(store_load_makes_no_copy) {
     SN_SCOPED sn_server server = new_server(0);
     SN_SCOPED sn_store store = open_store();
     SN_SCOPED sn_parcel parcel = {0};
     enter_folder();
     write_rows("model", (size_t[]){8 * MiB}, 1);
-    real_create = driver.cuMemCreate;
-    driver.cuMemCreate = count_and_create;
+    count_created_bytes();
     OK(sn_store_load(store, "key", device, "model", NULL, 0, &parcel, NULL));
-    driver.cuMemCreate = real_create;
     CHECK(created_bytes >= 8 * MiB && created_bytes < 16 * MiB && totals_of(store).device_bytes == 8 * MiB);
     expect_data(parcel, "0", 0, 8 * MiB);
+}
+
+COLD_PEER(store_loader_for_two_gpus) {
+    SN_SCOPED sn_store store = open_store();
+    for (int i = 0; i < 2; i++) {
+        SN_SCOPED sn_parcel parcel = {0};
+        OK(sn_device_get(i, &device));
+        OK(sn_store_load(store, i ? "second" : "first", device, "model", NULL, 0, &parcel, NULL));
+    }
+}
+
+/* This process numbers the GPUs the other way round. */
+COLD_PEER(store_loader_with_swapped_gpus) {
+    SN_SCOPED sn_store store = open_store();
+    sn_device devices[2];
+    OK(sn_device_get(1, &devices[0]) | sn_device_get(0, &devices[1]));
+    for (size_t i = 0; i < 2; i++) {
+        SN_SCOPED sn_parcel parcel = {0};
+        SN_SCOPED sn_buffer buffer = {0};
+        const char *key = i ? "second" : "first";
+        FAILS(SN_IN_USE, "another GPU", sn_store_load(store, key, devices[1 - i], "model", NULL, 0, &parcel, NULL));
+        OK(sn_store_load(store, key, devices[i], "model", OPTIONS(sn_load_options, .progress = count_reads), 0, &parcel,
+                         NULL));
+        OK(sn_parcel_get_buffer(parcel, "w", NULL, &buffer));
+        CHECK(describe(buffer).device.id == devices[i].id && reads == 0);
+    }
+}
+
+SOFT_TEST(store_load_keeps_a_copy_for_each_gpu_apart) {
+    CHECK(setenv("SENNET_SOFT_DEVICES", "0,1", 1) == 0);
+    use_device();
+    enter_folder();
+    struct peer server = start_server();
+    SN_SCOPED sn_store store = open_store();
+    write_model("model", 1);
+    peer_finish(peer_start(store_loader_for_two_gpus));
+    OK(sn_store_park(store, "first", PATIENCE));
+    peer_finish(peer_start_with("store_loader_with_swapped_gpus", "SENNET_SOFT_DEVICES=1,0"));
+    write_model("model", 2); /* Nor is another GPU's entry replaced when it is out of date. */
+    FAILS(SN_IN_USE, "one key for each GPU",
+          sn_store_load(store, "second", device, "model", NULL, 0, &(sn_parcel){0}, NULL));
+    peer_kill(server);
 }

@@ -2,7 +2,6 @@
 #include "stores.h"
 
 enum order { SUCCEED = 1, FAIL };
-enum { CHOSEN = 1000 };
 
 static sn_status make_as_told(void *unused, sn_parcel *out) {
     tell(PARENT, CHOSEN);
@@ -12,26 +11,18 @@ static sn_status make_as_told(void *unused, sn_parcel *out) {
     return SN_OK;
 }
 
-/* It tells CHOSEN if it is, and at the end the seed that it got, or 0. */
+/* It tells CHOSEN if it is, and at the end the seed that it got, or 0. Half of the workers wait in short slices. */
 COLD_PEER(store_worker) {
     SN_SCOPED sn_store store = open_store();
     SN_SCOPED sn_parcel parcel = {0};
-    sn_status status = sn_store_get_or_make(store, "key", make_as_told, NULL, SN_FOREVER, &parcel, NULL);
+    int timeout_ms = getenv("SLICED") ? 10 : SN_FOREVER;
+    sn_status status;
+    do
+        status = sn_store_get_or_make(store, "key", make_as_told, NULL, timeout_ms, &parcel, NULL);
+    while (status == SN_TIMEOUT);
     if (status != SN_OK)
         FAILS(SN_OUT_OF_RANGE, "`make` failed with SN_OUT_OF_RANGE", status);
     tell(PARENT, status == SN_OK ? seed_of(parcel) : 0);
-}
-
-/* Waits until one of the workers is chosen, and takes it out of the array. */
-static struct peer take_chosen(struct peer *workers, size_t *count) {
-    size_t i = 0;
-    EVENTUALLY(is_readable(workers[i = (i + 1) % *count].socket, 0));
-    struct peer chosen = workers[i];
-    workers[i] = workers[--*count];
-    EQUAL(hear(chosen.socket), CHOSEN);
-    for (i = 0; i < *count; i++)
-        CHECK(!is_readable(workers[i].socket, 0));
-    return chosen;
 }
 
 static void finish_with(struct peer worker, unsigned seed) {
@@ -48,7 +39,7 @@ COLD_TEST(store_chooses_one_maker_at_a_time_through_kills_failures_stops_and_res
     SN_SCOPED sn_store store = open_store();
     size_t count = COUNT_OF(workers);
     for (size_t i = 0; i < count; i++)
-        workers[i] = peer_start(store_worker);
+        workers[i] = peer_start_with("store_worker", i % 2 ? "SLICED=1" : NULL);
     peer_kill(take_chosen(workers, &count));
     struct peer maker = take_chosen(workers, &count);
     tell(maker.socket, FAIL);
@@ -62,8 +53,7 @@ COLD_TEST(store_chooses_one_maker_at_a_time_through_kills_failures_stops_and_res
     FAILS(SN_NOT_FOUND, named, poll_key(store, "key"));
     resume_process(maker);
 
-    peer_kill(server);
-    server = start_server();
+    restart_server(&server);
     FAILS(SN_TIMEOUT, named, sn_store_get_or_make(store, "key", never_make, NULL, 1200, &(sn_parcel){0}, NULL));
     struct listed making = listed(store, "key", 0);
     CHECK(making.state == SN_ENTRY_MAKING && making.first_holder == maker.pid);
@@ -113,5 +103,56 @@ COLD_TEST(store_get_that_times_out_leaves_nothing_chosen) {
     FAILS(SN_TIMEOUT, "not answered", sn_store_get_or_make(store, "key", never_make, NULL, 0, &(sn_parcel){0}, NULL));
     resume_process(server);
     EQUAL(listed(store, "key", 0).count, 0);
+    peer_kill(server);
+}
+
+COLD_TEST(store_maker_with_a_short_timeout_commits_to_the_next_server) {
+    struct peer server = start_server(), maker = peer_start_with("store_worker", "SLICED=1");
+    EQUAL(hear(maker.socket), CHOSEN);
+    peer_kill(server);
+    tell(maker.socket, SUCCEED);
+    CHECK(!is_readable(maker.socket, 100));
+    server = start_server();
+    finish_with(maker, 5);
+    peer_kill(server);
+}
+
+struct callback {
+    sn_store store;
+    unsigned calls;
+    bool puts; /* At its second call it puts the key, or else it ends the wait. */
+};
+
+static bool act_at_second_call(void *argument) {
+    struct callback *callback = argument;
+    if (++callback->calls != 2)
+        return true;
+    if (callback->puts)
+        put_bytes(callback->store, "key", 3);
+    return callback->puts;
+}
+
+COLD_TEST(store_wait_callback_may_use_the_store_or_end_any_wait) {
+    struct peer server = start_server(), maker = peer_start(store_worker);
+    SN_SCOPED sn_store store = open_store();
+    SN_SCOPED sn_parcel parcel = bytes_parcel(4), got = {0};
+    struct callback callback = {store};
+    OK(sn_store_set_wait_callback(store, act_at_second_call, &callback));
+    EQUAL(hear(maker.socket), CHOSEN);
+    FAILS(SN_INTERRUPTED, "sn_store_get_or_make: the store's callback",
+          sn_store_get_or_make(store, "key", never_make, NULL, SN_FOREVER, &got, NULL));
+    peer_kill(maker);
+    callback = (struct callback){store, .puts = true};
+    OK(sn_store_get(store, "key", 0, SN_FOREVER, &got, NULL));
+    EQUAL(seed_of(got), 3);
+
+    stop_process(server);
+    callback = (struct callback){store};
+    FAILS(SN_OUTCOME_UNKNOWN, "safe to repeat", sn_store_put(store, "key", parcel, NULL, SN_FOREVER, NULL));
+    OK(sn_store_set_wait_callback(store, NULL, NULL));
+    resume_process(server);
+    EQUAL(seed_at(store, "key"), 4);
+    FAILS(SN_TIMEOUT, "no key", sn_store_get(store, "other", 0, 120, &(sn_parcel){0}, NULL));
+    EQUAL(callback.calls, 2);
     peer_kill(server);
 }
