@@ -3,9 +3,6 @@
 
 #include "store/parking.h"
 
-/* A server that restarts just as a long load ends must not cost the load, however short the caller's timeout is. */
-#define COMMIT_GRACE (5 * SECOND)
-
 /* A process imports each grant's id only once, and that import keeps the version that it came from. So each version
  * gets ids of its own, even if it shares memory with another. */
 static sn_status unpack_answer(struct request *request, void *keeper, struct parcel **out) {
@@ -72,8 +69,7 @@ static sn_status converse(struct get *get, struct request *request) {
     struct store_query *query = &get->query;
     struct store_header message = message_of(get);
     for (UNREFFED struct cargo *cargo = NULL;;) {
-        int64_t deadline = cargo ? later(query->deadline, now() + COMMIT_GRACE) : query->deadline;
-        TRY(request_call(request, message, cargo, (struct patience){deadline, query->is_poll, query->stop}));
+        TRY(request_call(request, message, cargo, (struct patience){query->deadline, query->is_poll, query->stop}));
         if (request->answer.type == STORE_PARCEL || request->answer.type == STORE_RESULT)
             return SN_OK;
         unref(TAKE(cargo));

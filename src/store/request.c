@@ -2,6 +2,7 @@
 #include "store/connection.h"
 
 #define GRACE (SN_STORE_GRACE_MS * MILLISECOND)
+#define COMMIT_GRACE (5 * SECOND)
 #define CALLBACK_PERIOD (50 * MILLISECOND)
 
 static uint64_t hash_of(const struct store *store, uint64_t id) {
@@ -121,11 +122,14 @@ void request_receive(struct request *request, struct store_message *answer) {
     }
 }
 
-/* A server that is there gets its grace, until it has said that the wait may be long. */
+/* A server that is there gets its grace, until it has said that the wait may be long. What this client has made or
+ * brought back gets longer, even with no server, so that a restart at the end of a long load does not cost the load. */
 static int64_t limit_of(const struct request *request, int64_t began, int64_t deadline) {
-    bool is_expected = request->store->socket.fd >= 0 &&
-                       (request->answer.type != STORE_WAITING || (request->answer.flags & STORE_BRIEFLY));
-    return is_expected ? later(deadline, began + GRACE) : deadline;
+    if (request->answer.type == STORE_WAITING && !(request->answer.flags & STORE_BRIEFLY))
+        return deadline;
+    if (request->message.type == STORE_COMMIT || request->message.type == STORE_RESTORE)
+        return later(deadline, began + COMMIT_GRACE);
+    return request->store->socket.fd >= 0 ? later(deadline, began + GRACE) : deadline;
 }
 
 static const char *reason_of(const struct request *request) {
