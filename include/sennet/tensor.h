@@ -19,9 +19,9 @@ typedef struct sn_tensor_info {
     uint32_t struct_size;
     sn_element element;
     uint32_t rank;
-    uint32_t
-        read_only;   /**< Nonzero makes sn_parcel_get_tensor() give a read-only handle, even to a writable mapping. */
-    uint64_t offset; /**< Of the first element, in bytes from the buffer's start. */
+    /** Nonzero makes sn_parcel_get_tensor() give a read-only handle, even to a writable mapping. A copy keeps this. */
+    uint32_t read_only;
+    uint64_t offset;                     /**< Of the first element, in bytes from the buffer's start. */
     uint64_t shape[SN_TENSOR_MAX_RANK];  /**< Outermost first. */
     int64_t strides[SN_TENSOR_MAX_RANK]; /**< In bytes, and maybe negative. See `strided`. */
     /** Nonzero takes `strides` as they are. With 0 the tensor is dense, with its last dimension varying fastest. A

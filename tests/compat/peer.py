@@ -82,6 +82,33 @@ def receive_parcel():
         sennet.Parcel({"reply": b"written"}).send(connection, PATIENCE)
 
 
+VIEWS = {
+    "whole": ((2, 3, 4), "int32", 0, (48, 16, 4)),
+    "turned and reversed": ((4, 2), "int32", 48, (4, -48)),
+    "scalar \N{GRINNING FACE}": ((), "int64", 8, ()),
+    "empty": ((3, 0), "float16", 0, (2, 2)),
+}
+
+
+def send_views():
+    whole = sennet.Buffer((2, 3, 4), "int32")
+    whole.copy_from(picture(0))
+    with sennet.connect("parcels", PATIENCE) as connection:
+        sennet.Parcel({name: whole.view(*view) for name, view in VIEWS.items()}).send(connection, PATIENCE)
+
+
+def receive_views():
+    """A write through one view shows in them all."""
+    with sennet.Listener("parcels") as listener, listener.accept(PATIENCE) as connection:
+        views = dict(sennet.Parcel.receive(connection, PATIENCE))
+    assert list(views) == list(VIEWS)
+    for seed in range(2):
+        for name, (shape, dtype, offset, strides) in VIEWS.items():
+            expected = np.ndarray(shape, dtype, picture(seed), offset, strides)
+            np.testing.assert_array_equal(host(views[name]), expected, strict=True)
+        views["whole"].copy_from(picture(1))
+
+
 def make_pickle():
     """Prints a pickle, and lives until its input ends. By then, the loader has written to the buffer."""
     multiprocessing.current_process().authkey = AUTHKEY

@@ -84,6 +84,10 @@ def test_packages_exchange_parcels(one, other):
     assert statuses(one.python("send_parcel"), other.python("receive_parcel")) == [0, 0]
 
 
+def test_packages_exchange_views_of_one_buffer(one, other):
+    assert statuses(one.python("send_views"), other.python("receive_views")) == [0, 0]
+
+
 def test_pickle_of_either_version_loads_today(one, other):
     maker = one.python("make_pickle", stdin=PIPE, stdout=PIPE)
     assert statuses(TODAY.python("load_pickle", stdin=maker.stdout)) == [0]

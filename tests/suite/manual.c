@@ -1,4 +1,5 @@
 /* Runs the C code of the README and the manual. Each test declares the variables that its block of code assumes. */
+#include "checkpoints.h"
 #include "frames.h"
 #include "pictures.h"
 
@@ -43,6 +44,28 @@ TEST(manual_passes_its_parcel) {
 #include "manual/sharing.2.c"
     CHECK(has_pattern(weights, 1));
     peer_finish(peer);
+}
+
+TEST(manual_copies_tied_tensors) {
+    SN_SCOPED sn_parcel parcel = {0}, snapshot = {0};
+    SN_SCOPED sn_buffer weights = new_buffer(SN_MEMORY_SHARED, KiB), head = {0}, embedding = {0};
+    write_pattern(weights, 1, stream);
+    OK(sn_parcel_create(&parcel));
+#include "manual/sharing.3.c"
+    OK(sn_parcel_get_buffer(snapshot, "embedding", NULL, &embedding));
+    CHECK(has_pattern(head, 1) && address_of(head) == address_of(embedding) && info.strides[0] == 32);
+}
+
+TEST(manual_loads_and_saves_a_model) {
+    SN_SCOPED sn_parcel parcel = {0};
+    SN_SCOPED sn_buffer weights = {0};
+    enter_folder();
+    CHECK(mkdir("model", 0700) == 0);
+    write_checkpoint("model/model.safetensors", "{" TENSOR("lm_head.weight", "F16", "2,3", 0, 12) "}", 12);
+#include "manual/checkpoints.1.c"
+    SN_SCOPED sn_parcel copy = load("copy.safetensors");
+    CHECK(size_of(weights) == 12 && info.element == SN_F16);
+    expect_data(copy, "lm_head.weight", 0, 12);
 }
 
 static unsigned processed;
