@@ -17,7 +17,7 @@
 /* The tuning. Reading is the limit, and is fastest while a chunk fits in a core's cache. */
 enum {
     CHUNK_SIZE = 1 << 20,
-    PLACES = STAGING_SIZE / CHUNK_SIZE,
+    PLACES = 32,
     /* The link pauses between copies. So while it has this many to get on with, chunks wait to go in a longer one. */
     COPIES_AHEAD = 2,
     CHUNKS_PER_COPY = 4,
@@ -26,6 +26,7 @@ enum {
     /* Fewer chunks than this are read sooner than threads can start. */
     FEW_CHUNKS = 8
 };
+_Static_assert(PLACES <= STAGING_SIZE / CHUNK_SIZE && PLACES % CHUNKS_PER_COPY == 0, "no copy may pass the ring's end");
 
 struct chunk {
     CUdeviceptr address;
