@@ -1,5 +1,6 @@
-"""GPU arrays shared between processes with no copy: as channels of frames, and as parcels."""
+"""GPU arrays shared between processes with no copy: as channels of frames, as parcels, and in a store."""
 
+from . import torch as torch
 from ._channel import ChannelStats, ConsumerStats, observe
 from ._core import (
     Buffer,
@@ -10,6 +11,7 @@ from ._core import (
     Listener,
     Loan,
     Producer,
+    StoreServer,
     Stream,
     connect,
     device_count,
@@ -44,8 +46,10 @@ from ._errors import (
 from ._files import get_cmake_dir, get_include, get_library
 from ._layout import Layout, Part
 from ._parcel import Parcel, load
+from ._store import Attachment, Store, StoreEntry, StoreStats
 
 __all__ = [
+    "Attachment",
     "BadHandle",
     "BadMessage",
     "Buffer",
@@ -78,6 +82,10 @@ __all__ = [
     "Part",
     "PeerGone",
     "Producer",
+    "Store",
+    "StoreEntry",
+    "StoreServer",
+    "StoreStats",
     "Stream",
     "SystemCallError",
     "Timeout",

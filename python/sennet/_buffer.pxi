@@ -318,19 +318,7 @@ cdef class Buffer(Closing):
 
         That guard costs microseconds in each operation on the tensor. `guard=False` leaves it out.
         """
-        import torch
-
-        cdef Memory memory = self.live()
-        for stride in self.array().strides:
-            if stride < 0:
-                raise BufferError("PyTorch has no negative strides; copy the array to a dense buffer first")
-        stream = None if memory.on_host() else _frameworks.torch_stream(memory.device.ordinal)
-        tensor = torch.from_dlpack(self.__dlpack__(stream=stream))
-        if not (guard and memory.read_only):
-            return tensor
-        from sennet._torch import ReadOnlyTensor
-
-        return tensor.as_subclass(ReadOnlyTensor)
+        return TensorMaker(guard).tensor(self)
 
     def __dlpack_device__(self) -> tuple[int, int]:
         cdef Memory memory = self.live()
@@ -421,3 +409,29 @@ cdef Buffer view_of(Memory memory, object part):
 
 cdef Buffer bytes_view_of(Memory memory, size_t size):
     return view_of(memory, Part("", 0, "uint8", (size,), (1,)))
+
+
+@cython.final
+cdef class TensorMaker:
+    """Makes PyTorch tensors on the current stream. It looks up once what they have in common."""
+
+    cdef object from_dlpack
+    cdef object guarded_type  # None without the guard
+    cdef Device device  # the last tensor's, whose current stream is `stream`
+    cdef object stream
+
+    def __cinit__(self, bint guard) -> None:
+        import sennet._torch as ours
+
+        self.from_dlpack, self.guarded_type = ours.torch.from_dlpack, ours.ReadOnlyTensor if guard else None
+
+    cpdef object tensor(self, Buffer buffer):
+        cdef Memory memory = buffer.live()
+        for stride in buffer.array().strides:
+            if stride < 0:
+                raise BufferError("PyTorch has no negative strides; copy the array to a dense buffer first")
+        cdef bint on_host = memory.on_host()
+        if not on_host and memory.device is not self.device:
+            self.device, self.stream = memory.device, _frameworks.torch_stream(memory.device.ordinal)
+        tensor = self.from_dlpack(buffer.__dlpack__(stream=None if on_host else self.stream))
+        return tensor.as_subclass(self.guarded_type) if memory.read_only and self.guarded_type is not None else tensor

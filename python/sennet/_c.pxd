@@ -9,6 +9,7 @@ cdef extern from "<sennet/sennet.h>" nogil:
 
     ctypedef enum sn_status:
         SN_OK, SN_TIMEOUT, SN_INTERRUPTED, SN_BAD_HANDLE, SN_OUT_OF_RANGE, SN_LIMIT, SN_NOT_FOUND, SN_DEVICE_FAULT
+        SN_OUTCOME_UNKNOWN
     ctypedef enum sn_memory:
         SN_MEMORY_PINNED
     ctypedef enum sn_item_kind:
@@ -37,6 +38,12 @@ cdef extern from "<sennet/sennet.h>" nogil:
     ctypedef struct sn_producer:
         uint64_t id
     ctypedef struct sn_consumer:
+        uint64_t id
+    ctypedef struct sn_server:
+        uint64_t id
+    ctypedef struct sn_store:
+        uint64_t id
+    ctypedef struct sn_attached:
         uint64_t id
 
     const char *sn_version()
@@ -220,3 +227,46 @@ cdef extern from "<sennet/sennet.h>" nogil:
     sn_status sn_consumer_device(sn_consumer, sn_device *)
     sn_status sn_consumer_interrupt(sn_consumer)
     sn_status sn_channel_observe(const char *, int, sn_channel_stats *)
+
+    const uint64_t SN_STORE_MISSING
+    ctypedef struct sn_server_options:
+        uint32_t struct_size, allow_group, group
+        uint64_t max_bytes
+    ctypedef struct sn_put_options:
+        uint32_t struct_size, in_place, writable
+        uint64_t replaces
+    ctypedef struct sn_entry_info:
+        int state
+        const char *key
+        uint64_t version, size
+        sn_uuid device
+        uint32_t writable, holder_count
+        const int32_t *holders
+    ctypedef struct sn_store_stats:
+        uint32_t struct_size, key_count, client_count
+        int32_t process
+        uint64_t device_bytes, parked_bytes, max_bytes
+    sn_status sn_server_create(const char *, const sn_server_options *, sn_server *)
+    sn_status sn_server_wait(sn_server, int)
+    sn_status sn_store_open(const char *, int, sn_store *)
+    sn_status sn_store_set_wait_callback(sn_store, c_bool (*)(void *) noexcept nogil, void *)
+    sn_status sn_store_put(sn_store, const char *, sn_parcel, const sn_put_options *, int, uint64_t *)
+    sn_status sn_store_get(sn_store, const char *, uint64_t, int, sn_parcel *, uint64_t *)
+    sn_status sn_store_get_or_make(
+        sn_store, const char *, sn_status (*)(void *, sn_parcel *) noexcept nogil, void *, int, sn_parcel *, uint64_t *
+    )
+    sn_status sn_store_load(
+        sn_store, const char *, sn_device, const char *, const sn_load_options *, int, sn_parcel *, uint64_t *
+    )
+    sn_status sn_store_remove(sn_store, const char *, int)
+    sn_status sn_store_park(sn_store, const char *, int)
+    sn_status sn_store_watch(sn_store, const char *, uint64_t, int *)
+    sn_status sn_store_list(sn_store, int, void (*)(const sn_entry_info *, void *) noexcept nogil, void *)
+    sn_status sn_store_describe(sn_store, int, sn_store_stats *)
+    sn_status sn_store_attach(sn_store, const char *, sn_device, int, sn_attached *)
+    sn_status sn_attached_get_tensor(sn_attached, const char *, sn_buffer *, sn_tensor_info *)
+    sn_status sn_attached_parcel(sn_attached, sn_parcel *, uint64_t *)
+    sn_status sn_attached_add_stream(sn_attached, sn_stream)
+    sn_status sn_attached_update(sn_attached, int, uint64_t *)
+    sn_status sn_attached_sleep(sn_attached, int)
+    sn_status sn_attached_wake(sn_attached, int, uint64_t *)

@@ -7,6 +7,7 @@ cdef class Callbacks:
 
     cdef object filter, progress, make
     cdef object error
+    cdef RawParcel made
 
     cdef int raise_error(self) except -1:
         error, self.error = self.error, None

@@ -37,7 +37,6 @@ import socket
 import sys
 import threading
 import time
-import uuid
 import warnings
 import weakref
 
@@ -50,6 +49,7 @@ from sennet._errors import (
     Interrupted,
     InvalidArgument,
     Limit,
+    NotFound,
     OutOfRange,
     PeerGone,
     Timeout,
@@ -166,3 +166,5 @@ include "_consumer.pxi"
 include "_sharing.pxi"
 include "_sockets.pxi"
 include "_checkpoint.pxi"
+include "_store.pxi"
+include "_attachment.pxi"

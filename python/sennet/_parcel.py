@@ -46,7 +46,7 @@ def _copied(arrays: dict[str, Array], device: Device | int | None, keeps_ties: b
     return {name: copies[key] for name, key in keys.items()}
 
 
-def _pack(
+def pack(
     items: Any,
     metadata: Mapping[str, str] | None,
     *,
@@ -56,6 +56,7 @@ def _pack(
     keeps_ties: bool = True,
     warns: bool = False,
 ) -> RawParcel:
+    """Makes the C parcel for a dict, with the options of Parcel."""
     named = by_name(items)
     tensors = {name: item for name, item in named.items() if not isinstance(item, bytes | Event)}
     shared = {name: item for name, item in tensors.items() if isinstance(item, Buffer) and not copy}
@@ -106,7 +107,7 @@ class Parcel(ParcelCore, Mapping[str, Any]):
         device: Device | int | None = None,
         metadata: Mapping[str, str] | None = None,
     ) -> None:
-        self._adopt(_pack(items, metadata, copy=copy, read_only=read_only, device=device, keeps_ties=False, warns=True))
+        self._adopt(pack(items, metadata, copy=copy, read_only=read_only, device=device, keeps_ties=False, warns=True))
 
     @classmethod
     def from_c_handle(cls, handle: int, *, take: bool = False) -> "Parcel":
@@ -142,6 +143,10 @@ class Parcel(ParcelCore, Mapping[str, Any]):
         if (raw := self._raw) is None:
             raise BadHandle("the parcel has been closed")
         return raw
+
+    def _with_metadata(self, metadata: Mapping[str, str] | None) -> RawParcel:
+        """Gives a C parcel of the same memory, with these pairs added."""
+        return pack(self, {**self._metadata, **metadata}, copy=None) if metadata else self._open()
 
     def __getitem__(self, name: str) -> Any:
         return self._open().get(self._indices[name])
@@ -191,15 +196,13 @@ def load(
 def parcel_to_save(items: Any, metadata: Mapping[str, str] | None) -> RawParcel:
     """A file is written from a parcel. Arrays go into that in place if they can, which takes no more GPU memory."""
     if isinstance(items, Parcel):
-        if not metadata:
-            return items._open()
-        metadata = {**items.metadata, **metadata}
-    elif not hasattr(items, "keys"):
+        return items._with_metadata(metadata)
+    if not hasattr(items, "keys"):
         raise TypeError(f"{type(items).__name__!r} is not a Parcel or a dict of arrays; a file's tensors need names")
     try:
-        return _pack(items, metadata, copy=None)
+        return pack(items, metadata, copy=None)
     except Unsupported:
-        return _pack(items, metadata, copy=True)
+        return pack(items, metadata, copy=True)
 
 
 def _reduce_parcel(parcel: Parcel) -> tuple[Any, ...]:

@@ -26,6 +26,11 @@ def device_count() -> int:
     return count
 
 
+cdef str uuid_text(sn_uuid id):
+    digits = id.bytes[:16].hex()
+    return f"GPU-{digits[:8]}-{digits[8:12]}-{digits[12:16]}-{digits[16:20]}-{digits[20:]}"
+
+
 cdef class Device:
     """A GPU. Inside `with device:`, it is the one that new objects are made on, in place of device 0."""
 
@@ -47,7 +52,7 @@ cdef class Device:
         check(sn_device_describe(self.handle, &info))
         self.ordinal = ordinal
         self.name = info.name.decode(errors="replace")
-        self.uuid = f"GPU-{uuid.UUID(bytes=info.uuid.bytes[:16])}"
+        self.uuid = uuid_text(info.uuid)
         self.compute_capability = (info.compute_major, info.compute_minor)
 
     @property

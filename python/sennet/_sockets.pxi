@@ -115,7 +115,7 @@ cdef class Transfer:
 
 cdef Transfer start_transfer(CallFunction run, RawParcel parcel, int fd, Deadline deadline):
     cdef Transfer transfer = Transfer.__new__(Transfer)
-    cdef int timeout_ms = SN_FOREVER if deadline.at == INFINITY else milliseconds_left(deadline, 2e6)
+    cdef int timeout_ms = whole_timeout(deadline)
     PyErr_CheckSignals()
     transfer.parcel = parcel
     transfer.call = call_in_background(run, 0 if parcel is None else parcel.id, fd, timeout_ms)

@@ -14,6 +14,9 @@ cdef extern from "Python.h" nogil:
 
 cdef extern from "Python.h":
     str PyUnicode_DecodeFSDefault(const char *)
+    # This leaves a handler's exception set, for a later raise_if_set.
+    int run_signal_handlers "PyErr_CheckSignals"()
+    void raise_if_set "(void)PyErr_Occurred"() except *
 
 cdef extern from "<semaphore.h>" nogil:
     ctypedef struct sem_t:

@@ -34,6 +34,11 @@ cdef int milliseconds_left(Deadline deadline, double most_seconds) noexcept:
     return <int>ceil(max(0.0, min(deadline.at - seconds(), most_seconds)) * 1000)
 
 
+cdef int whole_timeout(Deadline deadline) noexcept:
+    """Gives the timeout for a C call that is made only once."""
+    return SN_FOREVER if deadline.at == INFINITY else milliseconds_left(deadline, 2e6)
+
+
 cdef int wait_for(
     Attempt attempt, object subject, void *argument, Deadline deadline, str failure=None, double step=ATTEMPT_SECONDS
 ) except -1:

@@ -1,5 +1,6 @@
 import multiprocessing
 import os
+import signal
 import tempfile
 
 import pytest
@@ -14,6 +15,22 @@ def names(monkeypatch):
     with tempfile.TemporaryDirectory(prefix="sennet-") as folder:
         monkeypatch.setenv("SENNET_DIR", folder)
         yield folder
+
+
+@pytest.fixture
+def alarm_is_ctrl_c():
+    before = signal.signal(signal.SIGALRM, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGALRM, before)
+
+
+@pytest.fixture
+def store(names):
+    """Gives a client of the default store, whose server is in this process."""
+    import sennet
+
+    with sennet.StoreServer(), sennet.Store(timeout=60) as client:
+        yield client
 
 
 @pytest.fixture

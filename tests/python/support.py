@@ -1,6 +1,9 @@
 import contextlib
 import ctypes
+import itertools
 import os
+import random
+import signal
 import subprocess
 import sys
 import textwrap
@@ -13,7 +16,8 @@ import pytest
 
 import sennet
 
-PATIENCE = 60
+PATIENCE, ROUNDS = 60, 1500
+INTERRUPTED = [pytest.mark.timeout(method="thread"), pytest.mark.usefixtures("alarm_is_ctrl_c")]  # for interrupt()
 
 
 def built(name):
@@ -72,3 +76,46 @@ def eventually(condition):
 def script(source):
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
     return subprocess.Popen([sys.executable, "-c", textwrap.dedent(source)], text=True, **pipes)
+
+
+def interrupt(call, delay, on_interrupt=id):
+    """Raises Ctrl-C after `delay` seconds. Gives a list with the call's result, which is empty if the call raised."""
+    results = []
+    try:
+        signal.setitimer(signal.ITIMER_REAL, delay)
+        results.extend(itertools.starmap(call, [()]))  # No bytecode runs between the return and the storing.
+        while True:
+            time.sleep(0.001)
+    except KeyboardInterrupt as error:
+        on_interrupt(error)
+    return results
+
+
+def delays(longest, count=ROUNDS):
+    chance = random.Random(1)
+    return [1e-6 * (longest / 1e-6) ** chance.random() for _ in range(count)]
+
+
+@contextlib.contextmanager
+def server_process():
+    """Runs the default store's server until the block ends, and then kills it."""
+    tool = Path(sennet.__file__).parent / "bin" / "sennet"
+    with subprocess.Popen([tool, "store", "serve"], stderr=subprocess.DEVNULL) as server:
+        try:
+            sennet.Store(timeout=PATIENCE).close()
+            yield server
+        finally:
+            server.kill()
+
+
+def stop(process):
+    process.send_signal(signal.SIGSTOP)
+    os.waitid(os.P_PID, process.pid, os.WSTOPPED)
+
+
+def weights(seed):
+    return {"weight": pattern(seed, 64, 32), "bias": pattern(seed + 1, 32)}
+
+
+def has_weights(items, seed):
+    return all((host(items[name]) == array).all() for name, array in weights(seed).items())

@@ -176,6 +176,53 @@ def test_each_frameworks_own_arrays_are_shared_in_place(spawn):
     eventually(lambda: cuda.memory_allocated() < held)
 
 
+def read_from_store(pipe):
+    parcel = sennet.Store().get("model")
+    readers = [framework() for framework in (Torch, CuPy, CuPyByInterface, Jax)]
+    pipe.send([{name: ours.values(ours.take(buffer)) for name, buffer in parcel.items()} for ours in readers])
+
+
+def test_each_frameworks_arrays_are_stored_and_saved_behind_their_work_and_read_by_each(store, spawn, tmp_path):
+    frameworks = {"torch": Torch(), "cupy": CuPy(), "jax": Jax()}
+
+    def late_arrays():
+        return {name: ours.late(ours.array(pattern(1, *SHAPE)), True) for name, ours in frameworks.items()}
+
+    store.put("model", late_arrays())
+    sennet.save(late_arrays(), tmp_path / "model.safetensors")
+    loaded = {name: host(buffer) for name, buffer in sennet.load(tmp_path).items()}
+    for got in (loaded, *spawn(read_from_store).recv()):
+        assert all((got[name] == pattern(1, *SHAPE)).all() for name in frameworks)
+
+
+@pytest.mark.parametrize("framework", [Torch, CuPy])
+def test_update_waits_for_the_current_stream(store, framework):
+    store.put("model", {"a": pattern(1, *SHAPE)})
+    attachment = store.attach("model")
+    array = framework().take(attachment["a"])
+    store.put("model", {"a": pattern(2, *SHAPE)})
+    ours = framework()  # Its stream is new, so only the update can tell sennet of it.
+    before = ours.late(array, True)
+    attachment.update()
+    assert (ours.values(before) == pattern(1, *SHAPE)).all() and (ours.values(array) == pattern(2, *SHAPE)).all()
+
+
+def test_captured_graph_reads_each_version(store):
+    torch = pytest.importorskip("torch")
+    store.put("model", {"a": pattern(0, *SHAPE)})
+    attachment, graph = store.attach("model"), torch.cuda.CUDAGraph()
+    tensor = sennet.torch.tensors(attachment, guard=False)["a"]
+    assert int((tensor + 1)[0, 0]) == 1
+    with torch.cuda.graph(graph, capture_error_mode="thread_local"):
+        result = tensor + 1
+    for seed, move in [(1, attachment.update), (2, attachment.wake)]:
+        store.put("model", {"a": pattern(seed, *SHAPE)})
+        move()
+        graph.replay()
+        attachment.sleep()
+        assert (result.cpu().numpy() == pattern(seed, *SHAPE) + 1).all()
+
+
 def test_c_producer_feeds_a_torchvision_model(tmp_path):
     torch, torchvision = pytest.importorskip("torch"), pytest.importorskip("torchvision")
     torch.manual_seed(1)

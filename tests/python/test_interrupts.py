@@ -3,45 +3,34 @@
 import asyncio
 import contextlib
 import functools
-import itertools
 import random
 import select
 import signal
 import socket
 import threading
-import time
 
 import numpy as np
 import pytest
-from support import PATIENCE, blocked_stream, channel, host, on_gpu, pattern
+from support import (
+    INTERRUPTED,
+    PATIENCE,
+    ROUNDS,
+    blocked_stream,
+    channel,
+    delays,
+    has_weights,
+    host,
+    interrupt,
+    on_gpu,
+    pattern,
+    server_process,
+    stop,
+    weights,
+)
 
 import sennet
 
-pytestmark = pytest.mark.timeout(method="thread")  # The tests use SIGALRM themselves.
-ROUNDS = 1500
-
-
-@pytest.fixture(autouse=True)
-def alarm_is_ctrl_c():
-    before = signal.signal(signal.SIGALRM, signal.default_int_handler)
-    yield
-    signal.signal(signal.SIGALRM, before)
-
-
-def interrupt(call, delay):
-    """Raises Ctrl-C after `delay` seconds. Gives a list with the call's result, which is empty if the call raised."""
-    results = []
-    with contextlib.suppress(KeyboardInterrupt):
-        signal.setitimer(signal.ITIMER_REAL, delay)
-        results.extend(itertools.starmap(call, [()]))  # No bytecode runs between the return and the storing.
-        while True:
-            time.sleep(0.001)
-    return results
-
-
-def delays(longest, count=ROUNDS):
-    chance = random.Random(1)
-    return [1e-6 * (longest / 1e-6) ** chance.random() for _ in range(count)]
+pytestmark = INTERRUPTED
 
 
 @pytest.mark.parametrize("way", ["receive", "iterate"])
@@ -228,3 +217,42 @@ def test_send_keeps_its_timeout_and_yields_to_ctrl_c_behind_another_threads_send
         assert interrupt(functools.partial(producer.send, b"c"), 0.02) == []
         assert [consumer.receive(PATIENCE).tobytes() for _ in range(2)] == [b"a", b"b"]
         waiting.join()
+
+
+def test_waits_on_a_store_yield_to_ctrl_c():
+    with server_process() as server, sennet.Store() as store:
+        version = store.put("model", weights(1))
+        attachment = store.attach("model")
+        newer = functools.partial(store.get, "model", newer_than=version)
+        for call in [newer, attachment.update, functools.partial(store.attach, "absent", timeout=None)]:
+            assert interrupt(call, 0.02) == [], call
+        stop(server)
+        for call in [store.entries, store.stats, functools.partial(store.get_or_make, "absent", dict)]:
+            assert interrupt(call, 0.02) == [], call
+        with pytest.raises(KeyboardInterrupt) as raised:
+            signal.setitimer(signal.ITIMER_REAL, 0.2)
+            store.remove("model")
+        assert isinstance(raised.value.__cause__, sennet.OutcomeUnknown)
+    assert interrupt(functools.partial(sennet.Store, timeout=None), 0.02) == []
+
+
+def test_interrupted_changes_to_a_store_are_whole_or_absent(store):
+    def note_doubt(error):
+        doubts.append(isinstance(error.__cause__, sennet.OutcomeUnknown))
+
+    seed, doubts = 0, []
+    store.put("model", weights(seed))
+    attachment = store.attach("model")
+    held, attached = dict(attachment), seed
+    for i, delay in enumerate(delays(1e-2, 200), 1):
+        before = store.get("model").version
+        put = interrupt(functools.partial(store.put, "model", weights(i)), delay, note_doubt)
+        parcel = (interrupt(functools.partial(store.get, "model"), delay) or [store.get("model")])[0]
+        assert doubts[-1] or parcel.version == (put[0] if put else before)
+        seed = seed if parcel.version == before else i
+        if attached != seed and interrupt(attachment.update, delay):
+            attached = seed
+        assert has_weights(parcel, seed) and has_weights(held, attached)
+        make = functools.partial(store.get_or_make, "made", functools.partial(weights, i), timeout=PATIENCE)
+        assert has_weights((interrupt(make, delay) or [make()])[0], i)
+        store.remove("made")

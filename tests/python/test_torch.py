@@ -192,3 +192,39 @@ def test_code_in_the_manual_runs(spawn, capsys):
     with channel(4, "int32") as (producer, consumer):
         run_from_manual("manual/python.3.python", torch=torch, producer=producer, a=tensor(1, 4), b=tensor(2, 4))
         assert torch.equal(consumer.receive(PATIENCE).torch(), tensor(1, 4) + tensor(2, 4))
+
+
+def test_stored_model_comes_out_as_guarded_tensors(store):
+    model = torch.nn.Sequential(torch.nn.Linear(4, 4), torch.nn.Linear(4, 4), torch.nn.BatchNorm1d(4))
+    model[1].weight = model[0].weight
+    state = model.to(DEVICE, torch.bfloat16).state_dict() | {"none": torch.zeros(0, 2, device=DEVICE)}
+    store.put("model", state | {"note": b"hi"})
+    with store.get("model") as parcel:
+        tensors, plain = sennet.torch.tensors(parcel), sennet.torch.tensors(parcel, guard=False)
+        assert torch.equal(torch.from_dlpack(parcel["0.bias"]), parcel["0.bias"].torch())
+    assert tensors.pop("note") == b"hi" and list(tensors) == list(state) and type(plain["0.bias"]) is torch.Tensor
+    assert all(torch.equal(tensors[name], state[name]) and tensors[name].dtype == state[name].dtype for name in state)
+    assert tensors["0.weight"].data_ptr() == tensors["1.weight"].data_ptr() == plain["0.weight"].data_ptr()
+    with pytest.raises(sennet.Denied):
+        tensors["0.bias"].zero_()
+    store.remove("model")
+    assert [entry.state for entry in store.entries()] == ["old"]
+    del tensors, plain
+    eventually(lambda: store.entries() == [])
+
+
+def test_attached_tensors_follow_updates(store):
+    store.put("model", {"a": torch.zeros(4, device=DEVICE)})
+    attachment = store.attach("model")
+    tensor = sennet.torch.tensors(attachment)["a"]
+    for step in range(1, 4):
+        store.put("model", {"a": torch.full((4,), float(step), device=DEVICE)})
+        attachment.update()
+        assert tensor.tolist() == [step] * 4
+
+
+def test_tensors_of_the_cpu_and_the_gpu_are_saved(tmp_path):
+    state = {"cpu": torch.arange(6.0).view(2, 3).T.bfloat16(), "here": torch.arange(6, device=DEVICE)[1::2]}
+    sennet.save(state, tmp_path / "model.safetensors")
+    loaded = sennet.torch.tensors(sennet.load(tmp_path))
+    assert all(torch.equal(loaded[name], state[name].to(DEVICE)) for name in state)

@@ -1,0 +1,113 @@
+# A store's key at fixed addresses. _store.py makes a mapping of this.
+
+cdef int attempt_sleep(object attachment, void *_, int timeout_ms) except -1:
+    with nogil:
+        return sn_attached_sleep(sn_attached((<Handle>attachment).id), timeout_ms)
+
+
+cdef class AttachmentCore(Handle):
+    """The calls under Attachment, and those of its methods that must not be interrupted after their last step."""
+
+    cdef StoreCore store
+    cdef set extra_streams  # those given to use_on()
+    cdef uint64_t last_version
+    cdef readonly str key
+    cdef readonly Device device
+
+    def _attach(self, StoreCore store not None, key: str, device: object, timeout: float | None) -> list[str]:
+        """Gives the names of the tensors."""
+        cdef bytes text = utf8(key, "key")
+        cdef const char *c_key = text
+        cdef int timeout_ms = milliseconds(timeout)
+        cdef sn_device on = sn_device(0) if device is None else as_device(device).handle
+        check_new(self.id != 0)
+        self.store, self.key, self.extra_streams = store, key, set()
+        with nogil:
+            status = sn_store_attach(sn_store(store.id), c_key, on, timeout_ms, <sn_attached *>&self.id)
+        check_store(status)
+        cdef RawParcel parcel
+        parcel, self.last_version = self._parcel()
+        indices = {name: index for name, index in parcel.indices().items() if parcel.item(index).kind == SN_ITEM_BUFFER}
+        check(sn_device_find(parcel.item(min(indices.values())).device, &on))
+        self.device = device_with(on)
+        self.add_current_streams()
+        return list(indices)
+
+    def _parcel(self) -> tuple[RawParcel, int]:
+        cdef RawParcel mapped = RawParcel()
+        cdef uint64_t version
+        with nogil:
+            status = sn_attached_parcel(sn_attached(self.id), <sn_parcel *>&mapped.id, &version)
+        check(status)
+        return mapped, version
+
+    def _tensor(self, name: str) -> Buffer:
+        cdef bytes text = c_string(name)
+        cdef const char *c_name = text
+        cdef Memory memory = Memory.__new__(Memory)
+        cdef sn_tensor_info tensor
+        init_struct(&tensor)
+        with nogil:
+            status = sn_attached_get_tensor(sn_attached(self.id), c_name, &memory.buffer, &tensor)
+        check(status)
+        return tensor_in(memory, &tensor)
+
+    @property
+    def version(self) -> int | None:
+        """The version that is mapped, or None while the attachment is asleep."""
+        cdef uint64_t version
+        status = sn_attached_parcel(sn_attached(self.id), NULL, &version)
+        if status == SN_NOT_FOUND:
+            return None
+        check(status)
+        return version
+
+    cdef Stream add_stream(self, Stream stream):
+        with nogil:
+            status = sn_attached_add_stream(sn_attached(self.id), sn_stream(stream.id))
+        check(status)
+        return stream
+
+    cdef list add_current_streams(self):
+        """Tells the C library of the frameworks' current streams. It follows them while the result is held."""
+        numbers = () if self.device.is_soft else _frameworks.current_streams(self.device.ordinal)
+        return [self.add_stream(stream_with(self.device, number)) for number in numbers]
+
+    def use_on(self, stream: object) -> None:
+        """Makes update and sleep wait for this stream too, such as one on which a captured graph is replayed."""
+        self.extra_streams.add(self.add_stream(as_stream(self.device, stream)))
+
+    def update(self, timeout: float | None = None) -> int:
+        """Waits for a newer version, maps it at the same addresses, and gives its number.
+
+        It first waits for the work that is queued on the current streams, and on those that have used the arrays. If it
+        raises, the old version is still mapped. A version with other names, types or shapes is Unsupported.
+        """
+        return self.advance(sn_attached_update, timeout)
+
+    async def update_async(self, timeout: float | None = None) -> int:
+        """As update, but the event loop runs until there is a newer version. The store must still be open."""
+
+        async def update_now() -> int:
+            return self.update(0)
+
+        return await self.store._when_newer(self.key, self.last_version, update_now, timeout)
+
+    def sleep(self, timeout: float | None = None) -> None:
+        """Unmaps the memory and lets go of the version, but keeps the addresses. Use no array of it until wake."""
+        _streams = self.add_current_streams()
+        wait_for(attempt_sleep, self, NULL, deadline_after(timeout))
+
+    def wake(self, timeout: float | None = None) -> int:
+        """Maps the key's current version at the same addresses again, and gives its number."""
+        return self.advance(sn_attached_wake, timeout)
+
+    cdef object advance(self, sn_status (*call)(sn_attached, int, uint64_t *) noexcept nogil, object timeout):
+        cdef int timeout_ms = milliseconds(timeout)
+        cdef uint64_t version
+        _streams = self.add_current_streams()
+        with nogil:
+            status = call(sn_attached(self.id), timeout_ms, &version)
+        check_store(status)
+        self.last_version = version
+        return version
