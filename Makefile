@@ -8,6 +8,7 @@ JOBS ?= $(shell nproc)
 MAKEFLAGS += --no-print-directory
 
 build = cmake --build $(BUILD) --parallel $(JOBS)
+torture = TORTURE_KILLS=$(KILLS) TORTURE_SEED=$(SEED) $(BUILD)/tests/suite
 
 .PHONY: all configure demo test bench torture model ptx docs coverage abi abi-baseline compat install clean
 all: configure
@@ -29,7 +30,8 @@ bench: configure
 
 torture: configure
 	@$(build) --target suite
-	TORTURE_KILLS=$(KILLS) TORTURE_SEED=$(SEED) $(BUILD)/tests/suite torture
+	$(if $(filter channel,$(or $(ONLY),channel)),$(torture) torture)
+	$(if $(filter store,$(or $(ONLY),store)),$(torture) store_torture)
 
 model:
 	sh tests/model/check.sh

@@ -114,6 +114,8 @@ size_t count_entries(const char *path);
 size_t count_descriptors(void);
 bool is_readable(int fd, int timeout_ms);
 uint64_t next_random(uint64_t *state);
+/* Reads a number from the environment. */
+uint64_t number_from(const char *variable, uint64_t fallback);
 
 /* hooks.c */
 /* Makes this thread's `nth` heap allocation from now fail. It counts and returns as sn_soft_fail_call does. */

@@ -66,7 +66,8 @@ void use_device(void) {
     const char *name;
     OK(sn_driver_name(&name));
     on_gpu = strcmp(name, "cuda") == 0;
-    printf("%s runs on the \"%s\" driver\n", running->name, name);
+    if (running->is_test)
+        printf("%s runs on the \"%s\" driver\n", running->name, name);
     record_driver_objects();
     int count;
     OK(sn_device_count(&count));

@@ -106,3 +106,8 @@ uint64_t next_random(uint64_t *state) {
     *state = *state * 6364136223846793005u + 1442695040888963407u;
     return *state >> 33;
 }
+
+uint64_t number_from(const char *variable, uint64_t fallback) {
+    const char *text = getenv(variable);
+    return text ? strtoull(text, NULL, 10) : fallback;
+}

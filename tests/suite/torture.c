@@ -220,13 +220,8 @@ static void set_number(const char *name, int number) {
     setenv(name, text, 1);
 }
 
-static uint64_t get_number(const char *name, uint64_t fallback) {
-    const char *text = getenv(name);
-    return text ? strtoull(text, NULL, 10) : fallback;
-}
-
 static int begin_run(void) {
-    run = (struct run){get_number("TORTURE_SEED", 1)};
+    run = (struct run){number_from("TORTURE_SEED", 1)};
     int fd = FD_OPEN(memfd_create("board", MFD_CLOEXEC));
     CHECK(ftruncate(fd, 4096) == 0);
     set_number("BOARD_PROCESS", getpid());
@@ -249,7 +244,7 @@ static void end_run(void) {
 }
 
 LONE_TEST(torture) {
-    uint64_t kills = get_number("TORTURE_KILLS", on_gpu ? 10 : 200);
+    uint64_t kills = number_from("TORTURE_KILLS", on_gpu ? 10 : 200);
     CLOSED int fd = begin_run();
     torment_all_but(0, kills / 2);
     torment_all_but(1, kills);
