@@ -87,7 +87,8 @@ static enum readiness poll_ring(struct session *session, struct request *request
     enum ending ending = session->theirs->ending;
     bool any_left = session->theirs->published >= session->next_wanted;
     size_t limit = session->consumer->options.max_held, slot = 0;
-    if (limit > 0 && session->held == limit && !session->ended && (any_left || (!gone && ending == OPEN)))
+    bool may_get_more = gone ? any_left && find_frame(session, &slot) : any_left || ending == OPEN;
+    if (limit > 0 && session->held == limit && !session->ended && may_get_more)
         return request
                    ? ANSWER(fail(SN_LIMIT, "the consumer holds %zu frames, which is its max_held; release one", limit))
                    : FULL;

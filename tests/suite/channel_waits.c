@@ -256,6 +256,30 @@ TEST(descriptor_shows_every_end_to_a_consumer_at_its_limit) {
     }
 }
 
+PEER(producer_of_an_unfinished_frame) {
+    sn_producer producer = new_producer(NULL);
+    OK(sn_producer_await_consumers(producer, 1, PATIENCE));
+    publish(producer, 1);
+    shut_gate(stream);
+    publish_on(producer, stream);
+    tell(PARENT, 0);
+    hear(PARENT);
+}
+
+TEST(unfinished_frame_hides_no_death_from_a_consumer_at_its_limit) {
+    struct peer peer = peer_start(producer_of_an_unfinished_frame);
+    SN_SCOPED sn_consumer consumer = CONSUMER(.max_held = 1);
+    SN_SCOPED sn_buffer frame = take(consumer, 1);
+    int fd;
+    OK(sn_consumer_descriptor(consumer, &fd));
+    hear(peer.socket);
+    peer_kill(peer);
+    sn_status status;
+    while ((status = receive_by_poll(consumer, fd, &(sn_buffer){0})) == SN_LIMIT) {
+    }
+    FAILS(SN_PEER_GONE, "died", status);
+}
+
 TEST(producers_release_does_not_hang_on_its_own_capture) {
     sn_producer producer = new_producer(NULL);
     SN_SCOPED sn_consumer consumer = new_consumer(NULL);
