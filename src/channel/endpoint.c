@@ -123,11 +123,12 @@ static sn_status wait_until_ready(struct endpoint *endpoint, poll_function *chec
             return fail(SN_INTERRUPTED,
                         endpoint->released ? "the handle was released" : "another thread interrupted the wait");
         enum readiness readiness = check(endpoint, request);
-        if (readiness == READY)
-            return SN_OK;
-        int64_t time = now();
-        if (time >= deadline)
-            return SN_TIMEOUT;
+        int64_t time = readiness == READY ? NEVER : now();
+        if (time >= deadline) {
+            /* A check that lets go of the lock can miss an interrupt, so the next wait gets that. */
+            endpoint->interrupt_is_owed |= endpoint->interrupts != interrupts;
+            return readiness == READY ? SN_OK : SN_TIMEOUT;
+        }
         since = readiness == before ? since : time;
         before = readiness;
         if (time - since < (readiness == PENDING ? SPIN_TIME : readiness == IDLE ? IDLE_SPIN : 0)) {

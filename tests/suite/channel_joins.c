@@ -247,6 +247,25 @@ TEST(consumers_calls_do_not_wait_for_another_threads_join) {
     EQUAL(stats_of(producer).consumer_count, 0);
 }
 
+static void *receive_until_interrupted(void *consumer) {
+    sn_status status;
+    EVENTUALLY((status = sn_consumer_receive(*(sn_consumer *)consumer, 0, &(sn_buffer){0}, NULL)) != SN_TIMEOUT);
+    FAILS(SN_INTERRUPTED, "interrupted", status);
+    return NULL;
+}
+
+TEST(interrupt_during_a_join_is_not_lost) {
+    SN_SCOPED sn_producer producer = new_producer(NULL);
+    SN_SCOPED sn_consumer consumer = CONSUMER(.reconnect = true);
+    registering_blocks = true;
+    count_registrations();
+    pthread_t joiner = start_thread(receive_until_interrupted, &consumer);
+    EVENTUALLY(registrations == 1);
+    OK(sn_consumer_interrupt(consumer));
+    registering_blocks = false;
+    join_thread(joiner);
+}
+
 /* Unregistering host memory is the call that would stall. Other stalling calls are put off for only 2 s. */
 TEST(consumers_that_leave_stall_no_launch) {
     SN_SCOPED sn_producer producer = new_producer(NULL);
