@@ -37,9 +37,9 @@ static sn_status make_folder(const char *path, const struct stat *like) {
     if ((!group_matters || chown(draft, (uid_t)-1, like->st_gid) == 0) && chmod(draft, like->st_mode & 07777) == 0 &&
         rename(draft, path) == 0)
         return SN_OK;
-    sn_status status = errno == ENOTEMPTY || errno == EEXIST ? SN_OK : fail_errno("cannot create the folder %s", path);
+    sn_status status = fail_errno("cannot create the folder %s", path);
     rmdir(draft);
-    return status;
+    return access(path, F_OK) == 0 ? SN_OK : status;
 }
 
 /* A folder of names is made if it is missing. The folder of a path is the user's to make. */
@@ -219,9 +219,9 @@ sn_status name_take(struct owned_name *owned, const char *name, enum name_kind k
     if ((owned->ready.fd = FD_OPEN(epoll_create1(EPOLL_CLOEXEC))) < 0)
         return fail_errno("cannot create an epoll descriptor");
     sn_status status = open_first_folder(owned, folder);
-    /* Two processes that make the folder at once can each replace the other's while it is empty. */
-    if (status == SN_OK && (status = make_files(owned)) == SN_NOT_FOUND)
-        status = name_repair(owned);
+    /* Processes that make the folder at once can each replace another's while it is empty. */
+    while (status == SN_OK && (status = make_files(owned)) == SN_NOT_FOUND && folder_has_gone(owned))
+        status = open_folder(owned, owned->folder_path);
     if (status != SN_OK) {
         explain_slash(&owned->address);
         return status;

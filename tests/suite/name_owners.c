@@ -193,3 +193,34 @@ COLD_TEST(group_never_meets_a_half_made_name_and_can_take_it_over) {
     peer_finish(rival);
     EQUAL(count_entries("names"), 0);
 }
+
+COLD_PEER(member_in_a_new_folder) {
+    char name[16], path[NAME_SIZE];
+    become((uid_t)hear(PARENT));
+    snprintf(name, sizeof name, "%u", getuid());
+    for (unsigned round; (round = (unsigned)hear(PARENT)); tell(PARENT, 0)) {
+        SN_SCOPED sn_listener listener = {0};
+        snprintf(path, sizeof path, "%s/%u", folder, round);
+        CHECK(setenv("SENNET_DIR", path, 1) == 0);
+        OK(sn_listener_create(name, OPTIONS(sn_listener_options, .allow_group = true, .group = GROUP), &listener));
+    }
+    _exit(0);
+}
+
+COLD_TEST(members_can_make_the_folder_of_names_at_once) {
+    struct peer members[6];
+    need_other_users();
+    for (size_t i = 0; i < COUNT_OF(members); i++)
+        tell((members[i] = peer_start(member_in_a_new_folder)).socket, GROUP + 1 + i);
+    for (unsigned round = 1; round <= 600; round++) {
+        CHECK(chmod(folder, round % 2 ? 01777 : 0777) == 0); /* The sticky bit, as on /tmp, changes the error. */
+        for (size_t i = 0; i < COUNT_OF(members); i++)
+            tell(members[i].socket, round);
+        for (size_t i = 0; i < COUNT_OF(members); i++)
+            hear(members[i].socket);
+    }
+    for (size_t i = 0; i < COUNT_OF(members); i++) {
+        tell(members[i].socket, 0);
+        peer_finish(members[i]);
+    }
+}
