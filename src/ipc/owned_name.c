@@ -58,13 +58,15 @@ static sn_status open_folder(struct owned_name *owned, const char *path) {
     return SN_OK;
 }
 
-/* There is no bindat. A path that is relative, or too long for an address, is reached through /proc. */
-static struct sockaddr_un address_in_folder(const struct owned_name *owned, const char name[static DRAFT_SIZE]) {
+/* There is no bindat or connectat. A path that is relative, or too long for an address, is reached through /proc. A
+ * draft always fits there. The socket's own name may not, and then its path is used as the user gave it. */
+static struct sockaddr_un address_in_folder(const struct owned_name *owned, const char *name) {
     struct sockaddr_un address = {.sun_family = AF_UNIX};
-    if (path_of(owned)[0] != '/' ||
-        snprintf(address.sun_path, NAME_SIZE, "%s%s", owned->folder_path, name) >= NAME_SIZE)
-        snprintf(address.sun_path, NAME_SIZE, "/proc/thread-self/fd/%d/%s", owned->folder, name);
-    return address;
+    if ((path_of(owned)[0] == '/' &&
+         snprintf(address.sun_path, NAME_SIZE, "%s%s", owned->folder_path, name) < NAME_SIZE) ||
+        snprintf(address.sun_path, NAME_SIZE, "/proc/thread-self/fd/%d/%s", owned->folder, name) < NAME_SIZE)
+        return address;
+    return owned->address.socket;
 }
 
 /* Only a socket may be replaced. Unless a lock file has shown that its owner was sennet and is dead, it is asked. */
@@ -78,10 +80,10 @@ static sn_status check_replaceable(const struct owned_name *owned, bool owner_is
         return SN_OK;
     CLOSED int probe = -1;
     TRY(new_socket(&probe));
-    const struct sockaddr_un *address = &owned->address.socket;
+    struct sockaddr_un address = address_in_folder(owned, owned->socket_name);
     /* EPROTOTYPE comes from a live socket of another type, and EACCES from one that is closed to this user. */
-    if (connect(probe, (const struct sockaddr *)address, sizeof *address) == 0 || errno == EAGAIN ||
-        errno == EPROTOTYPE || errno == EACCES)
+    if (connect(probe, (struct sockaddr *)&address, sizeof address) == 0 || errno == EAGAIN || errno == EPROTOTYPE ||
+        errno == EACCES)
         return refuse_taken(owned);
     return errno == ECONNREFUSED || errno == ENOENT ? SN_OK : fail_errno("cannot tell if %s is in use", path_of(owned));
 }

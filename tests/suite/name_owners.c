@@ -76,6 +76,19 @@ TEST(listeners_deleted_name_comes_back_with_no_caller_lost) {
     }
 }
 
+COLD_TEST(relative_name_spares_another_programs_socket_after_a_chdir) {
+    SN_SCOPED sn_listener listener = {0};
+    CHECK(chdir(folder) == 0);
+    OK(sn_listener_create("./frames", NULL, &listener));
+    int other = socket(AF_UNIX, SOCK_STREAM, 0), here = open(".", O_PATH);
+    const struct sockaddr_un address = {AF_UNIX, "other"};
+    CHECK(bind(other, (const struct sockaddr *)&address, sizeof address) == 0 && listen(other, 1) == 0);
+    CHECK(mkdir("elsewhere", 0700) == 0 && chdir("elsewhere") == 0 && renameat(here, "other", here, "frames") == 0);
+    FAILS(SN_IN_USE, "the name is lost", sn_listener_accept(listener, PATIENCE, &(int){0}));
+    close(other);
+    close(here);
+}
+
 static void stop(struct peer peer) {
     CHECK(kill(peer.pid, SIGSTOP) == 0 && waitpid(peer.pid, NULL, WUNTRACED) == peer.pid);
 }
