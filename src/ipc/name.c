@@ -96,19 +96,7 @@ sn_status name_connect(const struct address *address, int *out) {
     return status;
 }
 
-static sn_status list_if_channel(const char *folder, const char *name, void (*found)(const char *, void *),
-                                 void *argument) {
-    char lock[NAME_SIZE + NAME_MAX + sizeof LOCK_FILE_NAME];
-    struct stat file;
-    snprintf(lock, sizeof lock, "%s" LOCK_FILE_NAME, folder, name);
-    if (lstat(lock, &file) != 0)
-        return errno == ENOENT || errno == ENAMETOOLONG ? SN_OK : fail_errno("cannot look at %s", lock);
-    if (file.st_size == NAME_OF_CHANNEL)
-        found(name, argument);
-    return SN_OK;
-}
-
-/* Gives the name's kind, or -1 if it has no lock file. */
+/* Gives the name's kind, or -1 with errno set if its lock file is missing or cannot be seen. */
 static off_t kind_of(const char *folder, const char *name) {
     char lock[NAME_SIZE + NAME_MAX + sizeof LOCK_FILE_NAME];
     struct stat file;
@@ -129,6 +117,16 @@ sn_status check_name_is_for_store(const struct address *address) {
         return SN_OK;
     return fail(SN_IN_USE, "%s is a %s, not a store; use another name", address->socket.sun_path,
                 kind == NAME_OF_CHANNEL ? "channel" : "listener");
+}
+
+static sn_status list_if_channel(const char *folder, const char *name, void (*found)(const char *, void *),
+                                 void *argument) {
+    off_t kind = kind_of(folder, name);
+    if (kind < 0 && errno != ENOENT && errno != ENAMETOOLONG)
+        return fail_errno("cannot look at the lock file of %s%s", folder, name);
+    if (kind == NAME_OF_CHANNEL)
+        found(name, argument);
+    return SN_OK;
 }
 
 sn_status list_channels(void (*found)(const char *name, void *argument), void *argument) {
