@@ -42,7 +42,8 @@ SN_API sn_status sn_event_query(sn_event event, bool *finished);
  *
  * For an event that was shared in a parcel, this and sn_event_query() return SN_PEER_GONE if it is unfinished and may
  * never fire. An importer is told so when the creator dies or faults, and the creator when an importer with
- * `allow_record` dies. Recording the event yourself clears that. */
+ * `allow_record` dies. If the unfinished record is a living process's, the event fires after all, and that death is
+ * not reported again. */
 SN_API sn_status sn_event_synchronize(sn_event event, int timeout_ms);
 
 /** Gives the time between two recorded events that have timing. Returns SN_TIMEOUT until both have finished. */

@@ -69,7 +69,7 @@ static void holder_died(struct watch *watch) {
     struct holder *holder = CONTAINER_OF(watch, struct holder, death);
     struct lease *lease = holder->lease;
     if (holder->may_record)
-        ((struct event *)lease->held)->lost_importers++;
+        event_note_lost_importer((struct event *)lease->held);
     drop_holder(holder);
     end_if_unheld(lease);
 }

@@ -260,11 +260,14 @@ PEER(recording_importer) {
     hear(PARENT);
 }
 
+/* Creates the event first, if it is null. */
 static struct peer have_peer_record(sn_buffer buffer, sn_event *event) {
     struct peer peer = peer_start(recording_importer);
-    OK(sn_event_create(device, OPTIONS(sn_event_options, .flags = SN_EVENT_INTERPROCESS), event));
-    OK(sn_event_record(*event, stream));
-    OK(sn_stream_synchronize(stream, PATIENCE));
+    if (!event->id) {
+        OK(sn_event_create(device, OPTIONS(sn_event_options, .flags = SN_EVENT_INTERPROCESS), event));
+        OK(sn_event_record(*event, stream));
+        OK(sn_stream_synchronize(stream, PATIENCE));
+    }
     sn_parcel parcel = parcel_with(1, buffer);
     OK(sn_parcel_put_event(parcel, "done", *event));
     send_and_release(parcel, peer.socket);
@@ -321,6 +324,21 @@ TEST(event_that_had_fired_outlives_a_recording_importer) {
     FAILS(SN_TIMEOUT, "", sn_event_synchronize(event, 0));
     open_gate(gate);
     OK(sn_event_synchronize(event, PATIENCE));
+}
+
+TEST(importer_that_died_idle_is_not_blamed_for_its_successors_record) {
+    SN_SCOPED sn_buffer buffer = new_buffer(SN_MEMORY_SHARED, KiB);
+    SN_SCOPED sn_event event = {0};
+    for (unsigned deaths = 1; deaths <= 2; deaths++) {
+        struct peer peer = have_peer_record(buffer, &event);
+        tell(peer.socket, 0);
+        OK(sn_event_synchronize(event, PATIENCE));
+        peer_kill(peer);
+        EVENTUALLY(count_lost_importers(event) == deaths);
+        reclaimer_flush();
+    }
+    peer_kill(have_peer_record(buffer, &event));
+    FAILS(SN_PEER_GONE, "recorder", sn_event_synchronize(event, SN_FOREVER));
 }
 
 static sn_status copy_lease(sn_parcel parcel, int *out) {

@@ -118,26 +118,42 @@ static sn_status refuse_if_captured(const struct event *event) {
                           : SN_OK;
 }
 
+/* A record that a dead process left unfinished holds up every later record of that event, for good. So an event that
+ * has fired proves that the deaths so far did no harm. */
 static sn_status query(struct event *event, bool *finished) {
     TRY(refuse_if_captured(event));
     /* The recorders are checked first, so an event that fired just before its recorder died counts as finished. */
-    bool orphaned = event->in_parcel && lost_recorders(event) > event->losses_at_record;
+    unsigned losses = event->in_parcel ? lost_recorders(event) : 0;
+    bool is_in_doubt = losses > event->harmless_losses;
     CUresult result = driver.cuEventQuery(event->native);
     *finished = result == CUDA_SUCCESS;
+    if (is_in_doubt && *finished)
+        event->harmless_losses = losses;
     if (result != CUDA_ERROR_NOT_READY)
         return driver_check(result, "cuEventQuery");
-    return orphaned ? fail(SN_PEER_GONE, "the event's recorder died or faulted before it fired") : SN_OK;
+    return is_in_doubt ? fail(SN_PEER_GONE, "the event's recorder died or faulted before it fired") : SN_OK;
 }
 
-/* A record that a dead process left unfinished also holds up every later record of that event, for good. */
-RARE static sn_status check_after_loss(struct event *event, unsigned losses) {
+RARE static sn_status check_after_loss(struct event *event) {
     ENTER(event->device);
     sn_status status = query(event, &(bool){false});
     if (status == SN_PEER_GONE)
         explain_more(", so it may never fire again; create another event");
-    if (status == SN_OK)
-        event->losses_at_record = losses;
     return status;
+}
+
+static bool run_check(struct job *job) {
+    UNREFFED struct event *event = CONTAINER_OF(job, struct event, check);
+    event->check_is_due = false;
+    check_after_loss(event);
+    return true;
+}
+
+/* The event is queried at once. Later, a living importer's unfinished record would look like the dead one's. */
+void event_note_lost_importer(struct event *event) {
+    event->lost_importers++;
+    if (!atomic_exchange(&event->check_is_due, true))
+        reclaimer_submit(&((struct event *)ref(event))->check, run_check);
 }
 
 sn_status sn_event_record(sn_event event, sn_stream stream) {
@@ -151,9 +167,8 @@ sn_status sn_event_record(sn_event event, sn_stream stream) {
     TRY(capture_of(s, &capture));
     if (capture && (e->flags & SN_EVENT_INTERPROCESS))
         return fail(SN_IN_USE, "an interprocess event cannot be captured");
-    unsigned losses = e->in_parcel ? lost_recorders(e) : 0;
-    if (losses > 0 && losses > e->losses_at_record)
-        TRY(check_after_loss(e, losses));
+    if (e->in_parcel && lost_recorders(e) > e->harmless_losses)
+        TRY(check_after_loss(e));
     TRY(DRIVER(cuEventRecord, e->native, s->native));
     atomic_store_explicit(&e->capture, capture, memory_order_relaxed);
     return SN_OK;
