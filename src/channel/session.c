@@ -99,7 +99,9 @@ static sn_status ask(struct consumer *consumer) {
         return SN_CLOSED;
     CLOSED int socket = -1;
     TRY(name_connect(&consumer->address, &socket));
-    snprintf(consumer->obstacle, sizeof consumer->obstacle, "%s", socket >= 0 || errno == EAGAIN ? SILENT_OWNER : "");
+    if (socket < 0 || !*consumer->obstacle) /* The cause of a refusal stands until this try has its own outcome. */
+        snprintf(consumer->obstacle, sizeof consumer->obstacle, "%s",
+                 socket >= 0 || errno == EAGAIN ? SILENT_OWNER : "");
     if (socket < 0)
         return SN_CLOSED;
     NEW(session, session);
@@ -176,10 +178,11 @@ static sn_status receive_answer(struct session *session, struct message *answer,
         session->stage == ASKED ? now() - session->asked_at > ANSWER_LIMIT : fd_has_event(session->pidfd.fd, POLLIN);
     answer->type = 0;
     sn_status status = channel_receive(session->socket.fd, answer, fds);
-    if (status == SN_CLOSED)
-        strcpy(session->consumer->obstacle, "");
-    if (status == SN_TIMEOUT && is_hopeless)
+    if (status == SN_CLOSED || (status == SN_TIMEOUT && is_hopeless)) {
+        snprintf(session->consumer->obstacle, sizeof session->consumer->obstacle, "%s",
+                 status == SN_CLOSED ? "" : SILENT_OWNER);
         return SN_CLOSED;
+    }
     if (status == SN_LIMIT && answer->type == REFUSED && answer->refusal.is_temporary)
         return try_again_later(session->consumer);
     TRY(status);

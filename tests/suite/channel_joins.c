@@ -186,6 +186,10 @@ LONE_TEST(joining_waits_out_too_many_descriptors_in_flight) {
     int crowd = crowd_out_descriptors();
     SN_SCOPED sn_producer producer = new_producer(NULL);
     FAILS(SN_TIMEOUT, "unread messages", sn_consumer_open("frames", NULL, 100, &(sn_consumer){0}));
+    SN_SCOPED sn_consumer polled = CONSUMER(.reconnect = true);
+    EVENTUALLY(sn_consumer_receive(polled, 0, &(sn_buffer){0}, NULL) && strstr(sn_last_error(), "unread messages"));
+    for (int i = 0; i < 10; i++, usleep(10000)) /* The cause is still named while a new try awaits its answer. */
+        FAILS(SN_TIMEOUT, "unread messages", sn_consumer_receive(polled, 0, &(sn_buffer){0}, NULL));
     pthread_t reader = start_thread(close_in_a_while, &crowd);
     OK(sn_release(new_consumer(NULL)));
     join_thread(reader);
