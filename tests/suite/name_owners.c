@@ -237,3 +237,24 @@ COLD_TEST(members_can_make_the_folder_of_names_at_once) {
         peer_finish(members[i]);
     }
 }
+
+/* Acts like many processes that each make the folder of names. Renaming onto it fails unless it is empty. */
+static void *replace_folder(void *is_over) {
+    while (!*(atomic_bool *)is_over) {
+        mkdir("draft", 0700);
+        rename("draft", "names");
+    }
+    return NULL;
+}
+
+COLD_TEST(name_is_taken_however_often_its_empty_folder_is_replaced) {
+    atomic_bool is_over = false;
+    use_inner_folder();
+    pthread_t rival = start_thread(replace_folder, &is_over);
+    for (int64_t end = now() + SECOND; now() < end;) {
+        SN_SCOPED sn_listener listener = {0};
+        OK(sn_listener_create("frames", NULL, &listener));
+    }
+    is_over = true;
+    join_thread(rival);
+}
