@@ -1,6 +1,7 @@
 /* sennet receive */
 #include <errno.h>
 #include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
 #include "command.h"
@@ -21,12 +22,21 @@ struct receiver {
     size_t packed_size;
 };
 
+/* The name may be a ROS topic, where no producer can ever come. With a timeout, the failure would say so. */
+static void note_if_path_is_vacant(const struct request *request) {
+    sn_channel_stats stats = {.struct_size = sizeof stats};
+    if (request->timeout_ms == SN_FOREVER && strchr(request->names[0], '/') &&
+        sn_channel_observe(request->names[0], 0, &stats) == SN_NOT_FOUND)
+        note("waiting, since %s", strchr(sn_last_error(), ' ') + 1);
+}
+
 static bool join(struct receiver *receiver) {
     const struct request *request = receiver->request;
     sn_consumer_options options = {
         .struct_size = sizeof options, .latest = (request->given & OPTION_LATEST) != 0, .max_held = 1};
     if ((request->given & OPTION_DEVICE) && !ok(sn_device_get(request->device, &options.device)))
         return false;
+    note_if_path_is_vacant(request);
     return ok(sn_consumer_open(request->names[0], &options, request->timeout_ms, &receiver->consumer)) &&
            ok(sn_consumer_device(receiver->consumer, &receiver->device));
 }

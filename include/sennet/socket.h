@@ -3,7 +3,8 @@
  *
  * A name, here and for channels, is a socket in the folder $SENNET_DIR, or in /tmp/sennet-UID without that. A name with
  * a slash in it is the path of the socket, so write a topic such as /camera/image as "camera.image". The whole path may
- * have 107 bytes, and its last part may not begin with a dot.
+ * have 107 bytes, and its last part may not begin with a dot. A client waits even if the path's folder is missing, and
+ * only a timeout's message points that out. So give a timeout for a name that a user has typed.
  *
  * If the socket is deleted while its owner runs, the owner makes it again within a second. When that cannot be done, as
  * when another process has taken the name meanwhile, the name is lost, and the owner's next wait says so. */

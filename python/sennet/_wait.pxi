@@ -5,6 +5,7 @@
 
 cdef double ATTEMPT_SECONDS = 0.1
 cdef object TIME_IN_MESSAGE = re.compile(r" \d+ ms\b")
+cdef object ADVICE_ON_SLASH = re.compile(r"a name with a slash is .*")
 
 # Waits up to `timeout_ms` without the GIL, and gives an sn_status. SN_TIMEOUT must mean that nothing has changed.
 ctypedef int (*Attempt)(object subject, void *argument, int timeout_ms) except -1
@@ -39,6 +40,14 @@ cdef int whole_timeout(Deadline deadline) noexcept:
     return SN_FOREVER if deadline.at == INFINITY else milliseconds_left(deadline, 2e6)
 
 
+cdef bint warn_of_mistaken_name(str message, Deadline deadline) except -1:
+    """With no timeout, the C library's advice would never be seen. The wait goes on, since the folder may yet come."""
+    advice = ADVICE_ON_SLASH.search(message) if deadline.at == INFINITY else None
+    if advice:
+        warnings.warn(f"this wait may never end: {advice[0]}", RuntimeWarning)
+    return advice is not None
+
+
 cdef int wait_for(
     Attempt attempt, object subject, void *argument, Deadline deadline, str failure=None, double step=ATTEMPT_SECONDS
 ) except -1:
@@ -47,12 +56,15 @@ cdef int wait_for(
     `failure` begins the message of a Timeout. By default, the message is the C library's.
     """
     cdef sn_status status
+    cdef bint has_warned = False
     while (status := <sn_status>attempt(subject, argument, milliseconds_left(deadline, step))) == SN_TIMEOUT:
         if seconds() >= deadline.at:
             waited = f" {deadline.timeout:g} s"
             raise Timeout(f"{failure} in{waited}" if failure else TIME_IN_MESSAGE.sub(waited, last_error()))
         try:
             PyErr_CheckSignals()
+            if failure is None and not has_warned:
+                has_warned = warn_of_mistaken_name(last_error(), deadline)
         except BaseException:
             drop_thread_streams()
             raise
@@ -100,6 +112,7 @@ async def _retry_in_loop(call: object, descriptor: object, timeout: float | None
     import asyncio
 
     cdef Deadline deadline = deadline_after(timeout)
+    cdef bint has_warned = False
     await asyncio.sleep(0)  # Otherwise a channel that is always ready would starve the other tasks.
     for buffer in buffers:
         while seconds() < deadline.at:
@@ -114,4 +127,5 @@ async def _retry_in_loop(call: object, descriptor: object, timeout: float | None
         except Timeout as error:
             if seconds() >= deadline.at:
                 raise Timeout(str(error).replace(" 0 s", f" {deadline.timeout:g} s")) from None
+            has_warned = has_warned or warn_of_mistaken_name(str(error), deadline)
         await _sleep_until_readable(descriptor(), milliseconds_left(deadline, ATTEMPT_SECONDS) / 1000.0)

@@ -10,7 +10,7 @@ import socket
 import sys
 import sysconfig
 import threading
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from multiprocessing.reduction import ForkingPickler
 
 import pytest
@@ -231,6 +231,29 @@ def test_threads_may_use_and_close_the_same_objects():
 def test_timeout_advises_on_a_name_like_a_ros_topic(call, names):
     with pytest.raises(sennet.Timeout, match=r'in 0.05 s .* for a plain name write ".*camera\.image_raw"'):
         call(f"{names}/camera/image_raw", timeout=0.05)
+
+
+def receive_in_loop(name):
+    with sennet.Consumer(name, reconnect=True) as consumer:
+        asyncio.run(consumer.receive_async())
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("call", [sennet.Consumer, sennet.connect, receive_in_loop])
+def test_endless_wait_warns_of_a_name_like_a_ros_topic(call, names):
+    with pytest.raises(RuntimeWarning, match=r'may never end.* for a plain name write ".*camera\.image_raw"'):
+        call(f"{names}/camera/image_raw")
+
+
+def test_endless_wait_warns_once_and_finds_a_folder_that_comes_later(names):
+    with pytest.warns(RuntimeWarning) as warned, ThreadPoolExecutor(1) as pool:
+        connecting = pool.submit(sennet.connect, f"{names}/late/socket")
+        while not warned:
+            assert not wait([connecting], 0.3).done
+        os.mkdir(f"{names}/late")
+        with sennet.Listener(f"{names}/late/socket"):
+            connecting.result(PATIENCE).close()
+    assert len(warned) == 1
 
 
 def test_iterators_close_like_generators_and_leave_the_consumer_open():

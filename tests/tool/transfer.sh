@@ -185,6 +185,16 @@ tool_explains_a_name_that_is_taken_for_a_path() {
     done
 }
 
+tool_says_why_it_waits_at_a_missing_folder() {
+    random 8
+    start receive /dev/null got "$sennet" receive "$work/late/topic"
+    eventually grep -q 'waiting.*slash.*[^/]topic' receive.err
+    mkdir late
+    exits 0 "$sennet" send "$work/late/topic" --shape 4 <in
+    ends 0 $pid
+    same in got
+}
+
 tool_uses_the_chosen_device() {
     export SENNET_DRIVER=soft SENNET_SOFT_DEVICES=0,1
     random 400
