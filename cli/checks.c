@@ -188,6 +188,43 @@ static bool consume(const struct side *side) {
     return true;
 }
 
+static bool put_and_await(const struct side *side, sn_store store) {
+    SN_SCOPED sn_buffer buffer = {0};
+    SN_SCOPED sn_parcel parcel = {0};
+    return ok(sn_buffer_create(side->device, SN_MEMORY_SHARED, SIZE, &buffer)) && write_pattern(side, buffer, OFFER) &&
+           ok(sn_parcel_create(&parcel)) && ok(sn_parcel_put_buffer(parcel, "memory", buffer, NULL)) &&
+           ok(sn_store_put(store, "key", parcel, NULL, SN_FOREVER, NULL)) && notify_peer(side) && await_peer(side);
+}
+
+/* A server that stops with a key leaves its journal behind, so the key is removed after a failure too. */
+static bool serve_key(const struct side *side) {
+    SN_SCOPED sn_server server = {0};
+    SN_SCOPED sn_store store = {0};
+    if (!ok(sn_server_create(side->name, NULL, &server)) || !ok(sn_store_open(side->name, SN_FOREVER, &store)))
+        return false;
+    bool succeeded = put_and_await(side, store);
+    sn_status removal = sn_store_remove(store, "key", SN_FOREVER);
+    return succeeded && ok(removal);
+}
+
+static bool get_key(const struct side *side) {
+    SN_SCOPED sn_store store = {0};
+    SN_SCOPED sn_parcel parcel = {0};
+    SN_SCOPED sn_buffer buffer = {0};
+    return await_peer(side) && ok(sn_store_open(side->name, SN_FOREVER, &store)) &&
+           ok(sn_store_get(store, "key", 0, SN_FOREVER, &parcel, NULL)) &&
+           ok(sn_parcel_get_buffer(parcel, "memory", NULL, &buffer)) && verify_pattern(side, buffer, OFFER) &&
+           notify_peer(side);
+}
+
+static bool has_no_pools(const sn_device_info *device) {
+    return !device->memory_pools;
+}
+
+static bool is_integrated(const sn_device_info *device) {
+    return device->integrated;
+}
+
 const struct check checks[] = {
     {"names", "the folder of names", "Set SENNET_DIR to a short path, of a folder that this user can write to.", false,
      listen_by_name, connect_by_name},
@@ -198,13 +235,15 @@ const struct check checks[] = {
     {"growable", "growable virtual memory", "Fix `virtual` if that fails too. Otherwise allocate the full size.", true,
      offer_growable, take_writable},
     {"pool", "a shareable pool", "Update the driver, or share SN_MEMORY_SHARED instead.", true, offer_pooled,
-     take_writable},
+     take_writable, has_no_pools},
     {"legacy", "legacy memory",
      "Share SN_MEMORY_SHARED instead. In a container, try the host's IPC and PID namespaces.", true, offer_legacy,
-     take_writable},
+     take_writable, is_integrated},
     {"event", "an interprocess event",
      "Use a channel, which needs no events. In a container, try the host's IPC and PID namespaces.", true, record_event,
      await_event},
     {"channel", "a channel", "Fix `names` and `virtual` if they fail too. Otherwise update the driver.", true, produce,
      consume},
+    {"store", "a store of its own", "Fix `names` and `virtual` if they fail too. Otherwise update the driver.", true,
+     serve_key, get_key},
 };

@@ -53,7 +53,7 @@ struct request {
 struct command {
     const char *name; /* A subcommand's has both words, as in "store ls". */
     const char *synopsis, *summary, *details;
-    const struct command *const *subcommands; /* If it has these, which end with null, it is not run itself. */
+    const struct command *const *subcommands; /* These end with null. A command has either them or `run`. */
     enum { NO_ARGUMENTS, NAME_AND_FILE, ANY_NAMES, KEY_OR_NOTHING, KEY, KEY_AND_PATH } arguments;
     unsigned options;
     bool (*run)(const struct request *request); /* If this gives false, failure() says why. */

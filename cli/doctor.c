@@ -32,6 +32,7 @@ struct findings {
         char driver[16];
         bool is_ready;    /* It has its device, if it needs one. */
         bool is_to_blame; /* It was the first to fail. */
+        bool is_lacking;  /* Its device has no such feature, which is no fault. */
         char why[FAILURE_SIZE];
     } reports[ROLES];
 };
@@ -45,7 +46,7 @@ struct child {
 struct doctor {
     const struct request *request;
     pid_t process;
-    char name[32]; /* for the listener and the channel */
+    char name[32]; /* for the listener, the channel and the store */
     int timeout_ms;
     struct findings
         *findings; /* One for each check, since a process that outlasts SIGKILL may still write to its own. */
@@ -61,6 +62,12 @@ static bool start_device(int ordinal, struct side *side, struct report *report) 
     return ok(sn_device_get(ordinal, &side->device)) && ok(sn_stream_create(side->device, NULL, &side->stream));
 }
 
+static bool lacks_feature(const struct check *check, sn_device device) {
+    sn_device_info info = {.struct_size = sizeof info};
+    return failure_is_unsupported() && check->may_lack && sn_device_describe(device, &info) == SN_OK &&
+           check->may_lack(&info);
+}
+
 static _Noreturn void run_side(const struct doctor *doctor, size_t index, enum role role, int socket) {
     if (prctl(PR_SET_PDEATHSIG, SIGKILL) == 0 && getppid() != doctor->process)
         _exit(EXIT_FAILURE);
@@ -73,6 +80,7 @@ static _Noreturn void run_side(const struct doctor *doctor, size_t index, enum r
     if (report->is_ready && (role == EXPORTER ? check->exporter : check->importer)(&side))
         _exit(EXIT_SUCCESS);
     snprintf(report->why, sizeof report->why, "%s", failure());
+    report->is_lacking = lacks_feature(check, side.device);
     report->is_to_blame = atomic_fetch_add(&findings->failures, 1) == 0;
     _exit(EXIT_FAILURE);
 }
@@ -136,16 +144,20 @@ static bool judge(const struct doctor *doctor, const struct findings *findings, 
 }
 
 /* `why` and `remedy` are null if the check passed. */
-static void print_result(const struct doctor *doctor, const struct check *check, const char *why, const char *remedy) {
+static void print_result(const struct doctor *doctor, const struct check *check, bool is_absent, const char *why,
+                         const char *remedy) {
     if (doctor->request->given & OPTION_JSON) {
-        printf("%s{\"name\": \"%s\", \"ok\": %s, \"error\": ", doctor->tried ? ", " : "", check->name, json_bool(!why));
+        printf("%s{\"name\": \"%s\", \"ok\": %s, \"absent\": %s, \"error\": ", doctor->tried ? ", " : "", check->name,
+               json_bool(!why), json_bool(is_absent));
         print_json_string(why);
         printf(", \"remedy\": ");
         print_json_string(remedy);
         printf("}");
     } else {
-        printf("%-8s%-11s%s\n", why ? "FAILED" : "ok", check->name, check->subject);
-        if (why)
+        printf("%-8s%-11s%s\n", is_absent ? "absent" : why ? "FAILED" : "ok", check->name, check->subject);
+        if (is_absent)
+            printf("        This device has no such feature. Share SN_MEMORY_SHARED instead.\n");
+        else if (why)
             printf("        Why: %s\n        %s\n", why, remedy);
     }
 }
@@ -154,12 +166,14 @@ static void run_check(struct doctor *doctor, size_t index) {
     const struct findings *findings = &doctor->findings[index];
     struct child children[ROLES] = {0};
     const char *remedy = limit_remedy;
+    bool is_absent = false;
     defer_stop(); /* Processes that are killed in the middle of a check would leave its name behind. */
     bool passed = start(doctor, index, children);
     if (passed) {
         await(children, doctor->timeout_ms / 1000.0);
         enum role culprit;
         passed = judge(doctor, findings, children, &culprit);
+        is_absent = !passed && findings->reports[culprit].is_lacking;
         if (!strstr(failure(), "ulimit"))
             remedy = findings->reports[culprit].is_ready || !checks[index].needs_device ? checks[index].remedy
                                                                                         : driver_remedy;
@@ -168,9 +182,9 @@ static void run_check(struct doctor *doctor, size_t index) {
     allow_stop();
     if (*findings->reports[EXPORTER].driver)
         doctor->driver = findings->reports[EXPORTER].driver;
-    print_result(doctor, &checks[index], passed ? NULL : failure(), passed ? NULL : remedy);
+    print_result(doctor, &checks[index], is_absent, passed ? NULL : failure(), passed ? NULL : remedy);
     doctor->tried++;
-    doctor->failed += !passed;
+    doctor->failed += !passed && (!is_absent || doctor->request->name_count > 0);
 }
 
 static size_t find_check(const char *name) {
@@ -221,8 +235,9 @@ const struct command doctor_command = {
     .name = "doctor",
     .synopsis = "[OPTIONS] [CHECK...]",
     .summary = "Try each way of sharing between two processes, and explain what fails",
-    .details = "The checks are names, virtual, read-only, growable, pool, legacy, event and channel. With none named,\n"
-               "all are run. Each has two fresh processes, which are killed after the timeout (default 30 seconds).",
+    .details = "The checks are names, virtual, read-only, growable, pool, legacy, event, channel and store. With none\n"
+               "named, all are run. Each has two fresh processes, which are killed after the timeout (default 30\n"
+               "seconds). What the device lacks is shown as absent, and is a failure only if you named it.",
     .arguments = ANY_NAMES,
     .options = OPTION_JSON | OPTION_DEVICE | OPTION_TIMEOUT,
     .run = run,

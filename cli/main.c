@@ -53,7 +53,7 @@ static const struct command *find_command(const struct command *group, const cha
 
 /* `argv[0]` is the command's own name. */
 static bool run(const struct command *command, int argc, char **argv) {
-    if (!command->subcommands) {
+    if (command->run) {
         struct request request = parse_request(command, argc, argv);
         if (!(request.given & OPTION_HELP))
             return command->run(&request);

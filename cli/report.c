@@ -10,12 +10,14 @@
 #include "command.h"
 
 static _Thread_local char reason[FAILURE_SIZE];
+static _Thread_local bool is_unsupported;
 
 bool fail(const char *format, ...) {
     va_list arguments;
     va_start(arguments, format);
     vsnprintf(reason, sizeof reason, format, arguments);
     va_end(arguments);
+    is_unsupported = false;
     return false;
 }
 
@@ -44,7 +46,15 @@ bool fail_system(int error, const char *format, ...) {
 }
 
 bool ok(sn_status status) {
-    return status == SN_OK || fail("%s", sn_last_error());
+    if (status == SN_OK)
+        return true;
+    fail("%s", sn_last_error());
+    is_unsupported = status == SN_UNSUPPORTED;
+    return false;
+}
+
+bool failure_is_unsupported(void) {
+    return is_unsupported;
 }
 
 const char *failure(void) {

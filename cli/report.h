@@ -19,6 +19,9 @@ __attribute__((format(printf, 2, 3))) bool fail_system(int error, const char *fo
 /* Tells whether a library call succeeded, and records its message if not. */
 bool ok(sn_status status);
 
+/* Tells whether the reason that this thread recorded last is a library call's SN_UNSUPPORTED. */
+bool failure_is_unsupported(void);
+
 /* Gives the reason that this thread recorded last. */
 const char *failure(void);
 
