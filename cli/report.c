@@ -141,13 +141,14 @@ bool flush_output(void) {
     return !first_error || first_error == EPIPE || fail_system(first_error, "cannot write to standard output");
 }
 
-const char *show_name(const char *name, char out[static SHOWN_SIZE]) {
-    char *end = escape(name, "\"\\", out + 1, SHOWN_SIZE - 2);
-    if (strcmp(out + 1, name) == 0 && !strchr(name, ' '))
-        return out + 1;
-    *out = '"';
-    stpcpy(end, "\"");
+const char *quote(const char *name, char out[static QUOTED_SIZE]) {
+    stpcpy(escape(name, "\"\\", stpcpy(out, "\""), QUOTED_SIZE - 2), "\"");
     return out;
+}
+
+void print_last_column(const char *name) {
+    const char *quoted = QUOTED(name);
+    puts(strlen(quoted) == strlen(name) + 2 && !strchr(name, ' ') ? name : quoted);
 }
 
 const char *format_size(double bytes, char out[static 32]) {

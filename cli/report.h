@@ -37,11 +37,13 @@ bool note_driver(void);
 /* Fails if anything printed so far was lost, unless that is because the reader has left. */
 bool flush_output(void);
 
-/* Writes a key or another name so that it reads as one word and cannot drive a terminal. A plain one stays as it is,
- * and any other gets quotes and escapes. */
-enum { SHOWN_SIZE = 6 * SN_STORE_MAX_KEY + 16 };
-const char *show_name(const char *name, char out[static SHOWN_SIZE]);
-#define SHOWN(name) show_name(name, (char[SHOWN_SIZE]){0})
+/* Writes a key or another name with quotes and escapes, so that it cannot drive a terminal. */
+enum { QUOTED_SIZE = 6 * SN_STORE_MAX_KEY + 16 };
+const char *quote(const char *name, char out[static QUOTED_SIZE]);
+#define QUOTED(name) quote(name, (char[QUOTED_SIZE]){0})
+
+/* Ends a row of a table with a name, which is quoted unless it is one plain word. */
+void print_last_column(const char *name);
 
 /* Writes a size or a rate such as "1.5 GB". */
 const char *format_size(double bytes, char out[static 32]);

@@ -25,7 +25,8 @@ int answer_timeout(const struct request *request) {
 
 static bool park(const struct request *request) {
     SN_SCOPED sn_store store = {0};
-    return open_store(request, &store) && ok(sn_store_park(store, request->names[0], answer_timeout(request)));
+    return open_store(request, &store) && note_driver() &&
+           ok(sn_store_park(store, request->names[0], answer_timeout(request)));
 }
 
 static bool remove_key(const struct request *request) {

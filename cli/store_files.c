@@ -1,9 +1,12 @@
 /* sennet store load, and sennet store save */
+#include <errno.h>
 #include <fnmatch.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
+#include <unistd.h>
 
+#include "files.h"
 #include "progress.h"
 #include "report.h"
 #include "signals.h"
@@ -76,10 +79,10 @@ static bool check_patterns(const struct request *request, sn_device device) {
         if (!survey.is_matched[0][i])
             return fail(
                 "--include %s matches no tensor; a pattern must match a whole name, such as %s, and * is any text",
-                SHOWN(request->include.items[i]), SHOWN(survey.example));
+                QUOTED(request->include.items[i]), QUOTED(survey.example));
     for (size_t i = 0; i < request->exclude.count; i++)
         if (!survey.is_matched[1][i])
-            note("--exclude %s matches no tensor", SHOWN(request->exclude.items[i]));
+            note("--exclude %s matches no tensor", QUOTED(request->exclude.items[i]));
     return survey.has_wanted || fail("--exclude leaves no tensor to load");
 }
 
@@ -102,8 +105,8 @@ static bool measure(sn_parcel parcel, struct outcome *outcome) {
     return true;
 }
 
-static void print_outcome(const char *what, const char *key, const struct outcome *outcome) {
-    printf("%s %s: version %" PRIu64 ", %zu tensor%s, %s\n", what, SHOWN(key), outcome->version, outcome->tensors,
+static void print_outcome(const char *key, const char *what, const struct outcome *outcome) {
+    printf("%s %s: version %" PRIu64 ", %zu tensor%s, %s\n", QUOTED(key), what, outcome->version, outcome->tensors,
            outcome->tensors == 1 ? "" : "s", SIZE_TEXT(outcome->size));
 }
 
@@ -123,18 +126,28 @@ static bool load_key(struct transfer *transfer, sn_store store, sn_device device
     }
 }
 
+/* These are the two usual reasons for a missing path. Any other fault is the library's to explain. */
+static bool check_source(const struct request *request) {
+    if (access(request->path, F_OK) == 0 || errno != ENOENT)
+        return true;
+    return fail("there is no file or folder %s; %s", QUOTED(request->path),
+                access(request->names[0], F_OK) == 0 ? "the key comes first, and then the path"
+                                                     : "check the path, and download a hub's model first");
+}
+
 static bool load(const struct request *request) {
     struct transfer transfer = {request, "loading"};
     struct outcome outcome = {0};
     SN_SCOPED sn_store store = {0};
     SN_SCOPED sn_parcel parcel = {0};
     sn_device device;
-    if (!open_store(request, &store) || !note_driver() || !ok(sn_device_get(request->device, &device)) ||
-        !check_patterns(request, device) || !load_key(&transfer, store, device, &parcel, &outcome.version) ||
-        !measure(parcel, &outcome))
+    if (!open_store(request, &store) || !check_source(request) || !note_driver() ||
+        !ok(sn_device_get(request->device, &device)) || !check_patterns(request, device) ||
+        !load_key(&transfer, store, device, &parcel, &outcome.version) || !measure(parcel, &outcome))
         return false;
     if (!(request->given & OPTION_JSON)) {
-        print_outcome(transfer.has_moved ? "loaded" : "already current", request->names[0], &outcome);
+        print_outcome(request->names[0], transfer.has_moved ? "was read from its files" : "was already current",
+                      &outcome);
         return true;
     }
     printf("{\"key\": ");
@@ -144,9 +157,17 @@ static bool load(const struct request *request) {
     return true;
 }
 
-static bool save(const struct request *request) {
-    if (strcmp(request->path, "-") == 0)
+static void check_target(const char *path) {
+    static const char *const others[] = {".pt", ".pth", ".bin", ".ckpt", ".npy", ".npz", ".gguf", ".onnx", ".json"};
+    if (strcmp(path, "-") == 0)
         refuse_usage("store save cannot write to standard output; name a file");
+    for (size_t i = 0; i < COUNT_OF(others); i++)
+        if (has_extension(path, others[i]))
+            refuse_usage("store save writes safetensors, and not %s files; end the name with .safetensors", others[i]);
+}
+
+static bool save(const struct request *request) {
+    check_target(request->path);
     struct transfer transfer = {request, "saving"};
     sn_save_options options = {.struct_size = sizeof options, .progress = on_progress, .argument = &transfer};
     struct outcome outcome = {0};
@@ -161,7 +182,7 @@ static bool save(const struct request *request) {
     bool saved = ok(sn_parcel_save_with(parcel, request->path, &options));
     end_transfer();
     if (saved)
-        print_outcome("saved", request->names[0], &outcome);
+        print_outcome(request->names[0], "was saved", &outcome);
     return saved;
 }
 

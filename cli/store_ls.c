@@ -36,7 +36,8 @@ static void print_row(const sn_entry_info *entry, bool is_first) {
     int width = entry->holder_count ? 0 : printf("-");
     for (uint32_t i = 0; i < entry->holder_count; i++) /* 0 is any process that the server cannot see. */
         width += entry->holders[i] ? printf("%s%d", i ? "," : "", entry->holders[i]) : printf("%s?", i ? "," : "");
-    printf("%*s %s\n", width < HOLDERS_WIDTH ? HOLDERS_WIDTH - width : 0, "", SHOWN(entry->key));
+    printf("%*s ", width < HOLDERS_WIDTH ? HOLDERS_WIDTH - width : 0, "");
+    print_last_column(entry->key);
 }
 
 static void print_json_entry(const sn_entry_info *entry, bool is_first) {
@@ -70,7 +71,8 @@ static void print_tensor(const sn_item_info *item, const sn_tensor_info *tensor,
     if (!is_json) {
         if (is_first)
             printf("%-13s  %-20s  %9s  TENSOR\n", "TYPE", "SHAPE", "SIZE");
-        printf("%-13s  %-20s  %9s  %s\n", type, shape, SIZE_TEXT(item->size), SHOWN(item->name));
+        printf("%-13s  %-20s  %9s  ", type, shape, SIZE_TEXT(item->size));
+        print_last_column(item->name);
         return;
     }
     printf("%s{\"name\": ", is_first ? "" : ", ");
@@ -103,7 +105,7 @@ static bool print_current(sn_store store, const struct listing *listing) {
     setenv("SENNET_DRIVER", "none", 1);
     sn_status status = sn_store_get(store, listing->key, 0, 0, &parcel, &version);
     if (status == SN_NOT_FOUND || status == SN_INVALID_ARGUMENT)
-        return fail("%s was parked or removed while it was being listed; try again", SHOWN(listing->key));
+        return fail("%s was parked or removed while it was being listed; try again", QUOTED(listing->key));
     if (!ok(status))
         return false;
     printf(listing->is_json ? ", \"current\": {\"version\": %" PRIu64 ", \"tensors\": [" : "\nVersion %" PRIu64 ":\n",
@@ -128,7 +130,7 @@ static bool run(const struct request *request) {
         !ok(sn_store_list(store, answer_timeout(request), on_entry, &listing)))
         return false;
     if (listing.key && listing.count == 0)
-        return fail("there is no key %s; `sennet store ls` lists them", SHOWN(listing.key));
+        return fail("there is no key %s; `sennet store ls` lists them", QUOTED(listing.key));
     if (listing.is_json)
         printf("%s], \"process\": %d, \"device_bytes\": %" PRIu64 ", \"parked_bytes\": %" PRIu64
                ", \"max_bytes\": %" PRIu64,

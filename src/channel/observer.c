@@ -34,6 +34,8 @@ sn_status sn_channel_observe(const char *name, int timeout_ms, sn_channel_stats 
     }
     if (status == SN_TIMEOUT)
         return fail(SN_TIMEOUT, "the producer at %s has not answered in %d ms", address.socket.sun_path, timeout_ms);
+    if (status == SN_BAD_MESSAGE)
+        explain_if_store(&address);
     TRY(status);
     if (answer.type != STATS || answer.stats.consumer_count > SN_MAX_CONSUMERS)
         return fail(SN_BAD_MESSAGE, "the producer's statistics are malformed");

@@ -223,6 +223,8 @@ enum readiness session_advance(struct consumer *consumer, sn_status *status) {
         session_leave(consumer);
     if (result == SN_CLOSED)
         return ABSENT;
+    if (result == SN_BAD_MESSAGE)
+        explain_if_store(&consumer->address);
     if (result != SN_OK)
         explain_more(" [channel %s]", consumer->address.socket.sun_path);
     *status = result;

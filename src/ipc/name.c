@@ -104,6 +104,12 @@ static off_t kind_of(const char *folder, const char *name) {
     return lstat(lock, &file) == 0 ? file.st_size : -1;
 }
 
+void explain_if_store(const struct address *address) {
+    char folder[NAME_SIZE];
+    if (kind_of(folder, address_split(address, folder)) == NAME_OF_STORE)
+        explain_more("; it is a store, which `sennet store ls` lists");
+}
+
 /* Connecting with the wrong type of socket never succeeds, but its error tells whether anyone is listening. */
 sn_status check_name_is_for_store(const struct address *address) {
     char folder[NAME_SIZE];

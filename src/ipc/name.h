@@ -41,6 +41,9 @@ sn_status new_socket(int *out);
  * there, but is not answering. */
 sn_status name_connect(const struct address *address, int *out);
 
+/* Adds to the message of a channel's client that was not understood, if the name is a store's. */
+void explain_if_store(const struct address *address);
+
 /* Fails with SN_IN_USE if a living channel or listener has the name. Its owner notices nothing. */
 sn_status check_name_is_for_store(const struct address *address);
 

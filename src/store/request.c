@@ -146,7 +146,9 @@ static sn_status explain_timeout(const struct request *request, bool is_poll) {
         return fail(SN_TIMEOUT,
                     "the store's server at %s has not answered; it may be stopped, or out of descriptors (ulimit -n)",
                     path);
-    explain("there is no store at %s; start one with `sennet store serve`", path);
+    bool is_default = store->address.place != AT_PATH && strcmp(strrchr(path, '/') + 1, DEFAULT_STORE_NAME) == 0;
+    explain("there is no store at %s; start one with `sennet store serve`%s", path,
+            is_default ? "" : ", and give it this --name");
     explain_slash(&store->address);
     return SN_TIMEOUT;
 }
