@@ -249,7 +249,9 @@ sn_status sn_store_open(const char *name, int timeout_ms, sn_store *out) {
     store->transport.max_cargo_size = MAX_LISTING_SIZE;
     condition_init(&store->answered);
     TRY(name_resolve(name ? name : DEFAULT_STORE_NAME, &store->address));
+    size_t given_size = strlen(store->address.socket.sun_path);
     TRY(make_absolute(&store->address));
+    store->prefix_size = strlen(store->address.socket.sun_path) - given_size;
     TRY(start_watching());
     UNREFFED struct request *hello = NULL;
     TRY(request_new(store, NULL, &hello));

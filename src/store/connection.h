@@ -14,6 +14,7 @@
 struct store {
     struct object object;
     struct address address;
+    size_t prefix_size;      /* of the working folder that was put before a relative path */
     struct stat socket_file; /* that it has connected to */
     struct watch socket, pidfd;
     struct transport transport;

@@ -149,7 +149,9 @@ static sn_status explain_timeout(const struct request *request, bool is_poll) {
     bool is_default = store->address.place != AT_PATH && strcmp(strrchr(path, '/') + 1, DEFAULT_STORE_NAME) == 0;
     explain("there is no store at %s; start one with `sennet store serve`%s", path,
             is_default ? "" : ", and give it this --name");
-    explain_slash(&store->address);
+    struct address as_given = {.place = store->address.place};
+    stpcpy(as_given.socket.sun_path, path + store->prefix_size);
+    explain_slash(&as_given);
     return SN_TIMEOUT;
 }
 

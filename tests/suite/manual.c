@@ -2,6 +2,7 @@
 #include "checkpoints.h"
 #include "frames.h"
 #include "pictures.h"
+#include "stores.h"
 
 static const size_t words = FRAME_SIZE / sizeof(uint32_t);
 
@@ -122,4 +123,33 @@ TEST(manual_splits_the_device) {
     OK(sn_stream_wait_buffer(bulk, buffer));
     OK(sn_stream_synchronize(bulk, PATIENCE));
     CHECK(has_pattern(buffer, 1));
+}
+
+static unsigned requests;
+
+/* A new version is put before each request. */
+static bool next_request(void) {
+    SN_SCOPED sn_store store = open_store();
+    SN_SCOPED sn_buffer buffer = new_buffer(SN_MEMORY_SHARED, ENTRY_SIZE);
+    SN_SCOPED sn_parcel parcel = {0};
+    write_pattern(buffer, ++requests, stream);
+    OK(sn_parcel_create(&parcel));
+    OK(sn_parcel_put_buffer(parcel, "shared.weight", buffer, NULL));
+    OK(sn_store_put(store, "t5", parcel, NULL, SN_FOREVER, NULL));
+    return requests <= 3;
+}
+
+static void answer_request(sn_buffer weights, sn_stream on) {
+    CHECK(has_pattern(weights, requests));
+}
+
+TEST(manual_worker_follows_its_key) {
+    SN_SCOPED sn_server server = new_server(0);
+    SN_SCOPED sn_store store = {0};
+    SN_SCOPED sn_attached model = {0};
+    SN_SCOPED sn_buffer weights = {0};
+    uint64_t version = 0;
+    next_request();
+#include "manual/store.2.c"
+    CHECK(version > 0);
 }

@@ -105,3 +105,62 @@ arrives() {
     ends 0 "$pid"
     [ "$(cat peer.err)" = "$parts" ] || fail "send $* gave \"$(cat peer.err)\" and not \"$parts\""
 }
+
+# Sets $unshare to a command that runs another as process 1 of a PID namespace.
+need_namespaces() {
+    unshare='unshare --pid --fork --kill-child'
+    $unshare true 2>/dev/null || unshare="$unshare --map-root-user"
+    $unshare true 2>/dev/null || { echo 'skipped: this system has no PID namespaces'; exit 77; }
+    # A GPU's driver needs a /proc that matches the namespace, which some containers do not allow.
+    $unshare --mount-proc true 2>/dev/null && unshare="$unshare --mount-proc"
+}
+
+# start_first OUTPUT ARGUMENT...: starts the tool as process 1 of a PID namespace, with `feed` as its input. This sets
+# $first, and waits until that process sleeps.
+start_first() {
+    need pgrep
+    output=$1
+    shift
+    need_namespaces
+    [ -p feed ] || { mkfifo feed && exec 8<>feed; }
+    # shellcheck disable=SC2086 # $unshare is a command and its options.
+    start first feed "$output" $unshare env --default-signal "$sennet" "$@"
+    eventually find_first
+}
+
+find_first() { first=$(pgrep -x -P "$pid" sennet) && grep -q 'State:.S' "/proc/$first/status"; }
+has_gone_after() { ! kill "-$1" "$first" 2>/dev/null; }
+
+# stops_first SIGNAL STATUS: the signal is repeated, since process 1 misses any that comes before its handler is set.
+stops_first() {
+    eventually has_gone_after "$1"
+    ends "$2" "$pid"
+}
+
+# checkpoint FILE NAME...: writes a safetensors file with random float32 tensors of 2 x 3.
+checkpoint() {
+    need python3
+    python3 -c 'import json, os, sys
+names = sys.argv[2:]
+header = json.dumps({name: {"dtype": "F32", "shape": [2, 3], "data_offsets": [24 * i, 24 * i + 24]}
+                     for i, name in enumerate(names)}).encode()
+open(sys.argv[1], "wb").write(len(header).to_bytes(8, "little") + header + os.urandom(24 * len(names)))' "$@"
+}
+
+# start_server OPTION...: serves the default store, with a driver that would fail if it were started. This sets $server.
+start_server() {
+    start serve /dev/null /dev/null env SENNET_DRIVER=none "$sennet" store serve "$@"
+    server=$pid
+    eventually grep -qs serving serve.err
+}
+
+# adopt FILE: sets $server to the detached server that announced itself there, which then ends with the test.
+adopt() {
+    server=$(sed -n 's/.*stop it with .kill \([0-9]*\).$/\1/p' "$1")
+    [ -n "$server" ] || fail "$1 does not say how to stop the server"
+    children="$children $server"
+}
+
+ends_alike() { [ "$(tail -c "$3" "$1" | cksum)" = "$(tail -c "$3" "$2" | cksum)" ] || fail "$1 and $2 end differently"; }
+store_lists() { "$sennet" store ls --json | grep -Fq -- "$1"; }
+is_unserved() { [ ! -e "$SENNET_DIR/store" ]; }

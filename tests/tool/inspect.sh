@@ -1,6 +1,6 @@
 #!/bin/sh
 # The commands that look at a machine: info, ls and doctor.
-# shellcheck source=tests/tool/common.sh
+# shellcheck disable=SC2119 source=tests/tool/common.sh
 . "${0%/*}/common.sh"
 
 tool_info_describes_each_device() {
@@ -60,7 +60,7 @@ tool_keeps_odd_names_as_text() {
 tool_doctor_passes_every_route() {
     need python3
     exits 0 "$sennet" doctor --json
-    json 'j["ok"] and j["driver"] in ("cuda", "soft") and [c["ok"] for c in j["checks"]] == [True] * 8'
+    json 'j["ok"] and j["driver"] in ("cuda", "soft") and [c["ok"] for c in j["checks"]] == [True] * 9'
     has_no_names
 }
 
@@ -79,11 +79,39 @@ tool_doctor_blames_only_the_broken_routes() {
         has out "Why: in the $side, .*$call"
         has_no_names
     done <<END
-cuMemImportFromShareableHandle importer virtual read-only growable channel
+cuMemImportFromShareableHandle importer virtual read-only growable channel store
 cuMemPoolExportPointer exporter pool
 cuIpcOpenMemHandle importer legacy
 cuIpcGetEventHandle exporter event
 END
+}
+
+tool_doctor_does_not_blame_a_device_for_what_it_lacks() {
+    need python3
+    export SENNET_DRIVER=soft
+    for pair in vgpu:pool jetson:legacy; do
+        export SENNET_SOFT_MACHINE="${pair%:*}"
+        exits 0 "$sennet" doctor --json
+        json "j['ok'] and [(c['name'], c['absent']) for c in j['checks'] if not c['ok']] == [('${pair#*:}', True)]"
+        exits 1 "$sennet" doctor "${pair#*:}"
+        has out "^absent +${pair#*:} "
+    done
+}
+
+tool_tells_a_store_from_a_channel() {
+    start_server
+    exits 0 "$sennet" ls
+    is_empty out
+    exits 0 "$sennet" doctor store
+    for command in 'ls store' 'receive store got'; do
+        # shellcheck disable=SC2086 # $command has its arguments.
+        exits 1 "$sennet" $command
+        has err 'it is a store'
+    done
+    start_fed_producer a
+    eventually lists '"answering": true'
+    exits 1 "$sennet" store ls --name a
+    has err 'a channel, not a store'
 }
 
 tool_doctor_explains_a_missing_driver() {

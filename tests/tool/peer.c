@@ -1,12 +1,15 @@
-/* The other end of a channel, for what the tool cannot show or make by itself.
+/* The other end of a channel or a store, for what the tool cannot show or make by itself.
  *
  * tool_peer describe NAME: writes each frame to standard output, and its part to standard error, as "uint8 4 3;".
- * tool_peer scatter NAME: publishes frames of randomly strided parts, and writes their elements to standard output. */
+ * tool_peer scatter NAME: publishes frames of randomly strided parts, and writes their elements to standard output.
+ * tool_peer hold KEY: gets the key from the default store, and holds it until it is killed.
+ * tool_peer make KEY: becomes the key's maker, and never finishes. */
 #include <inttypes.h>
 #include <sennet/sennet.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 enum { PATIENCE_MS = 60000, FRAME_SIZE = 1 << 16, FRAMES = 300, MAX_PARTS = 4 };
 
@@ -99,10 +102,35 @@ static void scatter(const char *name) {
     }
 }
 
+static void hold(const char *key) {
+    SN_SCOPED sn_store store = {0};
+    SN_SCOPED sn_parcel parcel = {0};
+    check(sn_store_open(NULL, PATIENCE_MS, &store));
+    check(sn_store_get(store, key, 0, PATIENCE_MS, &parcel, NULL));
+    pause();
+}
+
+static sn_status never_make(void *unused, sn_parcel *out) {
+    pause();
+    return SN_INTERRUPTED;
+}
+
+static void make(const char *key) {
+    SN_SCOPED sn_store store = {0};
+    check(sn_store_open(NULL, PATIENCE_MS, &store));
+    check(sn_store_get_or_make(store, key, never_make, NULL, PATIENCE_MS, &(sn_parcel){0}, NULL));
+}
+
 int main(int argc, char **argv) {
-    if (argc != 3)
-        return EXIT_FAILURE;
+    static const struct {
+        const char *name;
+        void (*run)(const char *argument);
+    } roles[] = {{"describe", describe}, {"scatter", scatter}, {"hold", hold}, {"make", make}};
     setenv("SENNET_DRIVER", "auto", 0); /* as in the tool */
-    (strcmp(argv[1], "describe") == 0 ? describe : scatter)(argv[2]);
-    return EXIT_SUCCESS;
+    for (size_t i = 0; argc == 3 && i < sizeof roles / sizeof *roles; i++)
+        if (strcmp(argv[1], roles[i].name) == 0) {
+            roles[i].run(argv[2]);
+            return EXIT_SUCCESS;
+        }
+    return EXIT_FAILURE;
 }

@@ -31,32 +31,6 @@ tool_gives_up_its_name_on_a_signal() {
     has_no_names
 }
 
-# start_first OUTPUT ARGUMENT...: starts the tool as process 1 of a PID namespace, with `feed` as its input. This sets
-# $first, and waits until that process sleeps.
-start_first() {
-    need pgrep
-    output=$1
-    shift
-    unshare='unshare --pid --fork --kill-child'
-    $unshare true 2>/dev/null || unshare="$unshare --map-root-user"
-    $unshare true 2>/dev/null || { echo 'skipped: this system has no PID namespaces'; exit 77; }
-    # A GPU's driver needs a /proc that matches the namespace, which some containers do not allow.
-    $unshare --mount-proc true 2>/dev/null && unshare="$unshare --mount-proc"
-    [ -p feed ] || { mkfifo feed && exec 8<>feed; }
-    # shellcheck disable=SC2086 # $unshare is a command and its options.
-    start first feed "$output" $unshare env --default-signal "$sennet" "$@"
-    eventually find_first
-}
-
-find_first() { first=$(pgrep -x -P "$pid" sennet) && grep -q 'State:.S' "/proc/$first/status"; }
-has_gone_after() { ! kill "-$1" "$first" 2>/dev/null; }
-
-# stops_first SIGNAL STATUS: the signal is repeated, since process 1 misses any that comes before its handler is set.
-stops_first() {
-    eventually has_gone_after "$1"
-    ends "$2" "$pid"
-}
-
 tool_send_ends_its_channel_as_the_first_process() {
     start_first /dev/null send a # It waits for a .npy header.
     stops_first INT 130

@@ -6,10 +6,16 @@
 tool_gives_help_and_version() {
     exits 0 "$sennet" --version
     has out '^sennet [0-9]+\.[0-9]+\.[0-9]+$'
-    for command in info ls doctor send receive; do
+    for command in info ls doctor send receive store; do
         "$sennet" --help | has - "^  $command "
         exits 0 "$sennet" $command --help
         has out "^usage: sennet $command "
+    done
+    for command in serve load save ls park rm; do
+        "$sennet" store --help | has - "^  $command "
+        exits 0 "$sennet" store $command --help
+        has out "^usage: sennet store $command "
+        has out '^  --name NAME '
     done
 }
 
@@ -36,6 +42,27 @@ tool_names_the_cause_of_bad_usage() {
     refuses '--count must' receive a --count 1k
     for seconds in -1 nan 1s '' 1.2.3 9999999; do
         refuses '--timeout must' receive a --timeout "$seconds"
+    done
+}
+
+tool_names_the_cause_of_bad_usage_of_a_store() {
+    refuses '^usage: sennet store COMMAND' store
+    refuses 'unknown command "list"; see .sennet store --help' store list
+    refuses 'options go after' store --name a ls
+    refuses 'needs a key;' store rm
+    refuses 'needs a key and then a path' store load a
+    refuses 'unexpected argument "b"' store park a b
+    refuses 'begins with a dash goes after --' store rm -x
+    refuses 'standard output' store save a -
+    refuses 'not .pt files' store save a model.PT
+    refuses 'no group "no such group"' store serve --group 'no such group'
+    # shellcheck disable=SC2046 # Each is an argument.
+    refuses 'at most 64 times' store load a b $(seq -f --include=%g 65)
+    refuses 'has a comma' store serve --max-bytes 1,5G
+    refuses 'hold nothing' store serve --max-bytes 80
+    refuses 'too large' store serve --max-bytes 99999999T
+    for size in '' G -1G 1e9 0x10G inf 1.2.3G 80% 80GG '80 G B' 80gigabytes; do
+        refuses 'must be a size' store serve --max-bytes "$size"
     done
 }
 
