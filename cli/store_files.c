@@ -50,16 +50,19 @@ static bool is_wanted(const char *name, void *argument) {
 /* What a first look at the checkpoint's names has found. */
 struct survey {
     struct transfer transfer;
-    bool is_matched[2][MAX_PATTERNS], has_wanted;
+    bool includes_match[MAX_PATTERNS], excludes_match[MAX_PATTERNS], has_wanted;
     char example[SN_PARCEL_MAX_NAME + 1];
 };
 
+static void mark_matches(const struct patterns *patterns, const char *name, bool matches[MAX_PATTERNS]) {
+    for (size_t i = 0; i < patterns->count; i++)
+        matches[i] |= fnmatch(patterns->items[i], name, 0) == 0;
+}
+
 static bool survey_name(const char *name, void *argument) {
     struct survey *survey = argument;
-    const struct patterns *lists[] = {&survey->transfer.request->include, &survey->transfer.request->exclude};
-    for (size_t list = 0; list < COUNT_OF(lists); list++)
-        for (size_t i = 0; i < lists[list]->count; i++)
-            survey->is_matched[list][i] |= fnmatch(lists[list]->items[i], name, 0) == 0;
+    mark_matches(&survey->transfer.request->include, name, survey->includes_match);
+    mark_matches(&survey->transfer.request->exclude, name, survey->excludes_match);
     survey->has_wanted |= is_wanted(name, &survey->transfer);
     if (!*survey->example)
         snprintf(survey->example, sizeof survey->example, "%s", name);
@@ -76,12 +79,12 @@ static bool check_patterns(const struct request *request, sn_device device) {
     if (!ok(sn_parcel_load(device, request->path, &options, &nothing)))
         return false;
     for (size_t i = 0; i < request->include.count; i++)
-        if (!survey.is_matched[0][i])
+        if (!survey.includes_match[i])
             return fail(
                 "--include %s matches no tensor; a pattern must match a whole name, such as %s, and * is any text",
                 QUOTED(request->include.items[i]), QUOTED(survey.example));
     for (size_t i = 0; i < request->exclude.count; i++)
-        if (!survey.is_matched[1][i])
+        if (!survey.excludes_match[i])
             note("--exclude %s matches no tensor", QUOTED(request->exclude.items[i]));
     return survey.has_wanted || fail("--exclude leaves no tensor to load");
 }
