@@ -7,7 +7,7 @@ target_compile_definitions(harness PRIVATE IMAGE_KERNELS="${CMAKE_CURRENT_BINARY
 target_include_directories(harness PUBLIC . ${PROJECT_BINARY_DIR})
 target_link_libraries(harness PUBLIC sennet_objects test_kernels)
 target_link_options(harness INTERFACE
-    LINKER:--wrap=malloc,--wrap=calloc,--wrap=realloc,--wrap=eventfd_write,--wrap=own_pidfd)
+    LINKER:--wrap=malloc,--wrap=calloc,--wrap=realloc,--wrap=eventfd_write,--wrap=own_pidfd,--wrap=worker_pool_size)
 
 add_library(fake_driver SHARED fakes/driver.c)
 set_target_properties(fake_driver PROPERTIES OUTPUT_NAME cuda SOVERSION 1 LIBRARY_OUTPUT_DIRECTORY fake)

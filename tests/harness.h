@@ -121,7 +121,8 @@ uint64_t number_from(const char *variable, uint64_t fallback);
 /* Makes this thread's `nth` heap allocation from now fail. It counts and returns as sn_soft_fail_call does. */
 unsigned fail_allocation(unsigned nth);
 extern atomic_size_t allocation_count, wake_count;
-extern bool without_pidfd; /* Set it to act like a kernel that has no pidfds. */
+extern bool without_pidfd;    /* Set it to act like a kernel that has no pidfds. */
+extern size_t pretended_cpus; /* Set it to use as many workers as a larger machine would. */
 
 /* work.c */
 const char *kernels_path(void);

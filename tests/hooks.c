@@ -7,6 +7,7 @@
 
 atomic_size_t allocation_count, wake_count;
 bool without_pidfd;
+size_t pretended_cpus;
 static _Thread_local unsigned allocations_to_failure;
 
 unsigned fail_allocation(unsigned nth) {
@@ -47,4 +48,8 @@ WRAP(int, eventfd_write, (int fd, eventfd_t value)) {
 
 WRAP(int, own_pidfd, (void)) {
     return without_pidfd ? -1 : __real_own_pidfd();
+}
+
+WRAP(size_t, worker_pool_size, (void)) {
+    return pretended_cpus ? pretended_cpus : __real_worker_pool_size();
 }

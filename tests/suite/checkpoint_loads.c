@@ -1,4 +1,5 @@
 /* Moving a checkpoint's bytes to the device, and what may happen meanwhile. */
+#include "base/worker_pool.h"
 #include "checkpoint/checkpoint.h"
 #include "checkpoints.h"
 
@@ -33,6 +34,13 @@ TEST(checkpoint_loads_on_two_threads_at_once) {
     pthread_t other = start_thread(load_model, NULL);
     load_model(NULL);
     join_thread(other);
+}
+
+/* With this many, the calling thread leaves all the reading to the workers. */
+TEST(checkpoint_loads_with_the_most_workers) {
+    pretended_cpus = MAX_WORKERS;
+    write_model();
+    load_model(NULL);
 }
 
 COLD_TEST(checkpoint_loads_with_no_staging) {
@@ -122,6 +130,7 @@ static bool meddle(uint64_t done, uint64_t total, void *how) {
 #define MEDDLING(how) OPTIONS(sn_load_options, .progress = meddle, .argument = (how))
 
 TEST(checkpoint_that_changes_during_a_load_is_whole_or_an_error) {
+    pretended_cpus = MAX_WORKERS;
     write_model();
     FAILS(SN_BAD_MESSAGE, "was changed", try_load_with("model", MEDDLING("overwrite")));
     FAILS(SN_BAD_MESSAGE, "bytes, and now has 20000000", try_load_with("model", MEDDLING("shrink")));
