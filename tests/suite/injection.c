@@ -329,6 +329,17 @@ static sn_status use_checkpoint(int variant) {
     return sn_parcel_save(parcel, "saved");
 }
 
+static sn_status load_into_store(int unused) {
+    SN_SCOPED sn_server server = {0};
+    SN_SCOPED sn_store store = {0};
+    SN_SCOPED sn_parcel parcel = {0};
+    char name[32];
+    snprintf(name, sizeof name, "store%jd", (intmax_t)now());
+    TRY(sn_server_create(name, NULL, &server));
+    TRY(sn_store_open(name, PATIENCE, &store));
+    return sn_store_load(store, "key", device, "small", NULL, PATIENCE, &parcel, NULL);
+}
+
 SOFT_TEST(failed_load_and_save_leak_nothing) {
     use_device();
     enter_folder();
@@ -336,6 +347,7 @@ SOFT_TEST(failed_load_and_save_leak_nothing) {
     write_checkpoint("small", "{\"__metadata__\":{\"k\":\"v\"}," TENSOR("a", "U8", "4", 0, 4) "}", 4);
     write_text("model.safetensors.index.json", "{\"weight_map\":{\"a\":\"small\"}}");
     sweep(use_checkpoint, 2);
+    sweep(load_into_store, 1);
 }
 
 static sn_status use_images(int unused) {

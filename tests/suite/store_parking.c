@@ -173,8 +173,8 @@ LONE_TEST(store_parking_gives_the_gpu_back_and_a_full_gpu_leaves_the_host_copy) 
             CHECK(++count < COUNT_OF(fillers));
     FAILS(SN_OUT_OF_MEMORY, "\"key\" stays parked", poll_key(store, "key"));
     await_only_parked(store, LARGE);
-    while (count > 0)
-        OK(sn_release(fillers[--count]));
+    for (size_t i = 0; i < count; i++)
+        OK(sn_release(fillers[i]));
     EQUAL(seed_at(store, "key"), 1);
 }
 
