@@ -31,15 +31,21 @@ static void checkpoint_destroy(struct object *object) {
 }
 
 /* This is FNV-1a. */
-static void digest(struct checkpoint *checkpoint, const void *bytes, size_t size) {
-    for (size_t i = 0; i < size; i++)
-        checkpoint->digest = (checkpoint->digest ^ ((const unsigned char *)bytes)[i]) * UINT64_C(0x100000001b3);
+static void digest(struct checkpoint *checkpoint, unsigned char byte) {
+    checkpoint->digest = (checkpoint->digest ^ byte) * UINT64_C(0x100000001b3);
+}
+
+static void digest_name(struct checkpoint *checkpoint, const char *name) {
+    do
+        digest(checkpoint, (unsigned char)*name);
+    while (*name++);
 }
 
 static void digest_file(struct checkpoint *checkpoint, const struct stat *file) {
     int64_t facts[] = {(int64_t)file->st_dev, (int64_t)file->st_ino, file->st_size,        file->st_mtim.tv_sec,
                        file->st_mtim.tv_nsec, file->st_ctim.tv_sec,  file->st_ctim.tv_nsec};
-    digest(checkpoint, facts, sizeof facts);
+    for (size_t i = 0; i < sizeof facts; i++)
+        digest(checkpoint, (unsigned char)((uint64_t)facts[i / 8] >> i % 8 * 8));
 }
 
 static bool user_keeps(const char *name, void *argument) {
@@ -119,10 +125,8 @@ sn_status checkpoint_open(const char *path, const sn_load_options *options, stru
     checkpoint->digest = UINT64_C(0xcbf29ce484222325);
     struct filter filter = {user_keeps, checkpoint};
     TRY(is_index_path(found) ? add_shards(checkpoint, found, filter) : add_shard(checkpoint, found, filter));
-    for (size_t i = 0; i < checkpoint->contents.count; i++) {
-        const char *name = checkpoint->contents.tensors[i].name;
-        digest(checkpoint, name, strlen(name) + 1);
-    }
+    for (size_t i = 0; i < checkpoint->contents.count; i++)
+        digest_name(checkpoint, checkpoint->contents.tensors[i].name);
     snprintf(checkpoint->fingerprint, FINGERPRINT_SIZE, "%016" PRIx64, checkpoint->digest);
     *out = TAKE(checkpoint);
     return SN_OK;

@@ -66,7 +66,7 @@ static void snapshot_free(struct snapshot *snapshot) {
     unref(snapshot->parcel);
 }
 
-/* Leaves `*device` null if the parcel has only bytes. */
+/* Picks the device if none is given. It leaves `*device` null for a parcel of bytes, whose clone is copy enough. */
 static sn_status check_items(const struct parcel *parcel, struct device **device) {
     for (size_t i = 0; i < parcel->count; i++)
         if (parcel->items[i]->kind > SN_ITEM_BUFFER)
@@ -166,7 +166,7 @@ struct run {
 };
 
 static sn_status copy_run(const struct run *run, struct device *device, CUstream stream) {
-    if (run->size == 0)
+    if (!run->storage)
         return SN_OK;
     const struct device *home = run->storage->resource.device;
     if (home == device)
@@ -217,6 +217,10 @@ sn_status parcel_copy(struct parcel *parcel, struct device *device, bool read_on
     __attribute__((cleanup(snapshot_free))) struct snapshot snapshot = {0};
     TRY(parcel_clone(parcel, NULL, ITEMS_UNCHANGED, &snapshot.parcel));
     TRY(check_items(snapshot.parcel, &device));
+    if (!device) {
+        *out = TAKE(snapshot.parcel);
+        return SN_OK;
+    }
     size_t group_count = 0;
     TRY(find_groups(&snapshot, deadline, &group_count));
     PACKING(packing);
