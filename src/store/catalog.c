@@ -40,13 +40,24 @@ void key_start_timer(struct key *key) {
         link_add(&key->server->timed_keys, &key->timer);
 }
 
+static bool has_note(const struct key *key) {
+    return key->number || key->journal_has_maker;
+}
+
+bool catalog_needs_journal(const struct server *server) {
+    EACH(key, key, server->keys)
+        if (has_note(key))
+            return true;
+    return false;
+}
+
 static sn_status rewrite_journal(struct server *server) {
     FREED struct note *notes = malloc((server->keys_by_name.count + 1) * sizeof *notes);
     if (!notes)
         return fail_no_memory();
     size_t count = 0;
     EACH(key, key, server->keys)
-        if (key->number || key->journal_has_maker)
+        if (has_note(key))
             notes[count++] = (struct note){key->name, key->number, key->journal_has_maker};
     fd_close(&server->spare_fd);
     sn_status status = journal_rewrite(&server->journal, server->counter, notes, count);

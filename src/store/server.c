@@ -121,7 +121,7 @@ sn_status server_turn(struct server *server, int64_t deadline) {
 /* The journal is closed first, so that it still has the makers. The name is given up before the clients are, so that
  * they do not connect again. Both are done before a successor can begin. */
 static void stop_serving(struct server *server) {
-    journal_close(&server->journal, server->keys_by_name.count == 0);
+    journal_close(&server->journal, !catalog_needs_journal(server));
     {
         LOCK(&watcher_lock);
         name_close(&server->name);

@@ -138,6 +138,8 @@ sn_status catalog_open(struct server *server);
 void catalog_close(struct server *server);
 /* Writes the journal anew if it has been deleted. */
 sn_status catalog_mend_journal(struct server *server);
+/* Tells whether a successor would learn of any key. One that was removed does not count, even while it is held. */
+bool catalog_needs_journal(const struct server *server);
 /* Finds a key, or adds one that has nothing yet. Call key_advance when you have finished with it. */
 sn_status key_open(struct server *server, const char *name, struct key **out);
 void key_free_if_unused(struct key *key);

@@ -49,6 +49,9 @@ tool_store_lists_versions_and_holders() {
         has err 'no key "b"'
         is_empty out
     done
+    kill "$server"
+    ends 143 "$server"
+    has_no_names # A removed key needs no journal, though it is still held.
 }
 
 tool_store_parks_to_stay_under_its_limit() {
