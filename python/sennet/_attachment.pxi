@@ -1,4 +1,20 @@
 # A store's key at fixed addresses. _store.py makes a mapping of this.
+#
+# A move also waits for streams, where the C library does not call keep_waiting. So a move is a series of attempts.
+
+cdef int attempt_update(object attachment, void *version, int timeout_ms) except -1:
+    with nogil:
+        status = sn_attached_update(sn_attached((<Handle>attachment).id), timeout_ms, <uint64_t *>version)
+    raise_if_set()
+    return status
+
+
+cdef int attempt_wake(object attachment, void *version, int timeout_ms) except -1:
+    with nogil:
+        status = sn_attached_wake(sn_attached((<Handle>attachment).id), timeout_ms, <uint64_t *>version)
+    raise_if_set()
+    return status
+
 
 cdef int attempt_sleep(object attachment, void *_, int timeout_ms) except -1:
     with nogil:
@@ -83,7 +99,7 @@ cdef class AttachmentCore(Handle):
         It first waits for the work that is queued on the current streams, and on those that have used the arrays. If it
         raises, the old version is still mapped. A version with other names, types or shapes is Unsupported.
         """
-        return self.advance(sn_attached_update, timeout)
+        return self.move(attempt_update, timeout)
 
     async def update_async(self, timeout: float | None = None) -> int:
         """As update, but the event loop runs until there is a newer version. The store must still be open."""
@@ -95,19 +111,15 @@ cdef class AttachmentCore(Handle):
 
     def sleep(self, timeout: float | None = None) -> None:
         """Unmaps the memory and lets go of the version, but keeps the addresses. Use no array of it until wake."""
-        _streams = self.add_current_streams()
-        wait_for(attempt_sleep, self, NULL, deadline_after(timeout))
+        self.move(attempt_sleep, timeout)
 
     def wake(self, timeout: float | None = None) -> int:
         """Maps the key's current version at the same addresses again, and gives its number."""
-        return self.advance(sn_attached_wake, timeout)
+        return self.move(attempt_wake, timeout)
 
-    cdef object advance(self, sn_status (*call)(sn_attached, int, uint64_t *) noexcept nogil, object timeout):
-        cdef int timeout_ms = milliseconds(timeout)
-        cdef uint64_t version
-        _streams = self.add_current_streams()
-        with nogil:
-            status = call(sn_attached(self.id), timeout_ms, &version)
-        check_store(status)
+    cdef object move(self, Attempt attempt, object timeout):
+        cdef uint64_t version = self.last_version
+        _held = self.add_current_streams()
+        wait_for(attempt, self, &version, deadline_after(timeout), None, 1.0)
         self.last_version = version
         return version

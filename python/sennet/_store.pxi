@@ -1,7 +1,7 @@
 # The store, call for call. _store.py builds on this.
 #
-# A call is made once, with its whole timeout, so that it keeps its place among the waiters and never repeats a copy. The
-# C library asks keep_waiting whether to go on, and Python's signal handlers run there.
+# A call is made once, with its whole timeout, so that it keeps its place among the waiters and never repeats a copy.
+# The C library asks keep_waiting whether to go on, and Python's signal handlers run there.
 
 cdef tuple ENTRY_STATES = ("current", "parked", "old", "making")  # in the order of sn_entry_state
 cdef sn_uuid NO_UUID
@@ -68,7 +68,7 @@ cdef class StoreServer(Handle):
         init_struct(&options)
         options.allow_group, options.group, options.max_bytes = group is not None, group or 0, max_bytes or 0
         cdef bytes path = None if name is None else c_string(name)
-        cdef const char *c_path = NULL if path is None else <const char *>path
+        cdef const char *c_path = NULL if path is None else <char *>path
         check_new(self.id != 0)
         with nogil:
             status = sn_server_create(c_path, &options, <sn_server *>&self.id)
@@ -80,7 +80,7 @@ cdef class StoreServer(Handle):
 
 
 cdef int attempt_open_store(object path, void *store, int timeout_ms) except -1:
-    cdef const char *c_path = NULL if path is None else <const char *><bytes>path
+    cdef const char *c_path = NULL if path is None else <char *><bytes>path
     with nogil:
         return sn_store_open(c_path, timeout_ms, <sn_store *>store)
 

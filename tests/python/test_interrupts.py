@@ -236,6 +236,16 @@ def test_waits_on_a_store_yield_to_ctrl_c():
     assert interrupt(functools.partial(sennet.Store, timeout=None), 0.02) == []
 
 
+def test_attachment_behind_blocked_work_yields_to_ctrl_c_and_stays_as_it_was(store):
+    first = store.put("model", weights(1))
+    attachment = store.attach("model")
+    second = store.put("model", weights(2))
+    with blocked_stream() as stream:
+        attachment.use_on(stream)
+        assert interrupt(attachment.update, 0.02) == interrupt(attachment.sleep, 0.02) == []
+    assert attachment.version == first and has_weights(attachment, 1) and attachment.update() == second
+
+
 def test_interrupted_changes_to_a_store_are_whole_or_absent(store):
     def note_doubt(error):
         doubts.append(isinstance(error.__cause__, sennet.OutcomeUnknown))

@@ -11,7 +11,6 @@ import numpy as np
 import pytest
 from support import (
     PATIENCE,
-    blocked_stream,
     eventually,
     has_weights,
     host,
@@ -222,17 +221,6 @@ def test_attachment_keeps_its_addresses_through_updates_and_sleep(store):
             attachment.update()
         assert attachment.version == second
     assert has_weights(held, 2)
-
-
-def test_attachment_waits_for_a_stream_that_it_was_told_of(store):
-    store.put("model", weights(1))
-    attachment = store.attach("model")
-    version = store.put("model", weights(2))
-    with blocked_stream() as stream:
-        attachment.use_on(stream)
-        with pytest.raises(sennet.Timeout):
-            attachment.update(0)
-    assert has_weights(attachment, 1) and attachment.update() == version
 
 
 def test_what_a_client_holds_survives_a_killed_server():
