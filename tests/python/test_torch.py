@@ -2,6 +2,7 @@
 
 import asyncio
 import copy
+import ctypes
 import io
 import os
 import pickle
@@ -130,6 +131,7 @@ def test_workers_feed_one_trainer(spawn):
 
 
 def footprint():
+    ctypes.CDLL(None).malloc_trim(0)  # The holes that tensors leave in the heap come and go by megabytes.
     with open("/proc/self/statm") as numbers:
         resident = int(numbers.read().split()[1]) * os.sysconf("SC_PAGE_SIZE")
     reserved = torch.cuda.memory_reserved() if on_gpu() else 0
