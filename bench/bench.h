@@ -68,11 +68,17 @@ extern struct raw {
 #define RAW(call, ...) expect(raw.call(__VA_ARGS__) == 0, #call)
 void load_driver_calls(void);
 void load_cudart(void);
+/* Builds the Python package, the first time. Returns false if there is no Python to build it for. */
+bool install_python(void);
+bool python_has(const char *module);
+/* Runs Python with that package and at most eight arguments, as spawn_command does. */
+int spawn_python(char *const *arguments, pid_t *child);
 /* Runs one round of a job in peers.py. */
 double python_round(const char *job);
 void stop_python(void);
 
 void bench_calls(void), bench_scale(void), bench_copies(void), bench_grow(void), bench_rings(void), bench_latency(void),
-    bench_fan_out(void), bench_idle(void), bench_python(void), bench_sharing(void);
+    bench_fan_out(void), bench_idle(void), bench_python(void), bench_sharing(void), bench_weights(void),
+    bench_store_scale(void);
 void play_ring_consumer(void), play_camera_consumer(void), play_fan_out_consumer(void), play_idle_consumer(void),
     play_parcel_receiver(void);

@@ -32,17 +32,38 @@ enum { NOT_STARTED = -1, ABSENT = -2, SKIPPED = 77 };
 static int python = NOT_STARTED;
 static pid_t python_process;
 
-static int develop(char *argument) {
-    return spawn_command((char *[]){"/bin/sh", SOURCE "/python/develop.sh", BUILT "/python", argument, NULL},
-                         &python_process);
+int spawn_python(char *const *arguments, pid_t *child) {
+    char *command[12] = {"/bin/sh", SOURCE "/python/develop.sh", BUILT "/python"};
+    for (size_t i = 0; arguments[i]; i++)
+        command[3 + i] = arguments[i];
+    return spawn_command(command, child);
 }
 
-static bool python_has_succeeded(void) {
+static bool has_succeeded(pid_t process) {
     int status = 0;
-    expect(waitpid(python_process, &status, 0) > 0 && WIFEXITED(status) &&
+    expect(waitpid(process, &status, 0) > 0 && WIFEXITED(status) &&
                (WEXITSTATUS(status) == 0 || WEXITSTATUS(status) == SKIPPED),
            "Python");
     return WEXITSTATUS(status) == 0;
+}
+
+static bool run_python(char *const *arguments) {
+    pid_t process;
+    close(spawn_python(arguments, &process));
+    return has_succeeded(process);
+}
+
+bool install_python(void) {
+    static bool has_tried, is_installed;
+    if (!has_tried)
+        is_installed = run_python((char *[]){"install", NULL});
+    has_tried = true;
+    return is_installed;
+}
+
+bool python_has(const char *module) {
+    char *code = "import importlib.util, sys; sys.exit(0 if importlib.util.find_spec(sys.argv[1]) else 77)";
+    return run_python((char *[]){"-c", code, (char *)module, NULL});
 }
 
 static int start_python(void) {
@@ -50,8 +71,7 @@ static int start_python(void) {
         printf("PyTorch and cuda.core are left out, since they need a GPU.\n");
         return ABSENT;
     }
-    close(develop("install"));
-    return python_has_succeeded() ? develop(SOURCE "/bench/peers.py") : ABSENT;
+    return install_python() ? spawn_python((char *[]){SOURCE "/bench/peers.py", NULL}, &python_process) : ABSENT;
 }
 
 double python_round(const char *job) {
@@ -65,6 +85,6 @@ double python_round(const char *job) {
 void stop_python(void) {
     if (python >= 0) {
         close(python);
-        python_has_succeeded();
+        has_succeeded(python_process);
     }
 }

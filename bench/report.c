@@ -45,10 +45,10 @@ void report(struct row row, double goal) {
     if (row.ours.median == 0)
         return;
     if (result_count == 0)
-        printf("%-26s %9s %-20s %9s %-20s %6s %5s\n", "", "sennet us", "(10% to 90%)", "peer us", "", "ratio", "goal");
+        printf("%-34s %9s %-20s %9s %-20s %6s %5s\n", "", "sennet us", "(10% to 90%)", "peer us", "", "ratio", "goal");
     expect(result_count < COUNT_OF(results), "counting rows");
     results[result_count++] = (struct result){row, goal};
-    printf(goal > 0 ? "%-26s" : "  %-24s", row.name);
+    printf(goal > 0 ? "%-34s" : "  %-32s", row.name);
     print_spread(row.ours);
     if (row.theirs.median > 0) {
         print_spread(row.theirs);
