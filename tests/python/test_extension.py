@@ -67,7 +67,7 @@ def test_one_library_is_loaded_whichever_comes_first(built_by_cmake, first):
 
 def test_code_in_the_manual_runs(extension):
     names = {"sennet": sennet, "extension": extension}
-    exec(built("manual/python.7.python").read_text(), names)
+    exec(built("manual/python.10.python").read_text(), names)
     assert (names["buffer"].tobytes(), names["made"].tobytes(), names["made"].shape) == (b"\7" * 4, b"\t" * 4, (2, 2))
 
 

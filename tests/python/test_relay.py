@@ -32,7 +32,7 @@ def nodes(names):
         probe.bind(("127.0.0.1", 0))
         meeting = {"HOST": "127.0.0.1", "PET_MASTER_PORT": str(probe.getsockname()[1])}
     torchrun = f'torchrun() {{ exec "{sys.executable}" -m torch.distributed.run "$@"; }}\n'
-    command = ["sh", "-c", torchrun + built("manual/python.6.sh").read_text()]
+    command = ["sh", "-c", torchrun + built("manual/python.9.sh").read_text()]
     own = [{"NODE": f"{n}", "NCCL_HOSTID": f"host{n}", "SENNET_DIR": f"{names}/{n}"} for n in (0, 1)]
     started = [subprocess.Popen(command, env=os.environ | NETWORK | meeting | one) for one in own]
     os.makedirs(f"{names}/0", exist_ok=True)

@@ -8,6 +8,7 @@ import os
 import pickle
 import re
 import warnings
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from support import PATIENCE, built, channel, eventually, on_gpu, pattern
@@ -189,11 +190,31 @@ def test_code_in_the_manual_runs(spawn, capsys):
     pipe = spawn(follow_the_manual)
     run_from_manual("manual/python.2.python")
     assert re.findall(r"(\d) tensor\((\d)", capsys.readouterr().out) == [("1", "3"), ("2", "5")]
-    assert run_from_manual("manual/python.5.python", pipe=pipe)["weights"]["weight"].tolist() == [[1] * 3] * 2
+    weights = run_from_manual("manual/python.5.python", sennet=sennet, pipe=pipe)["weights"]
+    assert weights["weight"].tolist() == [[1] * 3] * 2
     pipe.send(None)
     with channel(4, "int32") as (producer, consumer):
         run_from_manual("manual/python.3.python", torch=torch, producer=producer, a=tensor(1, 4), b=tensor(2, 4))
         assert torch.equal(consumer.receive(PATIENCE).torch(), tensor(1, 4) + tensor(2, 4))
+
+
+def test_checkpoints_and_the_store_in_the_manual_run(store, tmp_path, monkeypatch):
+    loading, storing, attaching = (
+        built(name).read_text()
+        for name in ("manual/python.6.python", "manual/python.7.python", "manual/python.8.python")
+    )
+    monkeypatch.chdir(tmp_path)
+    os.mkdir("model")
+    sennet.save({"a": tensor(1, 4)}, "model/model.safetensors")
+    names = {"sennet": sennet}
+    exec(loading + storing, names)
+    assert torch.equal(names["weights"]["a"], sennet.load("copy.safetensors")["a"].torch())
+    with ThreadPoolExecutor() as pool:
+        follower = pool.submit(exec, attaching, names)
+        eventually(lambda: "attachment" in names)
+        store.put("model", {"a": tensor(2, 4)})
+        follower.result(PATIENCE)
+    assert torch.equal(names["weights"]["a"], tensor(2, 4))
 
 
 def test_stored_model_comes_out_as_guarded_tensors(store):
