@@ -27,7 +27,7 @@ SN_API sn_status sn_parcel_load(sn_device device, const char *path, const sn_loa
 /** Writes a parcel's tensors and metadata to one safetensors file, each tensor dense and under each of its names.
  *
  * The file appears whole or not at all, even if the process is killed. An item that the format cannot hold, such as an
- * event, is refused by name. */
+ * event, is refused by name. Synchronize the streams that have written the buffers since they were put in. */
 SN_API sn_status sn_parcel_save(sn_parcel parcel, const char *path);
 
 typedef struct sn_save_options {

@@ -2,8 +2,6 @@
 
 #include <search.h>
 
-enum { PAIR_OVERHEAD = 128 }; /* what a pair counts for besides its text, since many small ones take memory too */
-
 static void pair_free(void *item) {
     struct pair *pair = item;
     free(pair->value);
@@ -67,7 +65,7 @@ static sn_status add_pair(struct contents *contents, const char *key, struct pai
 sn_status contents_set_metadata(struct contents *contents, const char *path, const char *key, const char *value) {
     struct pair **found = tfind(&(struct pair){(char *)key}, &contents->pairs_by_key, compare_keys);
     struct pair *pair = found ? *found : NULL;
-    contents->metadata_size += strlen(value) + (pair ? -strlen(pair->value) : strlen(key) + PAIR_OVERHEAD);
+    contents->metadata_size += pair_size(key, value) - (pair ? pair_size(key, pair->value) : 0);
     if (contents->metadata_size > MAX_METADATA_SIZE)
         return fail(SN_LIMIT, "in \"%s\", the key \"%.255s\" takes the metadata past %d bytes; save the file with less",
                     path, key, MAX_METADATA_SIZE);

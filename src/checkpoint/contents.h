@@ -23,6 +23,11 @@ struct pair {
     char *key, *value;
 };
 
+/* What a pair counts for against MAX_METADATA_SIZE. That is more than its text, since small ones take memory too. */
+static inline size_t pair_size(const char *key, const char *value) {
+    return strlen(key) + strlen(value) + 128;
+}
+
 /* Start with all fields zero. */
 struct contents {
     struct stored_tensor *tensors; /* in order of shard, and then of offset */

@@ -38,6 +38,7 @@ struct entry {
     bool overflows;
 };
 
+#define REMEDY "; download or copy it again"
 #define fail_damaged(header, format, ...) \
     fail(SN_BAD_MESSAGE, "\"%s\" is damaged: " format, (header)->path, __VA_ARGS__)
 
@@ -124,7 +125,7 @@ static sn_status check_size(const struct header *header, const struct entry *ent
 
 static sn_status keep(struct header *header, const struct entry *entry) {
     if (!entry->dtype)
-        return fail_to_keep(SN_BAD_MESSAGE, header, entry, "has the unknown type \"%s\"", entry->dtype_name);
+        return fail_to_keep(SN_UNSUPPORTED, header, entry, "has the unknown type \"%s\"", entry->dtype_name);
     if (entry->dtype->lacks_element)
         return fail_to_keep(SN_UNSUPPORTED, header, entry, "is of type %s, which has no sn_element", entry->dtype_name);
     if (entry->rank > SN_TENSOR_MAX_RANK)
@@ -244,7 +245,7 @@ static sn_status check_extents(struct header *header) {
     if (first_cut)
         return fail(SN_BAD_MESSAGE,
                     "\"%s\" is cut short: it should have %" PRIu64 " bytes, but has %" PRIu64
-                    ", so tensor \"%.255s\" passes its end; download or copy it again",
+                    ", so tensor \"%.255s\" passes its end",
                     header->path, expected, header->file_size, first_cut);
     if (end == data_size)
         return SN_OK;
@@ -252,8 +253,13 @@ static sn_status check_extents(struct header *header) {
             header->file_size);
     if (last)
         explain_more(", with trailing bytes after tensor \"%.255s\"", last);
-    explain_more("; download or copy it again");
     return SN_BAD_MESSAGE;
+}
+
+static sn_status read_and_check(struct header *header, const char *text, size_t size) {
+    TRY(read_json(header, text, size));
+    TRY(check_names(header));
+    return check_extents(header);
 }
 
 /* Gives the header's size, if the file begins as a safetensors file does and is long enough to hold that header. */
@@ -269,21 +275,21 @@ static sn_status read_length(const struct input *file, size_t *out) {
     if (size < LENGTH_SIZE || length > MAX_HEADER_SIZE || !begins_well)
         TRY(refuse_known_kind(file->path, "a safetensors file", sample, size));
     if (size < LENGTH_SIZE)
-        return fail(SN_BAD_MESSAGE,
-                    "\"%s\" is cut short: it should have more than %d bytes, but has %zu; download or copy it again",
+        return fail(SN_BAD_MESSAGE, "\"%s\" is cut short: it should have more than %d bytes, but has %zu" REMEDY,
                     file->path, LENGTH_SIZE, size);
     if (length > MAX_HEADER_SIZE)
         return fail(SN_BAD_MESSAGE,
                     "\"%s\" is damaged, or is not a safetensors file: it states a header of %" PRIu64
-                    " bytes, and the format's limit is %d",
+                    " bytes, and the format's limit is %d" REMEDY,
                     file->path, length, MAX_HEADER_SIZE);
     if (!begins_well)
-        return fail(SN_BAD_MESSAGE, "\"%s\" is damaged, or is not a safetensors file: its header is not a JSON object",
+        return fail(SN_BAD_MESSAGE,
+                    "\"%s\" is damaged, or is not a safetensors file: its header is not a JSON object" REMEDY,
                     file->path);
     if (length > file_size - LENGTH_SIZE)
         return fail(SN_BAD_MESSAGE,
                     "\"%s\" is cut short: it should have %" PRIu64
-                    " bytes up to the end of its header, but has %" PRIu64 "; download or copy it again",
+                    " bytes up to the end of its header, but has %" PRIu64 REMEDY,
                     file->path, LENGTH_SIZE + length, file_size);
     *out = length;
     return SN_OK;
@@ -302,9 +308,10 @@ sn_status header_read(const struct input *file, size_t shard, struct filter filt
     TRY(input_read(file, LENGTH_SIZE, text, size));
     __attribute__((cleanup(header_free))) struct header header = {
         file->path, LENGTH_SIZE + size, input_size(file), shard, filter, contents, text};
-    TRY(read_json(&header, text, size));
-    TRY(check_names(&header));
-    TRY(check_extents(&header));
+    sn_status status = read_and_check(&header, text, size);
+    if (status == SN_BAD_MESSAGE)
+        explain_more(REMEDY);
+    TRY(status);
     if (contents->count > first)
         sort(contents->tensors + first, contents->count - first, sizeof *contents->tensors, by_place);
     return SN_OK;

@@ -16,7 +16,7 @@ struct checkpoint {
     struct input *shards;
     size_t shard_count, shard_capacity;
     struct contents contents;
-    bool is_partial; /* The filter has left something out. */
+    bool is_one_whole_file; /* There is no index, and the filter has left nothing out. */
     uint64_t digest;
     char fingerprint[FINGERPRINT_SIZE];
 };
@@ -53,7 +53,7 @@ static bool user_keeps(const char *name, void *argument) {
     const char *call = this_thread.call; /* The filter may use sennet. */
     bool keeps = !checkpoint->options.filter || checkpoint->options.filter(name, checkpoint->options.argument);
     this_thread.call = call;
-    checkpoint->is_partial |= !keeps;
+    checkpoint->is_one_whole_file &= keeps;
     return keeps;
 }
 
@@ -123,6 +123,7 @@ sn_status checkpoint_open(const char *path, const sn_load_options *options, stru
     NEW_OBJECT(checkpoint, checkpoint, &type);
     checkpoint->options = *options;
     checkpoint->digest = UINT64_C(0xcbf29ce484222325);
+    checkpoint->is_one_whole_file = !is_index_path(found);
     struct filter filter = {user_keeps, checkpoint};
     TRY(is_index_path(found) ? add_shards(checkpoint, found, filter) : add_shard(checkpoint, found, filter));
     for (size_t i = 0; i < checkpoint->contents.count; i++)
@@ -136,11 +137,11 @@ const char *checkpoint_fingerprint(const struct checkpoint *checkpoint) {
     return checkpoint->fingerprint;
 }
 
-/* The library's own keys, such as that for Python's containers, describe the whole of what was saved. */
+/* The library's own keys, such as that for Python's containers, describe the whole of one file. */
 static sn_status add_metadata(const struct checkpoint *checkpoint, struct parcel *parcel) {
     for (size_t i = 0; i < checkpoint->contents.pair_count; i++) {
         const struct pair *pair = checkpoint->contents.pairs[i];
-        if (!checkpoint->is_partial || strncmp(pair->key, "sennet.", strlen("sennet.")) != 0)
+        if (checkpoint->is_one_whole_file || strncmp(pair->key, "sennet.", strlen("sennet.")) != 0)
             TRY(parcel_put_metadata(parcel, pair->key, pair->value));
     }
     return SN_OK;

@@ -7,6 +7,7 @@
 #include <stdio.h>
 #include <sys/stat.h>
 #include <sys/statvfs.h>
+#include <sys/xattr.h>
 #include <unistd.h>
 
 #include "base/clock.h"
@@ -14,6 +15,7 @@
 #include "driver/file_signal.h"
 
 enum { MOST_LINKS = 40 }; /* in a row, as in Linux */
+#define ACCESS_LIST "system.posix_acl_access"
 
 void output_close(struct output *output) {
     if (*output->temporary)
@@ -27,10 +29,7 @@ static const char *final_name(const struct output *output) {
     return slash ? slash + 1 : output->target;
 }
 
-static sn_status refuse(const struct output *output) {
-    if (errno != ENOSPC && errno != EDQUOT)
-        return fail_errno("cannot write the %" PRIu64 " bytes of \"%s\"", output->size, output->path);
-    bool is_quota = errno == EDQUOT;
+static sn_status refuse_for_room(const struct output *output, bool is_quota) {
     struct statvfs disk;
     explain("there is no room for the %" PRIu64 " bytes of \"%s\": ", output->size, output->path);
     if (!is_quota && fstatvfs(output->folder, &disk) == 0)
@@ -39,6 +38,18 @@ static sn_status refuse(const struct output *output) {
         explain_more(is_quota ? "this user's disk quota is used up" : "the disk is full");
     explain_more("; free some space, or save it elsewhere");
     return SN_LIMIT;
+}
+
+static sn_status refuse(const struct output *output) {
+    int code = errno;
+    if (code == ENOSPC || code == EDQUOT)
+        return refuse_for_room(output, code == EDQUOT);
+    sn_status status = fail_errno("cannot write the %" PRIu64 " bytes of \"%s\"", output->size, output->path);
+    if (code == ENOENT && *output->path)
+        explain_more("; make its folder first");
+    if (code == EACCES)
+        explain_more("; both the file and its folder must be writable, since a new file takes its place");
+    return status;
 }
 
 /* Saving to a symbolic link replaces the file that it leads to, which need not exist yet. */
@@ -103,11 +114,19 @@ static sn_status create(struct output *output, mode_t mode) {
 }
 
 /* Only root can give a file away, and some file systems have no owners or modes, so this does what it can. If the old
- * group cannot be kept, its rights do not pass to another. */
-static void inherit(int fd, const struct stat *old) {
+ * group or access control list cannot be kept, the group gets no more rights than others have. (With such a list, the
+ * mode's group bits are the most that anyone on it has, and not the group's own.) */
+static void inherit_permissions(const struct output *output, const struct stat *old) {
+    int fd = output->fd;
     bool has_group = fchown(fd, old->st_uid, old->st_gid) == 0 || fchown(fd, (uid_t)-1, old->st_gid) == 0;
+    char list[4096];
+    ssize_t size = getxattr(output->path, ACCESS_LIST, list, sizeof list);
+    bool had_no_list = size < 0 && (errno == ENODATA || errno == ENOTSUP);
+    if (has_group && size > 0 && fsetxattr(fd, ACCESS_LIST, list, (size_t)size, 0) == 0)
+        return;                             /* That has set the mode too. */
+    fsetxattr(fd, ACCESS_LIST, list, 0, 0); /* This removes any list that came from the folder. */
     mode_t mode = old->st_mode & 0777;
-    fchmod(fd, has_group ? mode : (mode & 0707) | (mode & 07) << 3);
+    fchmod(fd, has_group && had_no_list ? mode : mode & (0707 | (mode & 07) << 3));
 }
 
 sn_status output_open(struct output *output, const char *path, uint64_t size) {
@@ -121,13 +140,11 @@ sn_status output_open(struct output *output, const char *path, uint64_t size) {
     TRY(adopt(output, open(folder, O_PATH | O_DIRECTORY | O_CLOEXEC), &output->folder));
     TRY(create(output, old.st_mode ? 0600 : 0666));
     if (old.st_mode)
-        inherit(output->fd, &old);
+        inherit_permissions(output, &old);
     struct statvfs disk; /* Reserving too much would fill the disk for others before it failed. */
     if (fstatvfs(output->fd, &disk) == 0 && disk.f_blocks > 0 && disk.f_bfree > 0 &&
-        size / or_one((unsigned)disk.f_frsize) > disk.f_bfree) {
-        errno = ENOSPC;
-        return refuse(output);
-    }
+        size / or_one((unsigned)disk.f_frsize) > disk.f_bfree)
+        return refuse_for_room(output, false);
     WITHOUT_FILE_SIGNAL();
     if (file_resize(output->fd, size) != 0 ||
         (fallocate(output->fd, 0, 0, (off_t)size) != 0 && (errno == ENOSPC || errno == EDQUOT)))
@@ -153,8 +170,7 @@ sn_status output_sync(struct output *output) {
     return fsync(output->fd) == 0 || errno == EINVAL ? SN_OK : refuse(output); /* EINVAL: it has no such thing. */
 }
 
-/* A link cannot replace a file. So where there is an old one, the new one has a hidden name between two system calls.
- */
+/* A link cannot replace a file. So where there is an old one, the new one briefly has a hidden name. */
 static bool give_name(struct output *output) {
     char proc[32];
     if (!*output->temporary) {

@@ -1,5 +1,4 @@
-/* A file that takes its name only once it is whole and on the disk. Until then, any old file of that name is as it was.
- */
+/* A file that takes its name only once it is whole and on the disk. Until then, any old file is as it was. */
 #pragma once
 
 #include <limits.h>

@@ -3,6 +3,7 @@
 #include <sennet/checkpoint.h>
 
 #include "base/json.h"
+#include "checkpoint/contents.h"
 #include "checkpoint/format.h"
 #include "checkpoint/gather.h"
 #include "checkpoint/output.h"
@@ -89,6 +90,9 @@ static int by_alignment(const void *left, const void *right) {
 
 static sn_status list_tensors(struct save *save, struct parcel *parcel) {
     TRY(parcel_list_tensors(parcel, &save->listed, &save->count));
+    if (save->count > MAX_TENSORS)
+        return fail(SN_LIMIT, "%zu tensors are more than the %d that can be loaded again; save them in two files",
+                    save->count, MAX_TENSORS);
     if (!(save->tensors = calloc(save->count + 1, sizeof *save->tensors)))
         return fail_no_memory();
     for (size_t i = 0; i < save->count; i++) {
@@ -111,11 +115,16 @@ static void write_key(struct text *text, const char *key) {
 }
 
 static sn_status write_metadata(struct text *text, struct parcel *parcel) {
-    size_t count = 0;
+    size_t count = 0, size = 0;
     for (const char *key, *value;; count++) {
         TRY(parcel_metadata(parcel, count, &key, &value));
         if (!key)
             break;
+        if ((size += pair_size(key, value)) > MAX_METADATA_SIZE)
+            return fail(
+                SN_LIMIT,
+                "the key \"%.255s\" takes the metadata past the %d bytes that can be loaded again; save it as a tensor",
+                key, MAX_METADATA_SIZE);
         if (count == 0)
             text_print(text, "\"" METADATA_KEY "\":{");
         write_key(text, key);

@@ -419,11 +419,3 @@ sn_status parcel_metadata(struct parcel *parcel, size_t index, const char **key,
     *value = *key ? value_of(*key) : NULL;
     return SN_OK;
 }
-
-sn_status parcel_find_metadata(struct parcel *parcel, const char *key, const char **value) {
-    LOCK(&parcel->lock);
-    TRY(read_pairs(parcel));
-    char **found = tfind(key, &parcel->arrays.keys, compare_keys);
-    *value = found ? value_of(*found) : NULL;
-    return SN_OK;
-}

@@ -3,10 +3,16 @@
 #include "share/route.h"
 #include "share/tensor.h"
 
-/* Hold the lock of `from`. */
-static sn_status copy_bytes(struct parcel *to, struct parcel *from, struct item *item) {
-    TRY(arrays_settle(from, item));
-    return parcel_add(to, *item);
+/* Hold the lock of `from`. This does not call arrays_settle(), whose text would stay for as long as that parcel. */
+static sn_status copy_bytes(struct parcel *to, const struct parcel *from, struct item item) {
+    if (item.bytes)
+        return parcel_add(to, item);
+    FREED void *text = malloc(item.size);
+    if (!text)
+        return fail_no_memory();
+    arrays_write(&from->arrays, text);
+    item.bytes = text;
+    return parcel_add(to, item);
 }
 
 sn_status parcel_clone(struct parcel *parcel, struct grant *const *grants, enum item_access access,
@@ -23,7 +29,7 @@ sn_status parcel_clone(struct parcel *parcel, struct grant *const *grants, enum 
             item.read_only = access == ITEMS_READ_ONLY;
         if (item.read_only && grants[item.grant]->kind != GRANT_VIRTUAL)
             return fail(SN_UNSUPPORTED, "\"%s\" cannot be mapped read-only; SN_MEMORY_SHARED can", item.name);
-        TRY(item.kind == SN_ITEM_BYTES ? copy_bytes(clone, parcel, parcel_item(parcel, i))
+        TRY(item.kind == SN_ITEM_BYTES ? copy_bytes(clone, parcel, item)
                                        : parcel_add_granted(clone, item, grants[item.grant]));
     }
     *out = TAKE(clone);
@@ -143,16 +149,20 @@ static size_t alignment_of(struct parcel *parcel, const struct source *source, b
     return sn_element_size(info.element);
 }
 
-/* Groups go in the order of their first items, so that the layout does not depend on where the sources lie. */
+/* Groups go in the order of their first items, so that the layout does not depend on where the sources lie. The longest
+ * lead that any of a group's items needs suits them all, since alignments are powers of two. */
 static void size_groups(struct snapshot *snapshot, struct packing *packing) {
     bool is_readable = true;
     for (size_t i = 0, index = 0; i < snapshot->parcel->count; i++) {
         struct group *group = snapshot->sources[i].group;
-        if (!group || group->is_placed)
+        if (!group)
             continue;
+        if (!group->is_placed)
+            group->index = index++;
         group->is_placed = true;
-        group->index = index++;
-        group->lead = group->start % alignment_of(snapshot->parcel, &snapshot->sources[i], &is_readable);
+        size_t lead = group->start % alignment_of(snapshot->parcel, &snapshot->sources[i], &is_readable);
+        if (lead > group->lead)
+            group->lead = lead;
         packing->buffers[group->index].size = group->lead + group->end - group->start;
     }
 }

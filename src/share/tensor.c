@@ -67,14 +67,6 @@ static sn_status add_batch(struct parcel *parcel, void *argument) {
     return SN_OK;
 }
 
-static sn_status check_count(size_t count, const char *const *names) {
-    const size_t most = SN_PARCEL_MAX_ITEMS - 1; /* The descriptions are an item too. */
-    if (count <= most)
-        return SN_OK;
-    return fail(SN_LIMIT, "a parcel holds %zu tensors, so those from \"%.255s\" on, of %zu, do not fit", most,
-                names[most], count);
-}
-
 static sn_status pack_tensors(struct device *device, size_t count, const char *const *names, sn_tensor_info *infos,
                               struct packing *out) {
     TRY(packing_begin(out, count));
@@ -89,7 +81,6 @@ static sn_status pack_tensors(struct device *device, size_t count, const char *c
 
 sn_status parcel_add_tensors(struct parcel *parcel, struct device *device, size_t count, const char *const *names,
                              sn_tensor_info *infos, bool read_only, struct packing *out) {
-    TRY(check_count(count, names));
     TRY(pack_tensors(device, count, names, infos, out));
     LOCK(&parcel->lock);
     return count ? arrays_edit(parcel, add_batch, &(struct batch){names, infos, read_only, out}) : SN_OK;

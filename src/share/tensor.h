@@ -20,10 +20,9 @@ sn_status parcel_find_tensor(struct parcel *parcel, const char *name, struct ten
 /* Gives every buffer item, in order, in an array that the caller frees. */
 sn_status parcel_list_tensors(struct parcel *parcel, struct tensor **out, size_t *count);
 
-/* arrays.c. The strings last as long as the parcel. Past the last pair, or for a missing key, they are null. */
+/* arrays.c. The strings last as long as the parcel. Past the last pair, they are null. */
 sn_status parcel_put_metadata(struct parcel *parcel, const char *key, const char *value);
 sn_status parcel_metadata(struct parcel *parcel, size_t index, const char **key, const char **value);
-sn_status parcel_find_metadata(struct parcel *parcel, const char *key, const char **value);
 
 /* snapshot.c */
 

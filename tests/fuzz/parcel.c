@@ -44,10 +44,11 @@ static void try_arrays(const unsigned char *bytes, size_t size) {
     bool was_read = describe(parcel, "a", &before);
     sn_status status = parcel_put_metadata(parcel, "new", "value");
     bool was_added = status != SN_IN_USE && is_accepted(status);
-    const char *value;
     require(parcel_clone(parcel, NULL, ITEMS_UNCHANGED, &clone) == SN_OK);
     require(describe(clone, "a", &after) == was_read && memcmp(&before, &after, sizeof before) == 0);
-    require(!was_added || (parcel_find_metadata(clone, "new", &value) == SN_OK && strcmp(value, "value") == 0));
+    const char *key, *value;
+    require(!was_added || (parcel_metadata(clone, parcel->arrays.pair_count - 1, &key, &value) == SN_OK && key &&
+                           strcmp(key, "new") == 0 && strcmp(value, "value") == 0));
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {

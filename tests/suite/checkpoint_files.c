@@ -66,7 +66,7 @@ static const struct wrong_header {
     {"{" TENSOR("a", "U8", "-4", 0, 4) "}", 4, SN_BAD_MESSAGE, "in tensor \"a\""},
     {"{" TENSOR("a", "U8", "4.0", 0, 4) "}", 4, SN_BAD_MESSAGE, "in tensor \"a\""},
     {"{" TENSOR("a", "F4", "3", 0, 2) "}", 2, SN_BAD_MESSAGE, "\"a\" has 3 values of F4"},
-    {"{" TENSOR("a", "Q4", "4", 0, 4) "}", 4, SN_BAD_MESSAGE, "\"a\" has the unknown type \"Q4\""},
+    {"{" TENSOR("a", "Q4", "4", 0, 4) "}", 4, SN_UNSUPPORTED, "\"a\" has the unknown type \"Q4\""},
     {"{\"a\":{\"dtype\":\"U8\",\"shape\":[]}}", 1, SN_BAD_MESSAGE, "\"data_offsets\" is missing, in tensor \"a\""},
     {"{\"a\":{\"data_offsets\":[0,1,2]}}", 1, SN_BAD_MESSAGE, "two numbers"},
     {"{\"a\":{\"shape\":[],\"shape\":[]}}", 1, SN_BAD_MESSAGE, "\"shape\" appears twice"},
@@ -92,6 +92,7 @@ TEST(checkpoint_with_a_wrong_header_is_refused_by_name) {
         write_checkpoint("wrong", wrong->header, wrong->data_size);
         FAILS(wrong->status, wrong->message, try_load("wrong"));
         bool filter_helps = strstr(sn_last_error(), "with a filter");
+        CHECK(filter_helps || strstr(sn_last_error(), "download or copy it again"));
         EQUAL(try_load_with("wrong", OPTIONS(sn_load_options, .filter = keep_none)) == SN_OK, filter_helps);
     }
     TEXT(deep);
@@ -182,6 +183,18 @@ TEST(checkpoint_index_decides_which_tensors_come_from_where) {
     FAILS(SN_BAD_MESSAGE, "UTF-16", try_load("."));
     CHECK(truncate(INDEX_PATH, 100000001) == 0);
     FAILS(SN_BAD_MESSAGE, "the limit is 100000000", try_load("."));
+}
+
+TEST(checkpoint_index_leaves_out_the_metadata_that_describes_one_shard) {
+    enter_folder();
+    write_checkpoint("1", "{\"__metadata__\":{\"sennet.tree\":\"a\"}," A "}", 4);
+    write_checkpoint("2", "{\"__metadata__\":{\"sennet.tree\":\"b\",\"format\":\"pt\"}," A "," B "}", 8);
+    write_text(INDEX_PATH, MAP("\"a\":\"1\",\"b\":\"2\""));
+    SN_SCOPED sn_parcel parcel = load(".");
+    const char *key, *value;
+    OK(sn_parcel_metadata(parcel, 0, &key, &value));
+    CHECK(strcmp(key, "format") == 0);
+    FAILS(SN_OUT_OF_RANGE, "", sn_parcel_metadata(parcel, 1, &key, &value));
 }
 
 static void make_folders(const char *const *names) {

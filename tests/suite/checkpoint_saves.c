@@ -1,4 +1,8 @@
 /* Saving parcels as checkpoints. */
+#include <errno.h>
+#include <sys/xattr.h>
+
+#include "checkpoint/contents.h"
 #include "checkpoint/output.h"
 #include "checkpoints.h"
 #include "rlimits.h"
@@ -89,6 +93,23 @@ TEST(checkpoint_refuses_what_the_format_cannot_hold) {
     OK(try_load("saved"));
 }
 
+TEST(checkpoint_is_not_saved_past_the_limits_of_a_load) {
+    SN_SCOPED sn_parcel notes = parcel_of_size(1), crowded = new_parcel();
+    FREED char *text = calloc(MAX_METADATA_SIZE, 1);
+    OK(sn_parcel_put_metadata(notes, "a", memset(text, 'x', MAX_METADATA_SIZE - pair_size("a", ""))));
+    OK(sn_parcel_save(notes, "saved"));
+    OK(sn_parcel_put_metadata(notes, "b", ""));
+    FAILS(SN_LIMIT, "\"b\" takes the metadata past", sn_parcel_save(notes, "saved"));
+
+    SN_SCOPED sn_buffer buffer = new_buffer(SN_MEMORY_SHARED, 1), empty = slice_of(buffer, 0, 0);
+    for (unsigned i = 0; i < SN_PARCEL_MAX_ITEMS; i++) {
+        snprintf(text, 8, "%u", i);
+        OK(sn_parcel_put_buffer(crowded, text, empty, NULL));
+    }
+    FAILS(SN_LIMIT, "65536 tensors", sn_parcel_save(crowded, "saved"));
+    expect_saved("saved", 1);
+}
+
 TEST(checkpoint_replaces_what_its_path_leads_to_and_keeps_the_mode) {
     SN_SCOPED sn_parcel first = parcel_of_size(10), second = parcel_of_size(20);
     struct stat status;
@@ -106,8 +127,32 @@ TEST(checkpoint_replaces_what_its_path_leads_to_and_keeps_the_mode) {
     FAILS(SN_INVALID_ARGUMENT, "a pipe", sn_parcel_save(first, "pipe"));
     FAILS(SN_INVALID_ARGUMENT, "a folder", sn_parcel_save(first, "links"));
     FAILS(SN_NOT_FOUND, "absent/saved", sn_parcel_save(first, "absent/saved"));
+    CHECK(strstr(sn_last_error(), "make its folder"));
     FAILS(SN_NOT_FOUND, "\"\"", sn_parcel_save(first, ""));
     FAILS(SN_SYSTEM_ERROR, "\"loop\"", sn_parcel_save(first, "loop"));
+}
+
+/* One more user may read the file, and its group may not. The mode is 0640 all the same, since it shows the mask. */
+static const char acl[] = "\2\0\0\0"                   /* the version */
+                          "\1\0\6\0\377\377\377\377"   /* user::rw- */
+                          "\2\0\4\0\1\0\0\0"           /* user:1:r-- */
+                          "\4\0\0\0\377\377\377\377"   /* group::--- */
+                          "\20\0\4\0\377\377\377\377"  /* mask::r-- */
+                          "\40\0\0\0\377\377\377\377"; /* other::--- */
+
+TEST(checkpoint_keeps_the_old_files_access_control_list_or_its_lack_of_one) {
+    SN_SCOPED sn_parcel parcel = parcel_of_size(10);
+    char found[sizeof acl] = "";
+    write_text("listed", "");
+    write_text("plain", "");
+    if (setxattr("listed", "system.posix_acl_access", acl, sizeof acl - 1, 0) != 0)
+        skip_test("this system has no access control lists");
+    OK(sn_parcel_save(parcel, "listed"));
+    EQUAL(getxattr("listed", "system.posix_acl_access", found, sizeof found), sizeof acl - 1);
+    CHECK(memcmp(found, acl, sizeof acl) == 0);
+    CHECK(setxattr(".", "system.posix_acl_default", acl, sizeof acl - 1, 0) == 0);
+    OK(sn_parcel_save(parcel, "plain"));
+    CHECK(getxattr("plain", "system.posix_acl_access", found, sizeof found) < 0 && errno == ENODATA);
 }
 
 static bool wait_to_be_killed(uint64_t done, uint64_t total, void *argument) {
@@ -163,4 +208,17 @@ COLD_TEST(checkpoint_write_past_a_lowered_limit_is_an_error) {
     sn_status status = output_write(&output, (char[2 * KiB]){0}, 2 * KiB);
     set_limit(RLIMIT_FSIZE, limit);
     FAILS(SN_LIMIT, "ulimit -f", status);
+}
+
+COLD_TEST(checkpoint_needs_its_folder_to_be_writable) {
+    enter_folder();
+    write_text("saved", "");
+    uid_t user = geteuid();
+    if (user == 0 && seteuid(1) != 0)
+        skip_test("this user namespace has no other users");
+    CHECK(seteuid(user) == 0 && chmod("saved", 0666) == 0 && chmod(".", 0555) == 0 && seteuid(user ? user : 1) == 0);
+    OUTPUT(output);
+    sn_status status = output_open(&output, "saved", 1);
+    CHECK(seteuid(user) == 0 && chmod(".", 0700) == 0);
+    FAILS(SN_DENIED, "its folder must be writable", status);
 }

@@ -1,4 +1,5 @@
 /* The item SN_PARCEL_ARRAYS: what is written, what is read, and the metadata. */
+#include "share/parcel.h"
 #include "tensors.h"
 
 /* A parcel with these descriptions, and the buffers "a" and "é", of 24 bytes each. */
@@ -121,6 +122,21 @@ TEST(arrays_may_be_put_before_their_buffers) {
     EQUAL(info_of(parcel, "first").element, SN_U8);
     OK(sn_parcel_put_buffer(parcel, "a", buffer, NULL));
     EQUAL(info_of(parcel, "a").element, SN_I32);
+}
+
+static bool keeps_a_text(sn_parcel parcel) {
+    PINNED struct handle *handle = NULL;
+    OK(handle_pin(parcel.id, KIND_parcel, "parcel", &handle));
+    return ((struct parcel *)handle->object)->arrays.settled != NULL;
+}
+
+/* Otherwise, a parcel that is copied after each addition would take memory by the square of its size. */
+TEST(arrays_keep_no_text_for_a_copy) {
+    SN_SCOPED sn_parcel parcel = new_parcel(), copy = {0};
+    OK(sn_parcel_put_metadata(parcel, "k", "v"));
+    OK(sn_parcel_copy(parcel, device, NULL, &copy));
+    expect_pair(copy, 0, "k", "v");
+    CHECK(!keeps_a_text(parcel));
 }
 
 TEST(metadata_is_text_with_each_key_once) {

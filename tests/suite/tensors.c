@@ -147,6 +147,16 @@ TEST(tensors_that_share_memory_still_do_when_sent_or_copied) {
     peer_finish(writer);
 }
 
+TEST(tensor_copy_keeps_the_widest_of_tied_views_aligned) {
+    SN_SCOPED sn_buffer whole = new_buffer(SN_MEMORY_SHARED, KiB), odd = slice_of(whole, 1, 64);
+    SN_SCOPED sn_parcel parcel = new_parcel(), copy = {0};
+    OK(sn_parcel_put_tensor(parcel, "bytes", odd, DENSE(SN_U8, 1, 64), NULL));
+    OK(sn_parcel_put_tensor(parcel, "floats", odd, STRIDED(SN_F32, 1, 3, {8}, {4}), NULL));
+    OK(sn_parcel_copy(parcel, device, NULL, &copy));
+    SN_SCOPED sn_buffer floats = buffer_of(copy, "floats");
+    EQUAL((to_address(address_of(floats)) + 3) % sizeof(float), 0);
+}
+
 TEST(tensor_copy_keeps_bytes_and_refuses_events_and_pools) {
     SN_SCOPED sn_parcel parcel = new_parcel(), copy = {0}, with_pool = new_parcel();
     SN_SCOPED sn_pool pool = new_shareable_pool();

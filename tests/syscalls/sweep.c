@@ -37,6 +37,7 @@ static const struct survivor {
     {"lstat", "thread in store_*"},
     {"fstatvfs", "sn_parcel_save"}, /* It only hastens a refusal. */
     {"fch[om]*", "sn_parcel_save"}, /* Some file systems have no owners or modes. */
+    {"*xattr", "sn_parcel_save"},   /* The file's group then gets no more rights than others have. */
     {"openat", "sn_parcel_save"},   /* Some have no O_TMPFILE. Syncing the folder comes after the file is in place. */
     {"fsync of a folder", "*"},
 
