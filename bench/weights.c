@@ -216,17 +216,16 @@ static void compare_waking(void) {
     report_as("unpark", best.again, 0.30);
 }
 
-static int open_cold(const char *path) {
-    int fd = open(path, O_RDONLY | O_CLOEXEC);
-    expect(fd >= 0 && posix_fadvise(fd, 0, 0, POSIX_FADV_DONTNEED) == 0, path);
-    return fd;
+static void drop_from_cache(const struct checkpoint *file) {
+    int fd = open(file->path, O_RDONLY | O_CLOEXEC);
+    expect(fd >= 0 && posix_fadvise(fd, 0, 0, POSIX_FADV_DONTNEED) == 0 && close(fd) == 0, file->path);
 }
 
-static double read_cold(const struct checkpoint *file) {
+static double time_read(const struct checkpoint *file) {
     static char chunk[4 * MiB];
-    int fd = open_cold(file->path);
     size_t total = 0;
     double start = now_us();
+    int fd = open(file->path, O_RDONLY | O_CLOEXEC);
     posix_fadvise(fd, 0, 0, POSIX_FADV_SEQUENTIAL);
     for (ssize_t size; (size = read(fd, chunk, sizeof chunk)) > 0;)
         total += (size_t)size;
@@ -242,13 +241,13 @@ static void compare_cold(const struct checkpoint *file) {
         return;
     }
     double ours[COLD_ROUNDS], theirs[COLD_ROUNDS];
-    for (size_t turn = 0; turn < 2 * (size_t)COLD_ROUNDS; turn++)
-        if ((turn + turn / 2) % 2) { /* They take turns at going first. */
-            close(open_cold(file->path));
+    for (size_t turn = 0; turn < 2 * (size_t)COLD_ROUNDS; turn++) {
+        drop_from_cache(file);
+        if ((turn + turn / 2) % 2) /* They take turns at going first. */
             ours[turn / 2] = time_load(file);
-        } else {
-            theirs[turn / 2] = read_cold(file);
-        }
+        else
+            theirs[turn / 2] = time_read(file);
+    }
     report((struct row){"load_cold", "a sequential read", spread_of(ours, COLD_ROUNDS), spread_of(theirs, COLD_ROUNDS)},
            0);
 }
@@ -305,6 +304,9 @@ void bench_weights(void) {
         atexit(stop_all);
     }
     struct checkpoint cold = write_model(BUILT "/bench", size / 4);
+    /* The first read of a new file can take twice as long, which must not fall on the side that goes first. */
+    for (int i = 0; i < 2; i++)
+        time_read(&model);
     if (has_python)
         compare_in_python();
     put_checkpoint(private.store, KEY, &model);
