@@ -316,7 +316,7 @@ cdef class Buffer(Closing):
     def torch(self, *, bint guard=True) -> object:
         """As torch.from_dlpack, but quicker, and a read-only buffer gives a tensor that refuses to be written.
 
-        That guard costs microseconds in each operation on the tensor. `guard=False` leaves it out.
+        `guard=False` leaves that guard out.
         """
         return TensorMaker(guard).tensor(self)
 
@@ -416,14 +416,18 @@ cdef class TensorMaker:
     """Makes PyTorch tensors on the current stream. It looks up once what they have in common."""
 
     cdef object from_dlpack
-    cdef object guarded_type  # None without the guard
+    cdef object guard  # None without the guard
     cdef Device device  # the last tensor's, whose current stream is `stream`
     cdef object stream
 
     def __cinit__(self, bint guard) -> None:
-        import sennet._torch as ours
+        import torch
 
-        self.from_dlpack, self.guarded_type = ours.torch.from_dlpack, ours.ReadOnlyTensor if guard else None
+        self.from_dlpack = torch.from_dlpack
+        if guard:
+            import sennet._torch as ours
+
+            self.guard = ours.guard
 
     cpdef object tensor(self, Buffer buffer):
         cdef Memory memory = buffer.live()
@@ -434,4 +438,4 @@ cdef class TensorMaker:
         if not on_host and memory.device is not self.device:
             self.device, self.stream = memory.device, _frameworks.torch_stream(memory.device.ordinal)
         tensor = self.from_dlpack(buffer.__dlpack__(stream=None if on_host else self.stream))
-        return tensor.as_subclass(self.guarded_type) if memory.read_only and self.guarded_type is not None else tensor
+        return self.guard(tensor) if memory.read_only and self.guard is not None else tensor

@@ -1,56 +1,181 @@
-"""A tensor that refuses to be written, since PyTorch has none and a write to a received frame faults the device."""
+"""Makes PyTorch refuse to write to read-only memory, where a write would fault the device.
 
-from collections.abc import Callable, Iterator
+PyTorch has no read-only tensors, and a subclass would cost microseconds in each operation and trouble every tracer. So
+a guarded tensor is a plain one that carries a spare dispatch key. PyTorch hands the key on to whatever shares the
+memory: views, `.data` and parameters. Its dispatcher skips the key for operators that only read, and calls `_Writer`
+for the rest. Importing this module registers all that.
+
+The rest of the package uses `guard` and `is_guarded`. A guarded tensor's type is torch.Tensor or torch.nn.Parameter.
+"""
+
+import copy
+import functools
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
 
 from ._errors import Denied
 
-_OPERATORS = "add sub mul div truediv floordiv mod pow matmul and or xor lshift rshift".split()
-_WRITERS = {"__setitem__", *(f"__i{name}__" for name in _OPERATORS)}
-_COPIERS = {"__format__", "__reduce_ex__"}  # These fail on a subclass, so they get a plain copy.
-_RESHAPERS = {"squeeze_", "unsqueeze_", "t_", "transpose_", "swapaxes_", "swapdims_", "detach_", "requires_grad_"}
+_C: Any = torch._C
+
+# PyTorch has no way to add a key. Only its own C++ tests use this one, and it comes before autograd and the transforms.
+_KEY = _C._dispatch_key_parse("TESTING_ONLY_GenericWrapper")
+_KEYS = _C.DispatchKeySet(_KEY)
+
+# By their schemas these write to a tensor, but they leave its memory alone.
+_HARMLESS = {
+    f"aten::{name}"
+    for name in "as_strided_ detach_ record_stream rename_ requires_grad_ retain_grad set_data squeeze_ swapaxes_ "
+    "swapdims_ t_ transpose_ unsqueeze_".split()
+}
+# These write to their running statistics while training, whatever their schemas say.
+_NORMS = {
+    f"aten::{name}"
+    for name in "_native_batch_norm_legit batch_norm_gather_stats batch_norm_gather_stats_with_counts "
+    "batch_norm_update_stats cudnn_batch_norm miopen_batch_norm native_batch_norm".split()
+}
 
 
-def _guarded(value: object) -> Iterator["ReadOnlyTensor"]:
-    if isinstance(value, ReadOnlyTensor):
-        yield value
-    elif isinstance(value, list | tuple):
-        for item in value:
-            yield from _guarded(item)
+def is_guarded(value: object) -> bool:
+    return isinstance(value, torch.Tensor) and _C._dispatch_keys(value).has(_KEY)
 
 
-def _guard_views(result: Any, storages: set[int]) -> Any:
-    if type(result) in (list, tuple):
-        return type(result)(_guard_views(item, storages) for item in result)
-    if type(result) is torch.Tensor and result.layout == torch.strided:
-        if result.untyped_storage().data_ptr() in storages:
-            return result.as_subclass(ReadOnlyTensor)
-    return result
+def guard(tensor: torch.Tensor) -> torch.Tensor:
+    """Gives a plain tensor of the same memory, which refuses to be written."""
+    with _C._ExcludeDispatchKeyGuard(_KEYS):
+        return _empty_guarded(tensor.dtype, tensor.device).data.set_(tensor)
 
 
-class ReadOnlyTensor(torch.Tensor):
-    """Its views are read-only too. Whatever is computed from it is a plain tensor."""
+class _Wrapper(torch.Tensor):
+    """Only a wrapper subclass can be made with extra keys, and that needs this method."""
 
     @classmethod
-    def __torch_function__(
-        cls, func: Callable[..., Any], types: object, args: tuple[Any, ...] = (), kwargs: dict[str, Any] | None = None
-    ) -> Any:
-        kwargs = kwargs or {}
-        inputs = (*args, *kwargs.values())
-        name = getattr(func, "__name__", "").partition(".")[0]
-        in_place = name in _WRITERS or (name[-1:] == "_" and name[-2:] != "__" and name not in _RESHAPERS)
-        targets = [kwargs.get("out"), inputs[0] if in_place or kwargs.get("inplace") else None]
-        if list(_guarded(targets)):
-            raise Denied(f"{name} would write to read-only memory; clone() the tensor, or open a writable consumer")
-        with torch._C.DisableTorchFunctionSubclass():
-            if name == "__deepcopy__":
-                return args[0].detach().clone()
-            if name in _COPIERS:
-                return func(args[0].clone(), *args[1:], **kwargs)
-            result = func(*args, **kwargs)
-            if name in ("numpy", "__array__") and not result.flags.owndata and not args[0].is_cuda:
-                result.flags.writeable = False
-            storages = {tensor.untyped_storage().data_ptr() for tensor in _guarded(inputs)}
-            return _guard_views(result, storages)
+    def __torch_dispatch__(cls, *args: Any, **kwargs: Any) -> Any:
+        return NotImplemented
+
+
+@functools.cache
+def _empty_guarded(dtype: torch.dtype, device: torch.device) -> torch.Tensor:
+    with torch.inference_mode(False), _C._DisableTorchDispatch():
+        return _Wrapper._make_wrapper_subclass(
+            _Wrapper, (0,), dtype=dtype, device=device, _extra_dispatch_keys=_KEYS
+        ).data
+
+
+def _denial(writer: str) -> Denied:
+    return Denied(f"{writer} would write to read-only memory; clone() the tensor, or open a writable consumer")
+
+
+class _Writer:
+    """The kernel of an operator that writes. It runs when any argument is guarded, even one that is only read."""
+
+    def __init__(self, schema: torch.FunctionSchema) -> None:
+        self.schema = schema
+
+    @functools.cached_property
+    def operator(self) -> Any:
+        return _C._get_operation_overload(self.schema.name, self.schema.overload_name)[0]
+
+    @functools.cached_property
+    def targets(self) -> list[tuple[int, str, int | None]]:
+        """Each written argument's place and name, and the place of the flag without which it is only read."""
+        names = [argument.name for argument in self.schema.arguments]
+        statistics = ("running_mean", "running_var") if self.schema.name in _NORMS else ()
+        flag = names.index("training") if statistics and "training" in names else None
+        return [
+            (place, argument.name, flag if argument.name in statistics else None)
+            for place, argument in enumerate(self.schema.arguments)
+            if argument.is_write or argument.name in statistics
+        ]
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        for place, name, flag in self.targets:
+            target = args[place] if place < len(args) else kwargs.get(name)
+            if any(map(is_guarded, target)) if type(target) is list else is_guarded(target):
+                if flag is None or args[flag]:
+                    raise _denial(self.schema.name.removeprefix("aten::"))
+        with _C._ExcludeDispatchKeyGuard(_KEYS):
+            return self.operator(*args, **kwargs)
+
+
+def _register_kernels() -> dict[str, Any]:
+    """Gives the registrations by namespace. Unlike a torch.library.Library, they outlast the exit handlers."""
+    libraries = {"_": _C._dispatch_library("IMPL", "_", "")}
+    libraries["_"].fallback(_KEY, torch.library.fallthrough_kernel)
+    dispatched = set(_C._dispatch_get_all_op_names())
+    for schema in _C._jit_get_all_schemas():
+        if schema.name in _NORMS or (schema.is_mutable and schema.name not in _HARMLESS):
+            name = f"{schema.name}.{schema.overload_name}".rstrip(".")
+            if name in dispatched:
+                namespace = name.partition("::")[0]
+                if namespace not in libraries:
+                    libraries[namespace] = _C._dispatch_library("IMPL", namespace, "")
+                libraries[namespace].impl(name, _KEY, _Writer(schema))
+    # Operators such as torch.cond and flex_attention have a dispatcher of their own, in Python.
+    torch._ops._HIGHER_ORDER_OP_DEFAULT_FALLTHROUGH_DISPATCH_KEYS.append(_KEY)
+    for operator in torch._ops._higher_order_ops.values():
+        operator.fallthrough(_KEY)
+    return libraries
+
+
+# A few methods go round the dispatcher. Each gets a wrapper that changes it for guarded tensors alone.
+
+
+def _for_guarded(*names: str) -> Callable[[Callable[..., Any]], None]:
+    def wrap(name: str, replacement: Callable[..., Any]) -> None:
+        method = getattr(torch.Tensor, name)
+
+        @functools.wraps(method)
+        def wrapper(self: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
+            return replacement(method, self, *args, **kwargs) if is_guarded(self) else method(self, *args, **kwargs)
+
+        setattr(torch.Tensor, name, wrapper)
+
+    def wrap_each(replacement: Callable[..., Any]) -> None:
+        for name in names:
+            wrap(name, replacement)
+
+    return wrap_each
+
+
+@_for_guarded("apply_", "map_", "map2_", "share_memory_")
+def _refuse(method: Any, tensor: torch.Tensor, *args: Any, **kwargs: Any) -> None:
+    raise _denial(method.__name__)
+
+
+@_for_guarded("new", "new_tensor")
+def _make_alike(method: Any, tensor: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
+    """These would take the guard's key for the kind of device."""
+    return method(tensor.new_empty(0), *args, **kwargs)
+
+
+@_for_guarded("numpy")
+def _read_only_array(method: Any, tensor: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
+    array = method(tensor, *args, **kwargs)
+    array.flags.writeable = not is_guarded(array.base)
+    return array
+
+
+def _copy(tensor: torch.Tensor) -> Any:
+    """PyTorch's own shallow copy would share the memory and drop the guard."""
+    if is_guarded(tensor):
+        twin = tensor.detach().clone()
+        if isinstance(tensor, torch.nn.Parameter):
+            twin = torch.nn.Parameter(twin, False)
+        vars(twin).update(vars(tensor))
+        return twin.requires_grad_(tensor.requires_grad)
+    return copy._reconstruct(tensor, None, *tensor.__reduce_ex__(4))  # type: ignore[attr-defined]
+
+
+def _increment_version(tensors: Iterable[torch.Tensor], increment: Any = _C._increment_version) -> None:
+    """Compiled code and custom operators announce their writes with this, before they run."""
+    tensors = tuple(tensors)
+    if any(map(is_guarded, tensors)):
+        raise _denial("a compiled function or custom operator")
+    increment(tensors)
+
+
+_libraries = _register_kernels()
+torch.Tensor.__copy__ = _copy  # type: ignore[attr-defined]
+_C._increment_version = _increment_version
