@@ -164,6 +164,22 @@ void count_created_bytes(void) {
     driver.cuMemCreate = count_and_create;
 }
 
+static __typeof__(driver.cuStreamSynchronize) real_synchronize;
+static void (*next_act)(void);
+
+static CUresult synchronize_and_act(CUstream copier) {
+    driver.cuStreamSynchronize = real_synchronize;
+    CUresult result = real_synchronize(copier);
+    next_act();
+    return result;
+}
+
+void after_next_copy(void (*act)(void)) {
+    next_act = act;
+    real_synchronize = driver.cuStreamSynchronize;
+    driver.cuStreamSynchronize = synchronize_and_act;
+}
+
 void stop_process(struct peer peer) {
     int status;
     CHECK(kill(peer.pid, SIGSTOP) == 0 && waitpid(peer.pid, &status, WUNTRACED) == peer.pid && WIFSTOPPED(status));

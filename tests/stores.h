@@ -50,6 +50,10 @@ struct peer take_chosen(struct peer *peers, size_t *count);
 void count_created_bytes(void);
 extern size_t created_bytes;
 
+/* Runs `act` once, when this process has next made a copy for a put, a park or a get, and before it tells the server.
+ */
+void after_next_copy(void (*act)(void));
+
 /* Stops a process, and returns once it has stopped. */
 void stop_process(struct peer peer);
 void resume_process(struct peer peer);

@@ -48,14 +48,15 @@ SN_API sn_status sn_server_wait(sn_server server, int timeout_ms);
 SN_API sn_status sn_store_open(const char *name, int timeout_ms, sn_store *out);
 
 /** What was got from the store stays valid, and is still offered to a new server. Calls that are waiting on the handle
- * return SN_INTERRUPTED. */
+ * return SN_INTERRUPTED, or SN_OUTCOME_UNKNOWN if they have sent a change. */
 SN_EXPORT sn_status sn_store_release(sn_store store);
 
 /** Makes the waits on this handle, and on its attachments, interruptible. A null `keep_waiting` ends that.
  *
  * A call that waits for the server or for a key runs `keep_waiting` about 20 times a second, on its own thread, and
  * keeps its place meanwhile. The callback may use sennet. If it returns false, the call gives SN_INTERRUPTED, or
- * SN_OUTCOME_UNKNOWN if it has sent a change. Use it to look for Ctrl-C, with the whole timeout in one call. */
+ * SN_OUTCOME_UNKNOWN if it has sent a change. Use it to look for Ctrl-C, with the whole timeout in one call.
+ * Attachments go on calling it after the handle is released, so `argument` must outlast them. */
 SN_API sn_status sn_store_set_wait_callback(sn_store store, bool (*keep_waiting)(void *argument), void *argument);
 
 typedef struct sn_put_options {
@@ -113,7 +114,7 @@ SN_API sn_status sn_store_remove(sn_store store, const char *key, int timeout_ms
  * the timeout. A parked key is lost if the server dies, unless a client still holds it. A missing key is SN_NOT_FOUND.
  *
  * A writable entry is parked only if no client holds it from the start of the copy to its end, since later writes would
- * be lost. Otherwise the status is SN_IN_USE. */
+ * be lost. Otherwise, or if the server restarts in that time, the status is SN_IN_USE. */
 SN_API sn_status sn_store_park(sn_store store, const char *key, int timeout_ms);
 
 /** Gives a descriptor for poll or epoll, or -1, which becomes readable once the key has a version above `newer_than`,

@@ -6,8 +6,7 @@
 
 #include "runtime/memory/range.h"
 #include "share/tensor.h"
-#include "store/client.h"
-#include "store/protocol.h"
+#include "store/get.h"
 
 struct attached {
     struct object object;
@@ -187,7 +186,7 @@ static void note_mapped(struct attached *attached, struct parcel *parcel, uint64
 }
 
 /* Maps a version that has the layout, or nothing if `parcel` is null. If another thread has got further meanwhile,
- * `*version` becomes the one that it has mapped. */
+ * `*version` becomes the one that it has mapped, and a sleep that followed that stands. */
 static sn_status map_version(struct attached *attached, struct parcel *parcel, int64_t deadline, uint64_t *version) {
     struct range *range = attached->range;
     ENTER(device_of(attached));
@@ -195,7 +194,7 @@ static sn_status map_version(struct attached *attached, struct parcel *parcel, i
     if (parcel)
         TRY(import_pieces(attached, parcel, &imports));
     LOCK_BY(&range->editing, deadline, fail(SN_TIMEOUT, "another thread is updating the attachment"));
-    if (parcel && range->count > 0 && attached->version >= *version) {
+    if (parcel && (attached->version > *version || (attached->version == *version && range->count > 0))) {
         *version = attached->version;
         return SN_OK;
     }
@@ -211,14 +210,14 @@ sn_status sn_store_attach(sn_store store, const char *key, sn_device device, int
     BEGIN_WITH_OUTPUT(out);
     RESOLVE(store, s, store);
     DEADLINE(deadline, timeout_ms);
-    struct store_query query = {key, 0, deadline, timeout_ms == 0, .is_freed_later = true};
+    struct get get = {key, {deadline, timeout_ms == 0}, .is_freed_later = true};
     if (device.id) {
         RESOLVE(device, d, device);
-        query.device = d->uuid;
+        get.device = d->uuid;
     }
     UNREFFED struct parcel *parcel = NULL;
     uint64_t version;
-    TRY(store_get(s, &query, &parcel, &version));
+    TRY(get_parcel(s, &get, &parcel, &version));
     NEW_OBJECT(attached, attached, &type);
     pthread_mutex_init(&attached->lock, NULL);
     attached->store = ref(s);
@@ -296,16 +295,14 @@ static sn_status advance(struct attached *attached, bool needs_newer, int timeou
     UNREFFED struct parcel *parcel = mapped_parcel(attached, &number);
     if (needs_newer || !parcel) {
         unref(TAKE(parcel));
-        struct store_query query = {.key = attached->key,
-                                    .newer_than = needs_newer ? number : 0,
-                                    .deadline = deadline,
-                                    .is_poll = timeout_ms == 0,
-                                    .device = device_of(attached)->uuid,
-                                    .stop = &attached->is_released,
-                                    .is_freed_later = true};
-        TRY(store_get(attached->store, &query, &parcel, &number));
+        struct get get = {.key = attached->key,
+                          .patience = {deadline, timeout_ms == 0, &attached->is_released},
+                          .newer_than = needs_newer ? number : number - 1,
+                          .device = device_of(attached)->uuid,
+                          .is_freed_later = true};
+        TRY(get_parcel(attached->store, &get, &parcel, &number));
         TRY(check_layout(attached, parcel, number));
-        TRY(map_version(attached, parcel, deadline, &number));
+        TRY(map_version(attached, parcel, get.patience.deadline, &number));
     }
     if (version)
         *version = number;

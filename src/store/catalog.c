@@ -22,19 +22,6 @@ sn_status key_open(struct server *server, const char *name, struct key **out) {
     return SN_OK;
 }
 
-/* A key that was lost in a restart keeps its number, since a holder that was stopped may yet turn up. Such keys are
- * forgotten only when there are very many. */
-void key_free_if_unused(struct key *key) {
-    struct server *server = key->server;
-    bool is_crowded = server->keys_by_name.count > server->key_count + SN_STORE_MAX_KEYS;
-    if (key->versions || key->ticket_count || key->pending_until || (key->number && !is_crowded))
-        return;
-    table_remove(&server->keys_by_name, &key->entry);
-    link_remove(&key->link);
-    link_remove(&key->timer);
-    free(key);
-}
-
 void key_start_timer(struct key *key) {
     if (!key->timer.back)
         link_add(&key->server->timed_keys, &key->timer);
@@ -98,6 +85,21 @@ static sn_status write_note(struct key *key, uint64_t number, bool has_maker) {
 void key_note_maker(struct key *key, bool has_maker) {
     if (has_maker != key->journal_has_maker && write_note(key, key->number, has_maker) != SN_OK)
         key->journal_has_maker = has_maker;
+}
+
+/* A key that was lost in a restart keeps its number, since a holder that was stopped may yet turn up. Such keys are
+ * forgotten only when there are very many, and then by the journal too, since no remove would reach it later. */
+void key_free_if_unused(struct key *key) {
+    struct server *server = key->server;
+    if (key->versions || key->ticket_count || key->pending_until)
+        return;
+    bool is_crowded = server->keys_by_name.count > server->key_count + SN_STORE_MAX_KEYS;
+    if (key->number && (!is_crowded || server->is_stopping || write_note(key, 0, false) != SN_OK))
+        return;
+    table_remove(&server->keys_by_name, &key->entry);
+    link_remove(&key->link);
+    link_remove(&key->timer);
+    free(key);
 }
 
 static sn_status recall(void *server, struct note note) {

@@ -61,7 +61,7 @@ sn_status sn_store_park(sn_store store, const char *key, int timeout_ms) {
     DEADLINE(deadline, timeout_ms);
     UNREFFED struct parcel *held = NULL, *copy = NULL;
     uint64_t version;
-    TRY(get_parcel(s, (struct get){{key, 0, deadline}, STORE_FOR_PARKING}, &held, &version));
+    TRY(get_parcel(s, &(struct get){key, {deadline}, .flags = STORE_FOR_PARKING}, &held, &version));
     if (!held || held->grants.count == 0)
         return SN_OK;
     int64_t began = now();

@@ -74,8 +74,7 @@ static void hang_up(struct client *client, bool has_died) {
 void client_drop(struct client *client) {
     hang_up(client, true);
     close_watched(client, &client->pidfd);
-    while (client->tickets)
-        ticket_end(CONTAINER_OF(client->tickets, struct ticket, link));
+    tickets_end(client);
     transport_clear(&client->transport);
     link_remove(&client->link);
     link_remove(&client->delay);

@@ -7,10 +7,10 @@
 #include "ipc/lock_file.h"
 #include "ipc/name.h"
 #include "ipc/watcher.h"
-#include "store/client.h"
 #include "store/table.h"
 #include "store/transport.h"
 
+/* What an sn_store names. A reference keeps the connection, also after the handle has been released. */
 struct store {
     struct object object;
     struct address address;
@@ -61,7 +61,9 @@ struct request {
 /* How long a call waits, and what else ends its wait. */
 struct patience {
     int64_t deadline;
-    bool is_poll; /* A missing key is SN_NOT_FOUND. */
+    bool is_poll; /* The timeout was 0, so a missing key is SN_NOT_FOUND. */
+    /* The wait ends with SN_INTERRUPTED once this is true and store_wake has been called. If it is null, releasing the
+     * store's handle ends the wait instead. */
     const atomic_bool *stop;
 };
 
@@ -73,6 +75,8 @@ sn_status request_new(struct store *store, const char *key, struct request **out
  * that is not SN_OK becomes this call's failure. `cargo` may be null. */
 sn_status request_call(struct request *request, struct store_header message, struct cargo *cargo,
                        struct patience patience);
+/* Makes the calls that wait on the store look at their `stop` again. */
+void store_wake(struct store *store);
 
 /* Hold the watcher's lock for the rest. */
 

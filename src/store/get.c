@@ -40,8 +40,8 @@ static sn_status unpark(struct request *request, struct cargo **out) {
 static struct store_header message_of(const struct get *get) {
     return (struct store_header){.type = STORE_GET,
                                  .flags = get->flags | (get->make ? STORE_MAY_MAKE : 0U),
-                                 .condition = get->query.newer_than,
-                                 .device = get->query.device,
+                                 .condition = get->newer_than,
+                                 .device = get->device,
                                  .wanted_source = get->source};
 }
 
@@ -52,6 +52,7 @@ static sn_status do_as_told(struct get *get, struct request *request, struct sto
         TRY(make_cargo(get, cargo));
         *next = message_of(get);
         next->type = *cargo ? STORE_COMMIT : STORE_GET;
+        next->version = order->version;
         next->source = get->source;
         return SN_OK;
     }
@@ -66,40 +67,35 @@ static sn_status do_as_told(struct get *get, struct request *request, struct sto
 }
 
 static sn_status converse(struct get *get, struct request *request) {
-    struct store_query *query = &get->query;
     struct store_header message = message_of(get);
     for (UNREFFED struct cargo *cargo = NULL;;) {
-        TRY(request_call(request, message, cargo, (struct patience){query->deadline, query->is_poll, query->stop}));
+        TRY(request_call(request, message, cargo, get->patience));
         if (request->answer.type == STORE_PARCEL || request->answer.type == STORE_RESULT)
             return SN_OK;
         unref(TAKE(cargo));
         int64_t began = now();
         TRY(do_as_told(get, request, &message, &cargo));
-        query->deadline = postponed(query->deadline, began);
+        get->patience.deadline = postponed(get->patience.deadline, began);
     }
 }
 
-sn_status get_parcel(struct store *store, struct get get, struct parcel **out, uint64_t *version) {
+sn_status get_parcel(struct store *store, struct get *get, struct parcel **out, uint64_t *version) {
     *out = NULL;
-    TRY(check_key(get.query.key));
+    TRY(check_key(get->key));
     UNREFFED struct request *request = NULL;
-    TRY(request_new(store, get.query.key, &request));
-    TRY(converse(&get, request));
+    TRY(request_new(store, get->key, &request));
+    TRY(converse(get, request));
     *version = request->answer.version;
-    if (request->answer.type == STORE_RESULT && (get.flags & STORE_FOR_PARKING))
+    if (request->answer.type == STORE_RESULT && (get->flags & STORE_FOR_PARKING))
         return SN_OK;
     UNREFFED struct parcel *parcel = NULL;
     TRY(unpack_answer(request, request, &parcel));
-    request->answer_cargo->is_freed_later = get.query.is_freed_later;
+    request->answer_cargo->is_freed_later = get->is_freed_later;
     *out = TAKE(parcel);
     return SN_OK;
 }
 
-sn_status store_get(struct store *store, const struct store_query *query, struct parcel **out, uint64_t *version) {
-    return get_parcel(store, (struct get){*query}, out, version);
-}
-
-sn_status get_for_user(struct store *store, struct get get, sn_parcel *out, uint64_t *version) {
+sn_status get_for_user(struct store *store, struct get *get, sn_parcel *out, uint64_t *version) {
     struct parcel *parcel;
     uint64_t number;
     TRY(get_parcel(store, get, &parcel, &number));
@@ -115,7 +111,7 @@ sn_status sn_store_get(sn_store store, const char *key, uint64_t newer_than, int
     BEGIN_WITH_OUTPUT(out);
     RESOLVE(store, s, store);
     DEADLINE(deadline, timeout_ms);
-    return get_for_user(s, (struct get){{key, newer_than, deadline, timeout_ms == 0}}, out, version);
+    return get_for_user(s, &(struct get){key, {deadline, timeout_ms == 0}, newer_than}, out, version);
 }
 
 struct users_maker {
@@ -152,6 +148,5 @@ sn_status sn_store_get_or_make(sn_store store, const char *key, sn_status (*make
     REQUIRE(make);
     DEADLINE(deadline, timeout_ms);
     struct users_maker maker = {make, argument};
-    return get_for_user(s, (struct get){{key, 0, deadline}, .make = call_users_maker, .argument = &maker}, out,
-                        version);
+    return get_for_user(s, &(struct get){key, {deadline}, .make = call_users_maker, .argument = &maker}, out, version);
 }

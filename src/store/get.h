@@ -1,11 +1,17 @@
-/* The whole of a get, for the calls that do more with one than client.h offers. */
+/* Getting a key, for all the calls that begin with that. */
 #pragma once
 
 #include "store/connection.h"
 
+/* Only `key` and the deadline are required. */
 struct get {
-    struct store_query query;
+    const char *key;
+    struct patience patience; /* Its deadline moves on by the time that making or unparking takes. */
+    uint64_t newer_than;
     uint32_t flags;
+    sn_uuid device; /* Unless this is zero, an entry on another GPU is SN_IN_USE. */
+    /* The reclaimer closes the version's descriptors. Closing the last ones takes a millisecond for each GiB. */
+    bool is_freed_later;
     uint64_t source; /* Unless this is 0, a version from another source counts as missing. */
     /* Optional: makes the key, if this client is chosen for that, and gives a reference. It may change `source`, and
      * may give no parcel to ask the server again. */
@@ -13,12 +19,15 @@ struct get {
     void *argument;
 };
 
-/* Gives a parcel whose `keeper` is its request. With STORE_FOR_PARKING, that is null for a key that is parked already.
- */
-sn_status get_parcel(struct store *store, struct get get, struct parcel **out, uint64_t *version);
+/* Gives a parcel whose items are read-only unless the entry is writable. With STORE_FOR_PARKING, it gives null for a
+ * key that is parked already.
+ *
+ * The version counts as held for as long as the parcel or any of its grants is alive, since each has the request as its
+ * `keeper`. Never drop the last of them while you hold the watcher's lock, or a lock that comes after it. */
+sn_status get_parcel(struct store *store, struct get *get, struct parcel **out, uint64_t *version);
 
 /* The same, as the end of a public call. */
-sn_status get_for_user(struct store *store, struct get get, sn_parcel *out, uint64_t *version);
+sn_status get_for_user(struct store *store, struct get *get, sn_parcel *out, uint64_t *version);
 
 /* Encodes a parcel for the server: as it is if `in_place`, and otherwise a snapshot. The deadline is for the work that
  * is queued on its buffers. */

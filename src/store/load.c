@@ -48,11 +48,11 @@ sn_status sn_store_load(sn_store store, const char *key, sn_device device, const
     READ_STRUCT(sn_load_options, chosen, options);
     DEADLINE(deadline, timeout_ms);
     struct loader loader = {path, &chosen, d};
-    struct get get = {{key, .device = d->uuid}, .make = load, .argument = &loader};
+    struct get get = {key, .device = d->uuid, .make = load, .argument = &loader};
     int64_t began = now();
     UNREFFED struct checkpoint *checkpoint = NULL;
     TRY(open_source(&loader, &checkpoint, &get.source));
     unref(TAKE(checkpoint)); /* A waiter keeps no files open. */
-    get.query.deadline = postponed(deadline, began);
-    return get_for_user(s, get, out, version);
+    get.patience.deadline = postponed(deadline, began);
+    return get_for_user(s, &get, out, version);
 }

@@ -19,7 +19,7 @@ enum store_message_type {
     /* From a client. Its text is a key. */
     STORE_HELLO = 1,
     STORE_GET = 2,
-    STORE_COMMIT = 3,  /* A get that brings the parcel that its sender has made. */
+    STORE_COMMIT = 3,  /* A get that brings the parcel that its sender has made, and the `version` of STORE_MAKE. */
     STORE_RESTORE = 4, /* A get that brings `version`, which its sender has copied back to the GPU. */
     STORE_WATCH = 5,
     STORE_HOLD = 6,   /* Tells a new server of a version that the client still has. */

@@ -104,12 +104,10 @@ void request_receive(struct request *request, struct store_message *answer) {
             return;
         request->answer_cargo = TAKE(answer->cargo);
         request->loss = answer->loss;
-        if (header.type == STORE_MAKE && message->type == STORE_GET) {
-            message->flags |= STORE_IS_MAKING;
-            return;
-        }
         settle(request);
-        if (header.type == STORE_PARCEL && request->answer_cargo) {
+        if (header.type == STORE_MAKE) {
+            *message = (struct store_header){.type = STORE_GET, .flags = STORE_IS_MAKING, .id = request->id};
+        } else if (header.type == STORE_PARCEL && request->answer_cargo) {
             *message = (struct store_header){.type = STORE_HOLD,
                                              .flags = header.flags & STORE_WRITABLE,
                                              .id = request->id,
@@ -155,24 +153,14 @@ static sn_status explain_timeout(const struct request *request, bool is_poll) {
     return SN_TIMEOUT;
 }
 
-static sn_status explain_unknown_outcome(const struct request *request) {
-    explain_more("; the change to %s was sent, so it may or may not happen, and it is safe to repeat",
-                 QUOTED_KEY(request->key));
-    return SN_OUTCOME_UNKNOWN;
-}
-
-/* A message that has yet to leave the queue is taken back, so the server never hears of it. */
-static sn_status give_up(struct request *request, sn_status status) {
+/* A message that has yet to leave the queue is taken back, so the server never hears of it. Returns whether it had been
+ * sent, and has had no answer of any kind. */
+static bool give_up(struct request *request) {
     struct store *store = request->store;
     bool was_sent = store->is_welcomed && !transport_withdraw(&store->transport, request->id);
-    bool may_take_effect =
-        is_change(&request->message) || request->message.type == STORE_COMMIT || request->message.type == STORE_PARK;
     request->has_ticket |= was_sent;
-    struct cargo *cargo = request->cargo;
     settle(request);
-    if (cargo && was_sent) /* The queue may come to have its last reference. */
-        cargo->is_freed_later = true;
-    return was_sent && may_take_effect && !request->answer.type ? explain_unknown_outcome(request) : status;
+    return was_sent && !request->answer.type;
 }
 
 static sn_status check_answer(const struct request *request) {
@@ -227,13 +215,16 @@ sn_status request_call(struct request *request, struct store_header message, str
     request_begin(request);
     sn_status status = await_answer(request, patience);
     store->call_count--;
-    if (is_awaited(request))
-        return give_up(request, status);
-    if (cargo && cargo->object.references > 1) /* The server has answered before it could have read it all. */
+    bool may_be_served = !is_awaited(request) || give_up(request);
+    if (cargo && cargo->object.references > 1) /* It is still in the queue, which must not free it under the lock. */
         cargo->is_freed_later = true;
-    if (status != SN_OK && is_change(&message))
-        return explain_unknown_outcome(request);
-    return status ? status : check_answer(request);
+    if (status == SN_OK)
+        return check_answer(request);
+    if (!may_be_served || !(is_change(&message) || message.type == STORE_COMMIT || message.type == STORE_PARK))
+        return status;
+    explain_more("; the change to %s was sent, so it may or may not happen, and it is safe to repeat",
+                 QUOTED_KEY(request->key));
+    return SN_OUTCOME_UNKNOWN;
 }
 
 sn_status sn_store_set_wait_callback(sn_store store, bool (*keep_waiting)(void *argument), void *argument) {

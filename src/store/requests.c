@@ -24,9 +24,9 @@ static void serve_supply(struct client *client, struct key *key, const struct st
         take_back(key, message);
 }
 
-/* A writable version may have been brought back, written to and parked again while a slow client was copying it. */
+/* While a slow client was copying a writable version, another may have brought it back and written to it. */
 static bool may_restore(struct client *client, const struct key *key, uint64_t id) {
-    return !is_stored(key) || !key->current->is_writable || (key->unparker && key->unparker == ticket_find(client, id));
+    return !key->current || !key->current->is_writable || (key->unparker && key->unparker == ticket_find(client, id));
 }
 
 /* Serves every request that waits for a key. */
@@ -92,7 +92,7 @@ static sn_status serve_park(struct client *client, struct key *key, const struct
         return SN_OK;
     if (version && version->is_writable &&
         (!version->only_holder || version->only_holder != ticket_find(client, message->header.condition)))
-        return fail(SN_IN_USE, "%s is writable, and another client got it while it was being parked",
+        return fail(SN_IN_USE, "%s is writable, and another client may have had it while it was being parked",
                     QUOTED_KEY(key->name));
     return key_move(key, copy, true);
 }

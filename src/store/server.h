@@ -61,13 +61,13 @@ struct version {
     bool is_writable;
     struct cargo *on_device, *on_host; /* at most one, and only while the version is current */
     struct link *holders;              /* tickets, through their `place` */
-    struct ticket *only_holder;        /* set if no other has held the version since this one began to */
+    struct ticket *only_holder;        /* set if this server knows that no other has held it since this one got it */
     uint64_t counted_on_device, counted_on_host;
 };
 
 struct key {
     struct table_entry entry;
-    struct link link, timer;
+    struct link link, timer, batch; /* `batch` is used only while a client's tickets are being ended */
     struct server *server;
     /* The version that the journal calls current, or 0. After a restart, `current` is null until a holder turns up. */
     uint64_t number;
@@ -182,5 +182,7 @@ sn_status ticket_open(struct client *client, struct key *key, const struct store
 void ticket_hold(struct ticket *ticket, struct version *version);
 /* Frees the ticket, and advances its key. */
 void ticket_end(struct ticket *ticket);
+/* The same for all of a client's tickets. Each key is advanced only once. */
+void tickets_end(struct client *client);
 /* Does all that can be done for the key's waiters now. It frees the key if nothing is left of it. */
 void key_advance(struct key *key);

@@ -74,13 +74,15 @@ static void drop_after(struct transport *transport, struct outgoing *before) {
 }
 
 bool transport_withdraw(struct transport *transport, uint64_t id) {
-    for (struct outgoing *message = transport->first, *before = NULL; message;
-         before = message, message = message->next)
-        if (message->header.id == id && !message->has_begun) {
+    size_t size = transport->queued_size;
+    for (struct outgoing *message = transport->first, *before = NULL, *next; message; message = next) {
+        next = message->next;
+        if (message->header.id == id && !message->has_begun)
             drop_after(transport, before);
-            return true;
-        }
-    return false;
+        else
+            before = message;
+    }
+    return transport->queued_size < size;
 }
 
 void transport_clear(struct transport *transport) {

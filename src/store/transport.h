@@ -40,7 +40,7 @@ void send_refusal(int socket, sn_status status);
 /* Queues a message, with a reference to the cargo. `text` and `cargo` may be null. Returns false if memory is short. */
 bool transport_queue(struct transport *transport, struct store_header header, const char *text, struct cargo *cargo);
 
-/* Takes a message with this id out of the queue. Returns false if there is none that has yet to begin. */
+/* Takes the messages with this id out of the queue, unless they have begun. Returns whether there were any. */
 bool transport_withdraw(struct transport *transport, uint64_t id);
 
 enum flow {

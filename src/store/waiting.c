@@ -54,6 +54,18 @@ void ticket_end(struct ticket *ticket) {
     key_advance(key);
 }
 
+void tickets_end(struct client *client) {
+    struct link *keys = NULL;
+    EACH(ticket, ticket, client->tickets) {
+        link_move(&keys, &ticket->key->batch);
+        ticket_free(ticket);
+    }
+    EACH_THROUGH(batch, key, key, keys) {
+        link_remove(&key->batch);
+        key_advance(key);
+    }
+}
+
 sn_status ticket_open(struct client *client, struct key *key, const struct store_header *request, struct ticket **out) {
     struct ticket *earlier_one = ticket_find(client, request->id);
     if (earlier_one && earlier_one->key != key)
@@ -72,8 +84,9 @@ sn_status ticket_open(struct client *client, struct key *key, const struct store
     return SN_OK;
 }
 
+/* A client that brings its hold from an earlier server may have shared the version with anyone. */
 void ticket_hold(struct ticket *ticket, struct version *version) {
-    version->only_holder = version->holders ? NULL : ticket;
+    version->only_holder = version->holders || ticket->request.type == STORE_HOLD ? NULL : ticket;
     ticket->held = version;
     link_move(&version->holders, &ticket->place);
     version_settle(ticket->key, version);
@@ -113,6 +126,13 @@ static bool has_news(const struct ticket *waiter) {
 
 static bool needs_making(const struct ticket *waiter) {
     return !has_news(waiter) && !(is_pending(waiter->key) && waiter->key->number > waiter->request.condition);
+}
+
+/* A loader that was stopped during a restart may find that a second has been chosen, and has stored other files. Those
+ * may be the newer ones, so the first must look at the files again. */
+static bool was_overtaken(const struct ticket *waiter) {
+    const struct key *key = waiter->key;
+    return is_stored(key) && key->current->source && key->number != waiter->request.version;
 }
 
 /* Asks a few holders of the current version for its parcel. Returns whether any had not been asked before. */
@@ -255,6 +275,8 @@ static void tell_reason(struct ticket *waiter) {
 
 static void serve_waiters(struct key *key) {
     EACH_TICKET(waiter, key->waiters) {
+        if (was_overtaken(waiter))
+            version_free(&waiter->made);
         sn_status status = waiter->made && needs_making(waiter) ? key_store(key, &waiter->made) : SN_OK;
         if (status != SN_OK)
             finish(waiter, status);

@@ -253,6 +253,52 @@ TEST(attachment_never_goes_back_or_mixes_while_threads_race_to_update_it) {
     CHECK(has_pattern(data, LAST_SEED) && listed(store, "key", version).count == 1);
 }
 
+static struct {
+    sn_store store;
+    sn_attached attachment;
+    uint64_t version;
+    __typeof__(driver.cuMemImportFromShareableHandle) real_import;
+} rival;
+
+static CUresult overtake_and_import(CUmemGenericAllocationHandle *out, void *handle, CUmemAllocationHandleType type) {
+    driver.cuMemImportFromShareableHandle = rival.real_import;
+    put_seed(rival.store, "key", 3);
+    OK(sn_attached_update(rival.attachment, PATIENCE, &rival.version));
+    OK(sn_attached_sleep(rival.attachment, PATIENCE));
+    return rival.real_import(out, handle, type);
+}
+
+TEST(attachment_never_goes_back_when_an_update_and_a_sleep_overtake_an_update) {
+    ATTACH_FIRST();
+    uint64_t version = put_seed(store, "key", 2);
+    rival = (__typeof__(rival)){store, attachment, 0, driver.cuMemImportFromShareableHandle};
+    driver.cuMemImportFromShareableHandle = overtake_and_import;
+    OK(sn_attached_update(attachment, PATIENCE, &version));
+    EQUAL(version, rival.version);
+    OK(sn_attached_wake(attachment, PATIENCE, &version));
+    CHECK(version == rival.version && has_pattern(data, 3));
+}
+
+enum { SLOW_COPY_MS = 300 };
+
+static void be_slow(void) {
+    usleep(SLOW_COPY_MS * 1000);
+}
+
+TEST(attachment_still_has_its_timeout_for_queued_work_after_bringing_a_key_back) {
+    ATTACH_FIRST();
+    put_seed(store, "key", 2);
+    OK(sn_store_park(store, "key", PATIENCE));
+    SN_SCOPED sn_stream slow = new_stream();
+    OK(sn_attached_add_stream(attachment, slow));
+    struct gate gate = shut_gate(slow);
+    after_next_copy(be_slow);
+    int64_t began = now();
+    FAILS(SN_TIMEOUT, "", sn_attached_update(attachment, SLOW_COPY_MS, NULL));
+    CHECK(now() - began >= MILLISECOND * 2 * SLOW_COPY_MS);
+    open_gate(gate);
+}
+
 /* Has tied weights, a view of them, an empty tensor and metadata. */
 static void put_model(sn_store store, unsigned seed, const char *step) {
     SN_SCOPED sn_buffer weights = new_buffer(SN_MEMORY_SHARED, 4 * KiB), row = slice_of(weights, KiB, 128);

@@ -3,8 +3,9 @@
 #include <sys/syscall.h>
 
 #include "ipc/message.h"
-#include "ipc/name.h"
+#include "ipc/owned_name.h"
 #include "rlimits.h"
+#include "store/journal.h"
 #include "store/protocol.h"
 #include "stores.h"
 
@@ -97,6 +98,51 @@ COLD_TEST(store_reads_a_journal_that_is_cut_at_any_byte_and_doubts_a_damaged_one
         last = next;
     }
     OK(sn_release(server));
+}
+
+static sn_status skip_note(void *unused, struct note note) {
+    return SN_OK;
+}
+
+/* Writes a journal in which "key" has this version, among as many other keys as a server remembers once they are lost.
+ */
+static void write_crowded_journal(uint64_t version) {
+    static char keys[SN_STORE_MAX_KEYS][8];
+    static struct note notes[SN_STORE_MAX_KEYS];
+    for (unsigned i = 0; i < SN_STORE_MAX_KEYS; i++) {
+        snprintf(keys[i], sizeof keys[i], "%u", i);
+        notes[i] = (struct note){i ? keys[i] : "key", version};
+    }
+    struct owned_name name = NO_NAME;
+    struct journal journal = {.fd = -1};
+    OK(name_take(&name, "store", NAME_OF_STORE, (struct access){0}));
+    OK(journal_open(&journal, &name, skip_note, NULL, &(uint64_t){0}));
+    OK(journal_rewrite(&journal, version, notes, SN_STORE_MAX_KEYS));
+    journal_close(&journal, false);
+    LOCK(&watcher_lock);
+    name_close(&name);
+}
+
+TEST(store_never_takes_back_a_lost_key_that_it_has_forgotten) {
+    struct peer server = start_server();
+    SN_SCOPED sn_store store = open_store();
+    uint64_t version = put_bytes(store, "key", 1);
+    struct peer holder = start_holder(&version);
+    stop_process(holder);
+    peer_kill(server);
+    write_crowded_journal(version);
+    server = start_server();
+    EVENTUALLY(poll_key(store, "key") == SN_NOT_FOUND);
+    int watch;
+    OK(sn_store_watch(store, "one too many", 0, &watch));
+    EQUAL(poll_key(store, "key"), SN_NOT_FOUND);
+    FAILS(SN_NOT_FOUND, "no key", sn_store_remove(store, "key", PATIENCE));
+    restart_server(&server);
+    resume_process(holder);
+    EVENTUALLY(listed(store, "key", version).is_found);
+    CHECK(listed(store, "key", version).state == SN_ENTRY_OLD && close(watch) == 0);
+    peer_kill(holder);
+    peer_kill(server);
 }
 
 COLD_TEST(store_journal_stays_short_and_comes_back_when_deleted) {

@@ -158,6 +158,30 @@ TEST(store_load_has_one_reader_of_the_newest_files_among_many) {
     CHECK(chosen == 1 && load_model(store, 2, NULL) == versions[0] && reads == 0);
 }
 
+/* A new server does not hear of a loader that is stopped, and so chooses a second. */
+TEST(store_load_that_was_overtaken_does_not_bring_the_old_files_back) {
+    struct peer server = start_server();
+    SN_SCOPED sn_store store = open_store();
+    enter_folder();
+    write_model("old", 1);
+    write_model("new", 2);
+    CHECK(symlink("old", "model") == 0);
+    struct peer slow = peer_start(store_loader);
+    while (hear(slow.socket) != CHOSEN) {
+    }
+    stop_process(slow);
+    restart_server(&server);
+    CHECK(unlink("model") == 0 && symlink("new", "model") == 0);
+    uint64_t version = load_model(store, 2, NULL), got;
+    resume_process(slow);
+    tell(slow.socket, true);
+    if ((got = hear(slow.socket)) == 0)
+        got = hear(slow.socket);
+    CHECK(got == version && listed(store, "key", version).state == SN_ENTRY_CURRENT);
+    peer_finish(slow);
+    peer_kill(server);
+}
+
 TEST(store_load_makes_no_copy) {
     SN_SCOPED sn_server server = new_server(0);
     SN_SCOPED sn_store store = open_store();

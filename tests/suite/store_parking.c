@@ -209,6 +209,83 @@ TEST(store_parks_a_writable_key_only_while_nobody_could_write_to_it) {
     OK(sn_buffer_fill(buffer, 0, stream));
 }
 
+/* For what a test does in the middle of a call. */
+static struct {
+    struct peer server;
+    sn_store store;
+} scene;
+
+static void write_and_restart(void) {
+    {
+        SN_SCOPED sn_parcel parcel = get_key(scene.store, "key");
+        SN_SCOPED sn_buffer buffer = {0};
+        OK(sn_parcel_get_buffer(parcel, "data", NULL, &buffer));
+        write_pattern(buffer, 2, stream);
+        OK(sn_stream_synchronize(stream, PATIENCE));
+    }
+    reclaimer_flush();
+    restart_server(&scene.server);
+}
+
+TEST(store_parks_no_writable_key_after_a_restart_has_hidden_a_writer) {
+    scene.server = start_server();
+    SN_SCOPED sn_store store = scene.store = open_store();
+    SN_SCOPED sn_parcel parcel = seeded_parcel(SN_MEMORY_SHARED, 1);
+    OK(sn_store_put(store, "key", parcel, OPTIONS(sn_put_options, .writable = true), PATIENCE, NULL));
+    after_next_copy(write_and_restart);
+    FAILS(SN_IN_USE, "is writable", sn_store_park(store, "key", PATIENCE));
+    SN_SCOPED sn_parcel back = get_key(store, "key");
+    SN_SCOPED sn_buffer buffer = {0};
+    OK(sn_parcel_get_buffer(back, "data", NULL, &buffer));
+    CHECK(has_pattern(buffer, 2));
+    peer_kill(scene.server);
+}
+
+static bool refuse_once_parked(void *unused) {
+    OK(sn_store_set_wait_callback(scene.store, NULL, NULL));
+    resume_process(scene.server);
+    EVENTUALLY(totals_of(scene.store).parked_bytes > 0);
+    return false;
+}
+
+static void stop_server(void) {
+    stop_process(scene.server);
+    OK(sn_store_set_wait_callback(scene.store, refuse_once_parked, NULL));
+}
+
+TEST(store_park_that_is_interrupted_too_late_has_an_unknown_outcome) {
+    scene.server = start_server();
+    SN_SCOPED sn_store store = scene.store = open_store();
+    put_seed(store, "key", 1);
+    after_next_copy(stop_server);
+    FAILS(SN_OUTCOME_UNKNOWN, "safe to repeat", sn_store_park(store, "key", PATIENCE));
+    peer_kill(scene.server);
+}
+
+static void remove_key(void) {
+    OK(sn_store_remove(scene.store, "key", PATIENCE));
+}
+
+static sn_status make_through_a_restart(void *unused, sn_parcel *out) {
+    restart_server(&scene.server);
+    EQUAL(listed(scene.store, "key", 0).state, SN_ENTRY_MAKING);
+    *out = bytes_parcel(2);
+    return SN_OK;
+}
+
+TEST(store_unparker_that_becomes_the_maker_stays_so_through_a_restart) {
+    scene.server = start_server();
+    SN_SCOPED sn_store store = scene.store = open_store();
+    SN_SCOPED sn_parcel parcel = {0};
+    put_seed(store, "key", 1);
+    park(store);
+    await_only_parked(store, ENTRY_SIZE);
+    after_next_copy(remove_key);
+    OK(sn_store_get_or_make(store, "key", make_through_a_restart, NULL, PATIENCE, &parcel, NULL));
+    EQUAL(seed_of(parcel), 2);
+    peer_kill(scene.server);
+}
+
 COLD_PEER(store_client_without_a_gpu) {
     CHECK(setenv("SENNET_DRIVER", hear(PARENT) ? "cuda" : "soft", 1) == 0);
     SN_SCOPED sn_store store = open_store();
