@@ -60,6 +60,7 @@ const struct command store_command = {
     .synopsis = "COMMAND [OPTIONS]",
     .summary = "Keep weights on the GPU, for processes that come and go",
     .details = "A KEY is any text, such as org/model:v2. One that begins with a dash goes after --.\n"
+               "To stop a server, kill the process that `sennet store ls` names.\n"
                "--name chooses the store. With no server there, a command fails at once, or waits for --timeout.",
     .subcommands = (const struct command *const[]){&store_serve_command, &store_load_command, &store_save_command,
                                                    &store_ls_command, &park_command, &rm_command, NULL},

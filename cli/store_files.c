@@ -4,6 +4,7 @@
 #include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "files.h"
@@ -49,8 +50,8 @@ static bool is_wanted(const char *name, void *argument) {
 
 /* What a first look at the checkpoint's names has found. */
 struct survey {
-    struct transfer transfer;
-    bool includes_match[MAX_PATTERNS], excludes_match[MAX_PATTERNS], has_wanted;
+    const struct request *request;
+    bool includes_match[MAX_PATTERNS], excludes_match[MAX_PATTERNS];
     char example[SN_PARCEL_MAX_NAME + 1];
 };
 
@@ -61,9 +62,8 @@ static void mark_matches(const struct patterns *patterns, const char *name, bool
 
 static bool survey_name(const char *name, void *argument) {
     struct survey *survey = argument;
-    mark_matches(&survey->transfer.request->include, name, survey->includes_match);
-    mark_matches(&survey->transfer.request->exclude, name, survey->excludes_match);
-    survey->has_wanted |= is_wanted(name, &survey->transfer);
+    mark_matches(&survey->request->include, name, survey->includes_match);
+    mark_matches(&survey->request->exclude, name, survey->excludes_match);
     if (!*survey->example)
         snprintf(survey->example, sizeof survey->example, "%s", name);
     return false;
@@ -73,7 +73,7 @@ static bool survey_name(const char *name, void *argument) {
 static bool check_patterns(const struct request *request, sn_device device) {
     if (!(request->given & (OPTION_INCLUDE | OPTION_EXCLUDE)))
         return true;
-    struct survey survey = {.transfer.request = request};
+    struct survey survey = {.request = request};
     sn_load_options options = {.struct_size = sizeof options, .filter = survey_name, .argument = &survey};
     SN_SCOPED sn_parcel nothing = {0};
     if (!ok(sn_parcel_load(device, request->path, &options, &nothing)))
@@ -86,7 +86,7 @@ static bool check_patterns(const struct request *request, sn_device device) {
     for (size_t i = 0; i < request->exclude.count; i++)
         if (!survey.excludes_match[i])
             note("--exclude %s matches no tensor", QUOTED(request->exclude.items[i]));
-    return survey.has_wanted || fail("--exclude leaves no tensor to load");
+    return true;
 }
 
 struct outcome {
@@ -129,13 +129,12 @@ static bool load_key(struct transfer *transfer, sn_store store, sn_device device
     }
 }
 
-/* These are the two usual reasons for a missing path. Any other fault is the library's to explain. */
-static bool check_source(const struct request *request) {
-    if (access(request->path, F_OK) == 0 || errno != ENOENT)
+/* Any other fault in the path is the library's to explain. */
+static bool check_order(const struct request *request) {
+    struct stat link;
+    if (lstat(request->path, &link) == 0 || errno != ENOENT || access(request->names[0], F_OK) != 0)
         return true;
-    return fail("there is no file or folder %s; %s", QUOTED(request->path),
-                access(request->names[0], F_OK) == 0 ? "the key comes first, and then the path"
-                                                     : "check the path, and download a hub's model first");
+    return fail("there is no file or folder %s; the key comes first, and then the path", QUOTED(request->path));
 }
 
 static bool load(const struct request *request) {
@@ -144,7 +143,7 @@ static bool load(const struct request *request) {
     SN_SCOPED sn_store store = {0};
     SN_SCOPED sn_parcel parcel = {0};
     sn_device device;
-    if (!open_store(request, &store) || !check_source(request) || !note_driver() ||
+    if (!open_store(request, &store) || !check_order(request) || !note_driver() ||
         !ok(sn_device_get(request->device, &device)) || !check_patterns(request, device) ||
         !load_key(&transfer, store, device, &parcel, &outcome.version) || !measure(parcel, &outcome))
         return false;

@@ -102,7 +102,6 @@ static bool print_tensors(sn_parcel parcel, bool is_json) {
 static bool print_current(sn_store store, const struct listing *listing) {
     SN_SCOPED sn_parcel parcel = {0};
     uint64_t version;
-    setenv("SENNET_DRIVER", "none", 1);
     sn_status status = sn_store_get(store, listing->key, 0, 0, &parcel, &version);
     if (status == SN_NOT_FOUND || status == SN_INVALID_ARGUMENT)
         return fail("%s was parked or removed while it was being listed; try again", QUOTED(listing->key));
@@ -126,6 +125,8 @@ static bool run(const struct request *request) {
     struct listing listing = {request->name_count ? request->names[0] : NULL, request->given & OPTION_JSON};
     sn_store_stats stats = {.struct_size = sizeof stats};
     SN_SCOPED sn_store store = {0};
+    setenv("SENNET_DRIVER", "none",
+           1); /* for print_current(), and before the store's thread can read the environment */
     if (!open_store(request, &store) || !ok(sn_store_describe(store, answer_timeout(request), &stats)) ||
         !ok(sn_store_list(store, answer_timeout(request), on_entry, &listing)))
         return false;

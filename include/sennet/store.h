@@ -101,7 +101,7 @@ SN_API sn_status sn_store_get_or_make(sn_store store, const char *key,
 /** sn_store_get_or_make() with sn_parcel_load(). It reads the checkpoint only if the key is missing, or is not from
  * these files as they are now, with this filter. The filter may be asked about each name more than once. An entry that
  * is on another GPU than `device` is SN_IN_USE. Only the client that reads the files is told of progress, and if it
- * cancels, the next is chosen. */
+ * cancels, the next is chosen. A filter that leaves no tensor is SN_INVALID_ARGUMENT. */
 SN_API sn_status sn_store_load(sn_store store, const char *key, sn_device device, const char *path,
                                const sn_load_options *options, int timeout_ms, sn_parcel *out, uint64_t *version);
 

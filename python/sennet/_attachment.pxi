@@ -27,7 +27,7 @@ cdef class AttachmentCore(Handle):
     cdef StoreCore store
     cdef set extra_streams  # those given to use_on()
     cdef uint64_t last_version
-    cdef readonly str key
+    cdef readonly object key  # Cython's str would refuse a subclass, such as a StrEnum.
     cdef readonly Device device
 
     def _attach(self, StoreCore store not None, key: str, device: object, timeout: float | None) -> list[str]:
@@ -118,8 +118,8 @@ cdef class AttachmentCore(Handle):
         return self.move(attempt_wake, timeout)
 
     cdef object move(self, Attempt attempt, object timeout):
-        cdef uint64_t version = self.last_version
+        cdef uint64_t version = 0
         _held = self.add_current_streams()
         wait_for(attempt, self, &version, deadline_after(timeout), None, 1.0)
-        self.last_version = version
+        self.last_version = max(self.last_version, version)  # Another thread may have moved it further.
         return version

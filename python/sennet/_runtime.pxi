@@ -93,6 +93,8 @@ cdef class Device:
 cdef Device as_device(object choice):
     if choice is None:
         choice = (0, *chosen_devices.get())[-1]
+    if not isinstance(choice, Device) and not hasattr(choice, "__index__"):
+        raise TypeError(f"the device {choice!r} is not a sennet.Device or a GPU's number, such as 0")
     cdef int ordinal = choice.ordinal if isinstance(choice, Device) else choice
     return devices.get(ordinal) or devices.setdefault(ordinal, Device(ordinal))
 

@@ -23,6 +23,9 @@ sn_status checkpoint_open(const char *path, const sn_load_options *options, stru
 /* A digest of each file's identity, size, mtime and ctime, and of the names that the filter kept. */
 const char *checkpoint_fingerprint(const struct checkpoint *checkpoint);
 
+/* Whether the filter has rejected every tensor. */
+bool checkpoint_is_filtered_away(const struct checkpoint *checkpoint);
+
 /* Reads the files that the fingerprint describes, or fails if they have changed. It calls the progress callback, so
  * hold no lock. The device has been started. */
 sn_status checkpoint_load(const struct checkpoint *checkpoint, struct device *device, struct parcel **out);

@@ -200,6 +200,9 @@ static sn_status find_snapshot(const char *folder, char out[PATH_MAX]) {
 sn_status find_checkpoint(const char *path, char out[PATH_MAX]) {
     mode_t mode, snapshots, refs, blobs;
     TRY(examine(path, &mode));
+    if (!mode && lstat(path, &(struct stat){0}) != 0) /* A broken link is explained when it is opened. */
+        return fail(SN_NOT_FOUND, "there is no file or folder \"%s\"; check the path, and download a hub's model first",
+                    path);
     if (!S_ISDIR(mode))
         return check_length(snprintf(out, PATH_MAX, "%s", path), path);
     TRY(examine_in(path, "snapshots/", &snapshots));

@@ -137,6 +137,10 @@ const char *checkpoint_fingerprint(const struct checkpoint *checkpoint) {
     return checkpoint->fingerprint;
 }
 
+bool checkpoint_is_filtered_away(const struct checkpoint *checkpoint) {
+    return checkpoint->options.filter && !checkpoint->is_one_whole_file && checkpoint->contents.count == 0;
+}
+
 /* The library's own keys, such as that for Python's containers, describe the whole of one file. */
 static sn_status add_metadata(const struct checkpoint *checkpoint, struct parcel *parcel) {
     for (size_t i = 0; i < checkpoint->contents.pair_count; i++) {

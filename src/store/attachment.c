@@ -109,7 +109,7 @@ static const char *difference(const struct tensor *first, const struct tensor *l
     return NULL;
 }
 
-static sn_status compare_layout(struct attached *attached, struct parcel *parcel) {
+static sn_status compare_layout(struct attached *attached, struct parcel *parcel, bool *has_only_moved) {
     FREED struct tensor *tensors = NULL;
     size_t count;
     TRY(parcel_list_tensors(parcel, &tensors, &count));
@@ -127,6 +127,7 @@ static sn_status compare_layout(struct attached *attached, struct parcel *parcel
     }
     if (count != attached->tensor_count)
         return fail(SN_UNSUPPORTED, "only %zu of the %zu tensors are there", count, attached->tensor_count);
+    *has_only_moved = moved != NULL;
     if (moved)
         return fail(SN_UNSUPPORTED, "%s is at another place in its memory", QUOTED_KEY(moved));
     const struct grant_table *ours = &attached->layout->grants;
@@ -137,10 +138,12 @@ static sn_status compare_layout(struct attached *attached, struct parcel *parcel
 }
 
 static sn_status check_layout(struct attached *attached, struct parcel *parcel, uint64_t version) {
-    sn_status status = compare_layout(attached, parcel);
+    bool has_only_moved = false;
+    sn_status status = compare_layout(attached, parcel, &has_only_moved);
     if (status == SN_UNSUPPORTED)
-        explain_more(" in version %" PRIu64 " of %s, so that cannot be mapped at these addresses; attach the key again",
-                     version, QUOTED_KEY(attached->key));
+        explain_more(
+            " in version %" PRIu64 " of %s, so that cannot be mapped at these addresses; %sattach the key again",
+            version, QUOTED_KEY(attached->key), has_only_moved ? "put the tensors in the attachment's order, or " : "");
     return status;
 }
 

@@ -210,6 +210,11 @@ static sn_status check_room(const struct key *key, uint64_t size, uint64_t freed
     const struct server *server = key->server;
     if (!server->max_bytes || size <= freed || fits(server->device_bytes - freed, size, server->max_bytes))
         return SN_OK;
+    if (size > server->max_bytes)
+        return fail(SN_LIMIT,
+                    "%s needs %" PRIu64 " bytes, which is more than the store's whole limit of %" PRIu64
+                    "; restart the server with a higher one",
+                    QUOTED_KEY(key->name), size, server->max_bytes);
     explain("%s needs %" PRIu64 " bytes, but the store has %" PRIu64 " in use and a limit of %" PRIu64
             "; remove or park a key, or have a holder let go",
             QUOTED_KEY(key->name), size, server->device_bytes, server->max_bytes);

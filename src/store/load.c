@@ -13,6 +13,8 @@ struct loader {
 
 static sn_status open_source(struct loader *loader, struct checkpoint **out, uint64_t *source) {
     TRY(checkpoint_open(loader->path, loader->options, out));
+    if (checkpoint_is_filtered_away(*out)) /* A mistaken filter must not replace a model with nothing. */
+        return fail(SN_INVALID_ARGUMENT, "the filter leaves no tensor of \"%s\" to load", loader->path);
     *source = strtoull(checkpoint_fingerprint(*out), NULL, 16) | 1; /* 0 means no source. */
     clock_gettime(CLOCK_REALTIME_COARSE, &loader->opened_at);
     return SN_OK;

@@ -100,6 +100,27 @@ def test_store_reads_the_files_only_when_they_have_changed(path, store):
     assert list(store.load("model", path, filter="bias".__eq__)) == ["bias"]
 
 
+def test_mistaken_load_says_why_and_leaves_the_key(path, store):
+    version = store.load("model", path).version
+    with pytest.raises(sennet.InvalidArgument, match="filter leaves no tensor"):
+        store.load("model", path, filter="bais".__eq__)
+    with pytest.raises(sennet.NotFound, match="download a hub's model"):
+        store.load("model", "org/model")
+    with pytest.raises(TypeError, match="'cuda:0' is not .* a GPU's number"):
+        store.load("model", path, "cuda:0")
+    assert store.get("model").version == version
+
+
+def test_attachment_to_a_file_follows_a_put_in_its_order(path, store):
+    store.load("model", path)
+    attachment, new = store.attach("model"), weights(2)
+    store.put("model", {name: new[name] for name in reversed(list(attachment))})
+    with pytest.raises(sennet.Unsupported, match="in the attachment's order"):
+        attachment.update()
+    version = store.put("model", {name: new[name] for name in attachment})
+    assert attachment.update() == version and has_weights(attachment, 2)
+
+
 def test_interrupted_save_is_whole_or_absent(path):
     last = 1
     for seed, delay in enumerate(delays(3e-2, 60), 2):

@@ -1,6 +1,7 @@
 """The store: versions, makers, parking, attachments, and the deaths of clients and servers."""
 
 import asyncio
+import enum
 import multiprocessing.connection
 import os
 import signal
@@ -85,7 +86,7 @@ def test_missing_keys_and_bad_arguments_say_so(store):
     with pytest.raises(sennet.Timeout, match="sennet store serve"):
         sennet.Store("other")
     with sennet.StoreServer("small", max_bytes=1) as server, sennet.Store("small") as small:
-        with pytest.raises(sennet.Limit):
+        with pytest.raises(sennet.Limit, match="whole limit of 1; restart the server"):
             small.put("model", weights(1))
         with pytest.raises(sennet.Timeout):
             server.wait(0.01)
@@ -221,6 +222,13 @@ def test_attachment_keeps_its_addresses_through_updates_and_sleep(store):
             attachment.update()
         assert attachment.version == second
     assert has_weights(held, 2)
+
+
+def test_key_may_be_a_subclass_of_str(store):
+    key = enum.Enum("Key", {"MODEL": "model"}, type=str).MODEL
+    store.put(key, weights(1))
+    attachment, second = store.attach(key), store.put(key, weights(2))
+    assert asyncio.run(attachment.update_async(PATIENCE)) == second == store.get("model").version
 
 
 def test_what_a_client_holds_survives_a_killed_server():

@@ -140,7 +140,7 @@ TEST(checkpoint_that_is_something_else_says_what) {
     FAILS(SN_INVALID_ARGUMENT, "is a pipe", try_load("pipe.json"));
     FAILS(SN_INVALID_ARGUMENT, "is a device", try_load("/dev/zero"));
     FAILS(SN_NOT_FOUND, "\"../blobs/1\", which is missing", try_load("link"));
-    FAILS(SN_NOT_FOUND, "\"absent\"", try_load("absent"));
+    FAILS(SN_NOT_FOUND, "\"absent\"; check the path, and download", try_load("absent"));
     FAILS(SN_NOT_FOUND, "\"\"", try_load(""));
 }
 

@@ -97,6 +97,9 @@ tool_store_keeps_its_key_after_a_wrong_file() {
     has err 'cut short'
     exits 1 "$sennet" store load a org/model
     has err 'no file or folder "org/model".* download'
+    ln -s ../blobs/1 link.safetensors
+    exits 1 "$sennet" store load a link.safetensors
+    has err 'symbolic link to "../blobs/1", which is missing'
     exits 1 "$sennet" store load m.safetensors a
     has err 'the key comes first'
     exits 0 "$sennet" store load a m.safetensors
