@@ -4,10 +4,11 @@ import sys
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from . import _dlpack
-from ._elements import ITEM_SIZES, dense_strides
+from . import _dlpack, _odd_tensors
+from ._elements import ITEM_SIZES, dense_strides, extent
 from ._frameworks import LEGACY_STREAM, stream_number, torch_stream
-from ._layout import Layout, Part, Shape, dtype_name, new_part, pack, typestr
+from ._layout import Layout, Part, Shape, dtype_name, new_part, pack, padded, typestr, with_description
+from ._tree import FRAME, at_path, flatten
 
 _BY_TYPESTR = {typestr(name)[1:]: name for name in ITEM_SIZES if typestr(name)[1] != "V"}
 
@@ -20,6 +21,7 @@ class Array(NamedTuple):
     stream: int | None  # where the library queues the array's work, or None if the array is ready for our stream
     read_only: bool
     owner: object  # keeps the memory alive
+    is_copy: bool = False  # The array was lazy, so its values had to be worked out in new memory.
 
 
 def _from_capsule(capsule: object, stream_on: Callable[[int], int] | None = None) -> Array:
@@ -45,13 +47,43 @@ def _from_interface(array: Any, interface: dict[str, Any], gpu: int | None, stre
     return Array(part, gpu, stream, bool(read_only), array)
 
 
+def _from_tensor(torch: Any, tensor: Any) -> Array:
+    """PyTorch's own export would give a null or stale address for many tensors, and wrong values for lazy ones."""
+    if tensor.layout is not torch.strided or tensor.is_meta or tensor.is_nested or tensor.is_quantized:
+        raise _odd_tensors.layout_error(tensor)
+    plain = tensor.detach()
+    if type(plain) is not torch.Tensor:  # A mode, such as FakeTensorMode, has made it.
+        _odd_tensors.check_subclass(torch, type(plain))
+    if plain._is_zerotensor():
+        return _from_tensor(torch, torch.zeros(plain.shape, dtype=plain.dtype, device=plain.device))._replace(
+            is_copy=True
+        )
+    try:
+        storage = plain.untyped_storage()
+        start, size = storage.data_ptr(), storage.nbytes()
+    except RuntimeError:
+        raise _odd_tensors.no_storage_error() from None
+    try:
+        found = _from_capsule(torch._C._to_dlpack(plain), torch_stream)
+    except (BufferError, RuntimeError) as error:
+        raise _odd_tensors.export_error(plain, error) from None
+    _, address, dtype, shape, strides = found.part
+    if 0 not in shape and (not start or address + extent(dtype, shape, strides)[1] > start + size):
+        raise _odd_tensors.freed_storage_error(size)
+    if plain.is_conj() or plain.is_neg():
+        return _from_tensor(torch, plain.resolve_conj().resolve_neg())._replace(is_copy=True)
+    return found
+
+
 def read(array: Any, our_stream: Callable[[int], int]) -> Array:
     """Describes an array. If it names no stream of its own, it is made ready for `our_stream(its GPU)`."""
     if (torch := sys.modules.get("torch")) and isinstance(array, torch.Tensor):
-        if array.layout != torch.strided or array.is_meta:
-            raise TypeError(f"the tensor is {array.layout} on {array.device}; make it dense, on the CPU or a GPU")
-        plain = array.detach().resolve_conj().resolve_neg()
-        return _from_capsule(torch.utils.dlpack.to_dlpack(plain), torch_stream)
+        if type(array) is torch.Tensor:
+            return _from_tensor(torch, array)
+        with torch._C.DisableTorchFunctionSubclass():
+            if not array.is_nested:
+                _odd_tensors.check_subclass(torch, type(array))
+            return _from_tensor(torch, array)
     if (cupy := sys.modules.get("cupy")) and isinstance(array, cupy.ndarray):
         stream = stream_number(cupy.cuda.get_current_stream(array.device.id))
         return _from_interface(array, array.__cuda_array_interface__, array.device.id, stream)
@@ -73,7 +105,10 @@ def read(array: Any, our_stream: Callable[[int], int]) -> Array:
     try:
         view = memoryview(array)
     except TypeError:
-        raise TypeError(f"{type(array).__name__!r} is not an array, or a dict of arrays") from None
+        raise TypeError(
+            f"{type(array).__name__!r} is not an array; convert it to one, or to a dict, list or tuple of arrays, "
+            "numbers, strings and bytes"
+        ) from None
     return _from_view(view)
 
 
@@ -88,30 +123,27 @@ def _from_view(view: memoryview) -> Array:
     return Array(part, None, None, view.readonly, view)
 
 
-def by_name(data: Any) -> dict[str, Any]:
-    """Gives the arrays of a dict or a frame by name. A single array gets the empty name."""
-    if not hasattr(data, "keys") or (hasattr(data, "__dlpack__") and not data.keys()):
-        return {"": data}
-    named = {name: data[name] for name in data.keys()}
-    for name in named:
-        if not isinstance(name, str):
-            raise TypeError(f"the key {name!r} is not a string")
-    return named
-
-
 def _type_and_shape(array: Any) -> Part:
     if hasattr(array, "dtype") and hasattr(array, "shape"):
         return new_part("", 0, array.dtype, array.shape)
     return read(array, lambda ordinal: LEGACY_STREAM).part
 
 
-def layout_of(shape: Shape | None, dtype: Any, like: Any) -> Layout:
+def layout_of(shape: Shape | None, dtype: Any, like: Any) -> tuple[Layout, bytes | None]:
+    """Also gives the description, if `like` is a tree that needs one."""
     if (shape is None) == (like is None):
         raise TypeError("give either a shape, or an array or a dict of arrays as `like`")
     if shape is not None:
-        return pack({"": new_part("", 0, dtype, shape)})
+        return pack({"": new_part("", 0, dtype, shape)}), None
     if isinstance(layout := getattr(like, "layout", None), Layout):
-        return layout
+        return layout, like._description() if hasattr(like, "_description") else None
     if isinstance(like, Layout):
-        return like
-    return pack({name: _type_and_shape(array) for name, array in by_name(like).items()})
+        return like, None
+    flat, parts = flatten(like, FRAME), {}
+    for name, array in flat.leaves.items():
+        try:
+            parts[name] = _type_and_shape(array)
+        except Exception as error:
+            raise at_path(error, flat.path(name)) from None
+    description = padded(flat.description)
+    return with_description(pack(parts), description), description

@@ -25,6 +25,7 @@ cdef class Memory:
     cdef sn_buffer buffer
     cdef Device device
     cdef size_t size
+    cdef uintptr_t address  # the last one that was asked for, or 0
     cdef bint read_only, pinned
     cdef bint is_constant  # a received frame that nobody can write, so no stream needs to wait for another
     cdef bint is_used  # by any stream
@@ -58,7 +59,7 @@ cdef class Memory:
             if status == SN_OK:
                 status = sn_buffer_address(self.buffer, sn_stream(stream.id), &address)
         check(status)
-        self.is_used = True
+        self.is_used, self.address = True, <uintptr_t>address
         return <uintptr_t>address
 
     cdef uintptr_t address_on_host(self) except? 0:
@@ -68,6 +69,7 @@ cdef class Memory:
         if not self.pinned:
             return self.address_on(thread_stream(self.device), False)
         check(sn_buffer_host(self.buffer, &address))
+        self.address = <uintptr_t>address
         return <uintptr_t>address
 
     cdef int synchronize(self, object timeout) except -1:
@@ -97,28 +99,6 @@ cdef Memory slice_of(sn_buffer buffer, size_t offset, size_t size):
     check(status)
     part.describe()
     return part
-
-
-@cython.no_gc
-@cython.final
-@cython.internal
-cdef class Export:
-    """What a framework's array holds: the memory, and the streams that the array was made on."""
-
-    cdef Memory memory
-    cdef set streams
-
-    def __dealloc__(self) -> None:
-        atomic_add(&self.memory.exports, -1)
-        self.memory = None  # before the streams, since releasing it queues work on them
-
-
-cdef Export export_of(Memory memory):
-    cdef Export export = Export.__new__(Export)
-    export.memory = memory
-    atomic_add(&memory.exports, 1)
-    export.streams = set()
-    return export
 
 
 @cython.final
@@ -234,7 +214,8 @@ cdef class Buffer(Closing):
     cdef object array(self):
         if self.part is None:
             self.live()
-            raise BufferError(f"the frame holds several arrays; take one by its name: {', '.join(self.keys())}")
+            keys = ", ".join(map(str, self.keys()))
+            raise BufferError(f"the frame holds several arrays; take one by its name: {keys}")
         return self.part
 
     @property
@@ -336,6 +317,8 @@ cdef class Buffer(Closing):
         elif copy:
             source = copy_of(self, "pinned" if self.live().pinned else "device")
         _, offset, dtype, shape, strides = source.array()
+        if (reason := unfit_for_torch(source.part, device is ON_CPU)) is not None and is_called_by_torch():
+            raise torch_refusal(reason)
         cdef Export export = export_of(source.live())
         cdef uintptr_t address
         if device is ON_CPU:
@@ -365,6 +348,8 @@ cdef class Buffer(Closing):
         cdef Memory memory = self.live()
         if memory.on_host() or self.part is None:
             raise AttributeError("only one array on a GPU has __cuda_array_interface__")
+        if "torch" in sys.modules and (reason := unfit_for_torch(self.part, True)) is not None:
+            raise BufferError(f"{reason}, and this protocol hides who is asking; use another library's from_dlpack")
         with cython.critical_section(self):
             if self.interface_export is None:
                 self.interface_export = export_of(memory)

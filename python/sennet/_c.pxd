@@ -107,6 +107,7 @@ cdef extern from "<sennet/sennet.h>" nogil:
     sn_status sn_buffer_synchronize(sn_buffer, int)
     sn_status sn_buffer_fill(sn_buffer, uint8_t, sn_stream)
     sn_status sn_buffer_copy(sn_buffer, sn_buffer, sn_stream)
+    sn_status sn_buffer_download(void *, sn_buffer, size_t, sn_stream)
     sn_status sn_buffer_upload(sn_buffer, const void *, size_t, sn_stream)
     sn_status sn_pointer_describe(const void *, sn_pointer_info *)
 

@@ -65,7 +65,7 @@ def load(path: object, device: Device | int | None, filter: object, progress: ob
 
 
 def save(items: object, path: object, metadata: object = None, *, progress: object = None) -> None:
-    """Writes a Parcel, or a dict of any arrays, to one safetensors file. If it raises, the file is as it was.
+    """Writes a Parcel, or a tree of arrays and values, to one safetensors file. If it raises, the file is as it was.
 
     `metadata` adds strings to those of a Parcel. `progress(done, total)` is told the bytes, and cancels by raising.
     """

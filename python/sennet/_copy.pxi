@@ -1,4 +1,4 @@
-# Copying an array of any layout into a dense buffer, in one pass.
+# Copying an array of any layout into a buffer with no gaps, in one pass.
 
 cdef struct Runs:  # as in kernels.cu
     uint64_t counts[9]
@@ -108,10 +108,25 @@ cdef int upload(Memory to, uintptr_t source, tuple runs, Stream stream) except -
     return check(status)
 
 
+cdef bytes download(Memory memory, object part):
+    """Gives the bytes that a part of a received frame spans."""
+    low, high = _layout.bounds(part)
+    cdef Memory spanned = slice_of(memory.buffer, low, high - low)
+    cdef Stream stream = thread_stream(memory.device)
+    cdef bytes fetched = PyBytes_FromStringAndSize(NULL, spanned.size)
+    cdef char *to = fetched
+    with nogil:
+        status = sn_buffer_download(to, spanned.buffer, spanned.size, sn_stream(stream.id))
+    check(status)
+    return fetched
+
+
 cdef Memory dense_slice(Buffer buffer):
     _, offset, dtype, shape, strides = buffer.array()
     cdef tuple runs = _layout.runs(dtype, shape, strides)
     cdef Memory memory = buffer.live()
+    if len(runs) > 1:  # It may have no gaps in another order, as with channels_last.
+        runs = _layout.runs(*_layout.permuted(buffer.part, _layout.memory_order(buffer.part))[2:])
     if memory.read_only:
         raise Denied("the buffer is read-only; copy it to one of your own")
     if len(runs) > 1:
@@ -134,6 +149,19 @@ def read_array(array: object, device: Device | int | None) -> object:
     return found
 
 
+def read_arrays(flat: object, dict leaves not None, device: Device | int | None) -> dict:
+    """Describes some of a tree's leaves. An error begins with the leaf's path."""
+    cdef dict arrays = {}
+    for name, leaf in leaves.items():
+        try:
+            array = arrays[name] = read_array(leaf, device)
+            if len(array.part.shape) > SN_MAX_RANK:
+                raise Limit(f"the array has {len(array.part.shape)} dimensions, and the limit is {SN_MAX_RANK}")
+        except Exception as error:
+            raise _tree.at_path(error, flat.path(name)) from None
+    return arrays
+
+
 def copy_into(Buffer buffer not None, array: object, bint finish=False) -> None:
     """Queues a copy of what read_array described. With `finish`, or if nothing else protects the source, it waits too.
 
@@ -145,6 +173,8 @@ def copy_into(Buffer buffer not None, array: object, bint finish=False) -> None:
             f"the array is {source.dtype} {source.shape}, but the buffer is {target.dtype} {target.shape}"
         )
     cdef Memory memory = buffer.live(), to = dense_slice(buffer)
+    if len(_layout.runs(target.dtype, target.shape, target.strides)) > 1:
+        source = _layout.permuted(source, _layout.memory_order(target))
     cdef Device device = memory.device
     if array.gpu not in (None, device.ordinal):
         raise InvalidArgument(f"the array is on device {array.gpu}, but the buffer is on device {device.ordinal}")

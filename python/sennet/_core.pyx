@@ -40,7 +40,8 @@ import time
 import warnings
 import weakref
 
-from sennet import _arrays, _dlpack, _elements, _errors, _exiting, _files, _frameworks, _layout
+from sennet import _arrays, _dlpack, _elements, _errors, _exiting, _files, _frameworks
+from sennet import _layout, _outline, _placement, _tree
 from sennet._errors import (
     BadHandle,
     BadMessage,
@@ -158,6 +159,7 @@ include "_wait.pxi"
 include "_threads.pxi"
 include "_runtime.pxi"
 include "_buffer.pxi"
+include "_exports.pxi"
 include "_copy.pxi"
 include "_frame.pxi"
 include "_garbage.pxi"

@@ -10,6 +10,7 @@ cdef class PackedLayout:
 
     cdef object layout
     cdef object only_part  # None if there are several
+    cdef object tree_part  # the part that describes a tree, or None
     cdef dict parts
     cdef bytes records  # an array of sn_part
     cdef size_t size
@@ -19,6 +20,9 @@ cdef class PackedLayout:
         self.layout = Layout(size, tuple(parts))
         self.parts = {part.name: part for part in parts}
         self.only_part = None if len(parts) > 1 else parts[0] if parts else _layout.new_part("", 0, "uint8", size)
+        self.tree_part = self.parts.get(_tree.DESCRIPTION)
+        if self.tree_part is not None:
+            self.only_part = None
 
     cdef bint matches(self, const sn_frame_info *info) except -1:
         cdef size_t length = len(self.records)
@@ -27,12 +31,23 @@ cdef class PackedLayout:
         return memcmp(<char *>self.records, info.parts, length) == 0
 
 
+cdef str counting_description(object parts):
+    is_tree = any([part.name == _tree.DESCRIPTION for part in parts])
+    return " with the description of its containers (`like=` makes room for that)" if is_tree else ""
+
+
+cdef object outline_of = functools.lru_cache(maxsize=8)(_outline.Outline)  # Most frames repeat the one before.
+
+
 cdef PackedLayout pack_layout(object layout, size_t frame_size):
     cdef sn_part packed
     cdef bytes name
     cdef list parts = [_layout.new_part(*part) for part in layout.parts], records = []
     if not 0 < layout.size <= frame_size:
-        raise OutOfRange(f"the frame has {layout.size} bytes, but the producer's frames hold 1 to {frame_size}")
+        raise OutOfRange(
+            f"the frame has {layout.size} bytes{counting_description(parts)}, "
+            f"but the producer's frames hold 1 to {frame_size}"
+        )
     for part in parts:
         _layout.check_within(part, layout.size)
         name = c_string(part.name)
@@ -63,11 +78,12 @@ cdef PackedLayout unpack_layout(const sn_frame_info *info):
 
 
 cdef class Frame(Buffer):
-    """A slot of a channel, holding one array or several by name. The slot is freed when it and its arrays are gone."""
+    """A slot of a channel, holding one array or a tree of them. The slot is freed when it and its arrays are gone."""
 
     cdef PackedLayout packed
     cdef sn_frame_info info  # as received
     cdef object user_bytes
+    cdef bytes description  # of a tree. A received frame's is fetched when it is first needed.
     cdef public int64_t time_ns
 
     def __init__(self, *arguments: object, **options: object) -> None:
@@ -99,17 +115,56 @@ cdef class Frame(Buffer):
     def layout(self) -> Layout:
         return self.packed.layout
 
-    def keys(self) -> list[str]:
-        return list(self.packed.parts)
+    def _description(self) -> bytes | None:
+        cdef bytes description
+        with cython.critical_section(self):
+            description = self.description
+        if description is None and self.packed.tree_part is not None and not isinstance(self, Loan):
+            description = download(self.live(), self.packed.tree_part)
+            with cython.critical_section(self):
+                self.description = description
+        return description
 
-    def items(self) -> list[tuple[str, Buffer]]:
-        return [(name, self[name]) for name in self.packed.parts]
+    cdef object outline(self):
+        """Gives None unless the frame holds a tree that needs a description."""
+        if self.packed.tree_part is None or (description := self._description()) is None:
+            return None
+        return outline_of(description, tuple([name for name in self.packed.parts if name != _tree.DESCRIPTION]))
+
+    def _is_one_array(self) -> bool:
+        return self.packed.only_part is not None
+
+    def _leaf(self, name: str) -> Buffer:
+        return view_of(self.live(), self.packed.parts[name])
+
+    def tree(self) -> object:
+        """Gives what was sent, with a Buffer for each array: the same containers, or a single Buffer."""
+        if (outline := self.outline()) is not None:
+            return outline.whole(self._leaf)
+        if self.part is not None and not self.part.name:
+            return view_of(self.live(), self.part)
+        return {name: self._leaf(name) for name in self.packed.parts}
+
+    def keys(self) -> list[object]:
+        """Gives the keys of the outermost container, or its indices if it is a list or a tuple."""
+        outline = self.outline()
+        return list(self.packed.parts if outline is None else outline.children)
+
+    def items(self) -> list[tuple[object, object]]:
+        return [(key, self[key]) for key in self.keys()]
 
     def __iter__(self) -> object:
-        return iter(self.packed.parts)
+        return iter(self.keys())
 
-    def __getitem__(self, name: str) -> Buffer:
-        return view_of(self.live(), self.packed.parts[name])
+    def __getitem__(self, key: object) -> object:
+        outline = self.outline()
+        return view_of(self.live(), self.packed.parts[key]) if outline is None else outline.child(key, self._leaf)
+
+    def __reduce__(self) -> object:
+        raise TypeError(
+            "a frame cannot be pickled, since its slot belongs to the channel; open a Consumer in the other process, "
+            "or give multiprocessing a copy: sennet.Parcel({'frame': frame}, copy=True)"
+        )
 
     def raw(self) -> Buffer:
         """Gives the whole frame as an array of bytes, whatever it holds."""
@@ -135,8 +190,15 @@ cdef class Loan(Frame):
                     "an array made from this loan is still alive, and could change the frame after it is published; "
                     "`del` it and its views first"
                 )
-        if not memory.is_used:
+        if not memory.is_used and (self.description is None or len(self.packed.parts) > 1):
             raise InvalidArgument("nothing has written to the loan; make an array of it, or use copy_from")
+        if self.description is not None:
+            upload(
+                slice_of(memory.buffer, self.packed.tree_part.offset, len(self.description)),
+                <uintptr_t><char *>self.description,
+                ((len(self.description), 1),),
+                thread_stream(memory.device),
+            )
         cdef bytes user = memoryview(self.user).tobytes()
         cdef sn_frame_info info
         init_struct(&info)
@@ -146,6 +208,8 @@ cdef class Loan(Frame):
         info.user, info.user_size = <char *>user, len(user)
         with nogil:
             status = sn_producer_publish(self.producer, memory.buffer, &info)
+        if status == SN_LIMIT and self.description is not None and "max_parts" in (message := last_error()):
+            raise Limit(f"{message}; a tree takes a part for each array, and one for its description")
         check(status)
         Buffer.close(self)
 

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from ._elements import ITEM_SIZES, MAX_RANK, dense_strides, extent
 from ._errors import InvalidArgument, Limit, OutOfRange
+from ._tree import DESCRIPTION
 
 Shape = int | Iterable[int]
 ALIGNMENT = 256  # of the arrays in a frame, as from cudaMalloc
@@ -89,6 +90,15 @@ def runs(dtype: str, shape: tuple[int, ...], strides: tuple[int, ...]) -> tuple[
     return ((0, 1),) if 0 in shape else tuple(found)
 
 
+def memory_order(part: Part) -> list[int]:
+    """Gives an array's dimensions from the one with the longest stride to the one with the shortest."""
+    return sorted(range(len(part.shape)), key=lambda axis: -abs(part.strides[axis]))
+
+
+def permuted(part: Part, order: list[int]) -> Part:
+    return Part(*part[:3], tuple([part.shape[axis] for axis in order]), tuple([part.strides[axis] for axis in order]))
+
+
 @lru_cache(maxsize=64)
 def _pack(arrays: tuple[tuple[str, str, tuple[int, ...]], ...]) -> Layout:
     parts, end = [], 0
@@ -103,6 +113,21 @@ def pack(arrays: Mapping[str, Part]) -> Layout:
     return _pack(tuple([(name, part.dtype, part.shape) for name, part in arrays.items()]))
 
 
+def with_description(layout: Layout, description: bytes | None) -> Layout:
+    """Adds the part that describes a tree."""
+    if description is None:
+        return layout
+    start = -(-layout.size // ALIGNMENT) * ALIGNMENT if layout.parts else 0
+    part = Part(DESCRIPTION, start, "uint8", (len(description),), (1,))
+    return Layout(start + len(description), (*layout.parts, part))
+
+
+def padded(description: str | None) -> bytes | None:
+    """Spaces keep a frame's layout the same while the numbers in its description change."""
+    return None if description is None else description.encode() + b" " * (-len(description) % 64)
+
+
 def capacity_for(layout: Layout) -> int:
-    """Gives a frame size that holds the same arrays in any order."""
-    return layout.size if len(layout.parts) < 2 else -(-layout.size // ALIGNMENT) * ALIGNMENT
+    """Gives a frame size that holds the same arrays in any order, and leaves a description room to grow."""
+    room = sum(max(size_of(part), 4096) for part in layout.parts if part.name == DESCRIPTION)
+    return room + (layout.size if len(layout.parts) < 2 else -(-layout.size // ALIGNMENT) * ALIGNMENT)

@@ -4,16 +4,19 @@ import os
 import socket
 import warnings
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from multiprocessing import reduction
 from typing import Any, Protocol
 
-from . import _core
-from ._arrays import Array, by_name
-from ._core import Buffer, Device, Event, ParcelCore, RawParcel
-from ._errors import BadHandle, Unsupported
+from . import _core, _tree
+from ._arrays import Array
+from ._core import Buffer, Device, Event, Frame, ParcelCore, RawParcel
+from ._errors import BadHandle, InvalidArgument, Unsupported
 from ._layout import bounds
+from ._outline import Outline
 from ._pickling import Ticket, confirm, issue_ticket
+from ._placement import plan
+from ._tree import DESCRIPTION, Flat, at_path, spell
 
 _OWN_PREFIX = "sennet."  # of the library's own metadata
 
@@ -22,7 +25,9 @@ def _in_place(arrays: dict[str, Array]) -> dict[str, Buffer]:
     """Wraps the arrays that are in device memory. Each allocation is wrapped once, so a receiver maps it once."""
     groups: dict[tuple[Device, int], dict[str, Array]] = defaultdict(dict)
     for name, array in arrays.items():
-        if 0 not in array.part.shape and (place := _core.allocation_at(bounds(array.part)[0])):
+        if 0 in array.part.shape or array.is_copy:
+            continue
+        if place := _core.allocation_at(bounds(array.part)[0]):
             groups[place][name] = array
     buffers = {}
     for (device, _), group in groups.items():
@@ -34,16 +39,32 @@ def _in_place(arrays: dict[str, Array]) -> dict[str, Buffer]:
     return buffers
 
 
-def _copied(arrays: dict[str, Array], device: Device | int | None, keeps_ties: bool) -> dict[str, Buffer]:
-    """Packs dense copies. With `keeps_ties`, names of the very same array get one copy."""
+def _copied(flat: Flat, arrays: dict[str, Array], device: Device | int | None) -> dict[str, Buffer]:
+    """Packs copies, which keep the order of their dimensions and their overlaps."""
     if device is None:
         device = next((array.gpu for array in arrays.values() if array.gpu is not None), None)
-    keys = {name: array.part if keeps_ties else name for name, array in arrays.items()}
-    sources = {keys[name]: array for name, array in arrays.items()}
-    copies = dict(zip(sources, _core.packed_like([array.part for array in sources.values()], device), strict=True))
-    for key, array in sources.items():
-        _core.copy_into(copies[key], array)
-    return {name: copies[key] for name, key in keys.items()}
+    blocks, buffers = plan(arrays), {}
+    for block, memory in zip(blocks, _core.create_packed([block.size for block in blocks], device), strict=True):
+        for name, part in block.parts.items():
+            buffers[name] = memory.view(part.shape, part.dtype, part.offset, part.strides)
+        try:
+            for part, array in block.copies:
+                _core.copy_into(memory.view(part.shape, part.dtype, part.offset, part.strides), array)
+        except InvalidArgument as error:
+            raise at_path(error, flat.path(name)) from None
+    return buffers
+
+
+def _object_to_copy(flat: Flat, name: str, array: Array, refuses: bool) -> None:
+    """Raises or warns of an array that was to be shared in place, and can only be copied."""
+    if array.is_copy:
+        why, remedy = "is a lazy tensor, such as a conjugate view", "clone() it"
+    else:
+        why, remedy = "is in host memory", "move it to the GPU, make it from a sennet.Buffer"
+    why = f"{spell(flat.path(name)) if flat.description else repr(name)} {why}, which cannot be shared in place"
+    if refuses:
+        raise Unsupported(f"{why}; {remedy}, or allow a copy")
+    warnings.warn(f"{why}, so later changes will not show; pass copy=True to accept that", RuntimeWarning, 4)
 
 
 def pack(
@@ -53,23 +74,21 @@ def pack(
     copy: bool | None,
     read_only: bool = False,
     device: Device | int | None = None,
-    keeps_ties: bool = True,
+    route: _tree.Route = _tree.PARCEL,
     warns: bool = False,
 ) -> RawParcel:
-    """Makes the C parcel for a dict, with the options of Parcel."""
-    named = by_name(items)
+    """Makes the C parcel for a tree, with the options of Parcel."""
+    flat = _tree.flatten(items, route)
+    named = flat.leaves
     tensors = {name: item for name, item in named.items() if not isinstance(item, bytes | Event)}
     shared = {name: item for name, item in tensors.items() if isinstance(item, Buffer) and not copy}
-    arrays = {name: _core.read_array(item, device) for name, item in tensors.items() if name not in shared}
+    arrays = _core.read_arrays(flat, {name: item for name, item in tensors.items() if name not in shared}, device)
     shared |= {} if copy else _in_place(arrays)
     rest = {name: array for name, array in arrays.items() if name not in shared}
-    if not copy and (on_host := [name for name, array in rest.items() if 0 not in array.part.shape]):
-        why = f"{on_host[0]!r} is in host memory, which cannot be shared in place"
-        if copy is False:
-            raise Unsupported(f"{why}; move it to the GPU, make it from a sennet.Buffer, or allow a copy")
-        if warns:
-            warnings.warn(f"{why}, so later changes will not show; pass copy=True to accept that", RuntimeWarning, 3)
-    buffers = shared | (_copied(rest, device, keeps_ties) if rest else {})
+    to_copy = next((name for name, array in rest.items() if 0 not in array.part.shape), None)
+    if not copy and to_copy is not None and (warns or copy is False):
+        _object_to_copy(flat, to_copy, rest[to_copy], refuses=copy is False)
+    buffers = shared | (_copied(flat, rest, device) if rest else {})
     raw = RawParcel.create()
     for name, item in named.items():
         if isinstance(item, bytes):
@@ -81,15 +100,17 @@ def pack(
             try:
                 raw.put_tensor(name, buffers[name], read_only, is_read_only)
             except Unsupported as error:
-                raise Unsupported(f"{error}; or give Parcel copy=True for {name!r}") from None
-    for key, value in (metadata or {}).items():
+                where = spell(flat.path(name)) if flat.description else repr(name)
+                raise Unsupported(f"{error}; or give Parcel copy=True for {where}") from None
+    described = {} if flat.description is None else {DESCRIPTION: flat.description}
+    for key, value in {**(metadata or {}), **described}.items():
         raw.put_metadata(key, value)
     _core.synchronize_all(buffers.values())
     return raw
 
 
-class Parcel(ParcelCore, Mapping[str, Any]):
-    """Named arrays, events and bytes. Taking an array out gives a Buffer of the same memory, in any process.
+class Parcel(ParcelCore, Mapping[Any, Any]):
+    """A tree of arrays, events and plain values. Taking an array out gives a Buffer of the same memory, in any process.
 
     Arrays in device memory are shared in place, after their queued work, and stay alive while any process holds them.
     `copy=True` packs a snapshot into new memory on `device` instead, which outlives this process and can be
@@ -100,14 +121,14 @@ class Parcel(ParcelCore, Mapping[str, Any]):
 
     def __init__(
         self,
-        items: Mapping[str, Any],
+        items: Mapping[Any, Any] | Sequence[Any] | Frame,
         *,
         copy: bool | None = None,
         read_only: bool = False,
         device: Device | int | None = None,
         metadata: Mapping[str, str] | None = None,
     ) -> None:
-        self._adopt(pack(items, metadata, copy=copy, read_only=read_only, device=device, keeps_ties=False, warns=True))
+        self._adopt(pack(items, metadata, copy=copy, read_only=read_only, device=device, warns=True))
 
     @classmethod
     def from_c_handle(cls, handle: int, *, take: bool = False) -> "Parcel":
@@ -138,6 +159,9 @@ class Parcel(ParcelCore, Mapping[str, Any]):
         self._raw: RawParcel | None = raw
         self._indices = raw.indices()
         self._metadata = raw.metadata()
+        description = self._metadata.pop(DESCRIPTION, None)
+        self._outline = None if description is None else Outline(description, self._indices)
+        self._keys = self._indices if self._outline is None else self._outline.children
 
     def _open(self) -> RawParcel:
         if (raw := self._raw) is None:
@@ -148,24 +172,41 @@ class Parcel(ParcelCore, Mapping[str, Any]):
         """Gives a C parcel of the same memory, with these pairs added."""
         return pack(self, {**self._metadata, **metadata}, copy=None) if metadata else self._open()
 
-    def __getitem__(self, name: str) -> Any:
+    def _is_one_array(self) -> bool:
+        return False
+
+    def _leaf(self, name: str) -> Any:
         return self._open().get(self._indices[name])
+
+    def tree(self) -> Any:
+        """Gives the containers that went in, with a Buffer for each array."""
+        get = self._open().get
+        if self._outline is None:
+            return {name: get(index) for name, index in self._indices.items()}
+        return self._outline.whole(self._leaf)
+
+    def __getitem__(self, key: Any) -> Any:
+        """The keys are those of the outermost container, or its indices if it is a list or a tuple."""
+        self._open()
+        return self._leaf(key) if self._outline is None else self._outline.child(key, self._leaf)
 
     def get_event(self, name: str, *, allow_record: bool = False, allow_stream_wait: bool = False) -> Event:
         """As parcel[name], for an event that this process also wants to record, or to make its streams wait for.
+
+        A nested event goes by its flat name, such as "events.0".
 
         If the process that records an event dies first, a stream that waits for it never runs again.
         """
         return self._open().get_event(self._indices[name], allow_record, allow_stream_wait)
 
-    def __contains__(self, name: object) -> bool:
-        return name in self._indices
+    def __contains__(self, key: object) -> bool:
+        return key in self._keys
 
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._indices)
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self._keys)
 
     def __len__(self) -> int:
-        return len(self._indices)
+        return len(self._keys)
 
     def close(self) -> None:
         """Drops the parcel. The items that were taken out of it stay valid."""
@@ -196,13 +237,15 @@ def load(
 def parcel_to_save(items: Any, metadata: Mapping[str, str] | None) -> RawParcel:
     """A file is written from a parcel. Arrays go into that in place if they can, which takes no more GPU memory."""
     if isinstance(items, Parcel):
-        return items._with_metadata(metadata)
-    if not hasattr(items, "keys"):
-        raise TypeError(f"{type(items).__name__!r} is not a Parcel or a dict of arrays; a file's tensors need names")
+        if not items._open().bytes_items():  # A file has room for bytes only in the description.
+            return items._with_metadata(metadata)
+        metadata = {**items._metadata, **(metadata or {})}
+    elif _tree.kind_of(type(items)) not in (_tree.MAPPING, _tree.SEQUENCE, _tree.CARRIER):
+        raise TypeError(f"{type(items).__name__!r} is not a Parcel, dict, list or tuple; a file's tensors need names")
     try:
-        return pack(items, metadata, copy=None)
+        return pack(items, metadata, copy=None, route=_tree.FILE)
     except Unsupported:
-        return pack(items, metadata, copy=True)
+        return pack(items, metadata, copy=True, route=_tree.FILE)
 
 
 def _reduce_parcel(parcel: Parcel) -> tuple[Any, ...]:

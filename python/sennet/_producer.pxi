@@ -56,13 +56,14 @@ cdef void end_if_exit_is_late(void *id) noexcept nogil:
 cdef class Producer(Handle):
     """Publishes frames on a channel.
 
-    Each frame holds an array of `shape` and `dtype`, or what `like` holds: an array, a dict of arrays, a frame or a
+    Each frame holds an array of `shape` and `dtype`, or what `like` holds: an array, a tree of arrays, a frame or a
     Layout. Anything smaller can be sent too. The other options are those of sn_producer_options.
 
     An exception that leaves its `with` block reaches the consumers as PeerGone, after the frames before it.
     """
 
     cdef PackedLayout default_layout, last_layout
+    cdef bytes default_description
     cdef object sending  # a lock, with which threads take turns to send
     cdef BackgroundCall closing
     cdef bint ends_at_exit
@@ -86,7 +87,7 @@ cdef class Producer(Handle):
         bint keep_last=False,
         group: int | None = None,
     ) -> None:
-        layout = _arrays.layout_of(shape, dtype, like)
+        layout, description = _arrays.layout_of(shape, dtype, like)
         max_parts = max(8, len(layout.parts)) if max_parts is None else max_parts
         if min(slots, loans, max_parts) < 1:
             raise InvalidArgument(f"slots, loans and max_parts must be 1 or more, not {slots}, {loans} and {max_parts}")
@@ -99,6 +100,7 @@ cdef class Producer(Handle):
         cdef const char *c_path = path
         check_new(self.id != 0)
         self.prepare(device, layout, _layout.capacity_for(layout))
+        self.default_description = description
         with nogil:
             status = sn_producer_create(self.device.handle, c_path, self.frame_size, &options, <sn_producer *>&self.id)
         check(status)
@@ -113,7 +115,7 @@ cdef class Producer(Handle):
             status = sn_producer_stats(sn_producer(handle), &stats)
         check(status)
         cdef Producer producer = Producer.__new__(Producer)
-        producer.prepare(device, _arrays.layout_of(stats.frame_size, "uint8", None), stats.frame_size)
+        producer.prepare(device, _arrays.layout_of(stats.frame_size, "uint8", None)[0], stats.frame_size)
         producer.id, producer.is_borrowed = handle, not take
         if take:
             open_producers[handle] = forget_when_dropped(producer, open_producers, handle)
@@ -133,11 +135,11 @@ cdef class Producer(Handle):
     ) -> Loan:
         """Takes a free slot to write into, with the producer's layout or with any other that fits."""
         if shape is None and like is None and dtype is None:
-            return self.take_loan(self.default_layout, deadline_after(timeout))
+            return self.take_loan(self.default_layout, self.default_description, deadline_after(timeout))
         array = self.default_layout.only_part
         shape = array.shape if shape is None and like is None and array else shape
-        layout = _arrays.layout_of(shape, dtype or (array.dtype if array else "uint8"), like)
-        return self.take_loan(self.packed(layout), deadline_after(timeout))
+        layout, description = _arrays.layout_of(shape, dtype or (array.dtype if array else "uint8"), like)
+        return self.take_loan(self.packed(layout), description, deadline_after(timeout))
 
     cdef PackedLayout packed(self, object layout):
         cdef PackedLayout packed
@@ -149,37 +151,58 @@ cdef class Producer(Handle):
                 self.last_layout = packed
         return packed
 
-    cdef Loan take_loan(self, PackedLayout layout, Deadline deadline):
+    cdef Loan take_loan(self, PackedLayout layout, bytes description, Deadline deadline):
         cdef Memory memory = Memory.__new__(Memory)
         memory.device, memory.size = self.device, layout.size
         wait_for(attempt_loan, self, &memory.buffer, deadline)
         self.stall.began = 0
         cdef Loan loan = Loan.__new__(Loan)
         loan.memory, loan.packed, loan.part, loan.user_bytes = memory, layout, layout.only_part, b""
-        loan.producer = sn_producer(self.id)
+        loan.producer, loan.description = sn_producer(self.id), description
         return loan
 
-    def send(self, data: object, *, user: bytes = b"", int64_t time_ns=0, timeout: float | None = None) -> None:
-        """Copies an array, or a dict of arrays, into a slot and publishes it.
+    def send(
+        self,
+        data: object,
+        *,
+        user: bytes = b"",
+        int64_t time_ns=0,
+        bint keep_strides=False,
+        timeout: float | None = None,
+    ) -> None:
+        """Copies an array, or a tree of arrays and plain values, into a slot and publishes it.
 
-        The arrays may be changed or dropped as soon as this returns. If it raises, nothing was published. `timeout`
-        limits the waits for the slot and for a Buffer's earlier work, but not the copy.
+        The arrays arrive dense, unless `keep_strides` asks for the order of their dimensions, such as channels_last,
+        and for their overlaps. They may be changed or dropped as soon as this returns. If it raises, nothing was
+        published. `timeout` limits the waits for the slot and for a Buffer's earlier work, but not the copy.
         """
         cdef Deadline deadline = deadline_after(timeout)
-        named = _arrays.by_name(data)
-        for buffer in buffers_to_await(named):
+        flat = _tree.flatten(data, _tree.FRAME)
+        for buffer in buffers_to_await(flat.leaves):
             buffer.synchronize(max(deadline.at - seconds(), ATTEMPT_SECONDS))
-        arrays = {name: read_array(array, self.device) for name, array in named.items()}
-        if not arrays:
+        cdef dict arrays = read_arrays(flat, flat.leaves, self.device)
+        cdef bytes description = None
+        if keep_strides or (len(arrays) > 1 and len({array.part.offset for array in arrays.values()}) < len(arrays)):
+            layout, copies = _placement.plan_frame(arrays, keep_strides)
+        else:  # The usual frame, whose layout is cached.
+            layout = _layout.pack({name: array.part for name, array in arrays.items()})
+            copies = zip(arrays, layout.parts, arrays.values())
+        if flat.description is not None:
+            description = _layout.padded(flat.description)
+            layout = _layout.with_description(layout, description)
+        elif not arrays:
             raise InvalidArgument("there is no array to send")
-        cdef PackedLayout layout = self.packed(_layout.pack({name: array.part for name, array in arrays.items()}))
+        cdef PackedLayout packed = self.packed(layout)
         cdef Loan loan = None
         wait_for(attempt_lock, self.sending, NULL, deadline, "another thread's send has not finished")
         try:
-            loan = self.take_loan(layout, deadline)
+            loan = self.take_loan(packed, description, deadline)
             loan.user_bytes, loan.time_ns = user, time_ns
-            for name, array in arrays.items():
-                copy_into(loan[name], array)
+            for name, part, array in copies:
+                try:
+                    copy_into(view_of(loan.live(), part), array)
+                except InvalidArgument as error:
+                    raise _tree.at_path(error, flat.path(name)) from None
             PyErr_CheckSignals()
             loan.publish()
         finally:
@@ -187,11 +210,17 @@ cdef class Producer(Handle):
             self.sending.release()
 
     async def send_async(
-        self, data: object, *, user: bytes = b"", time_ns: int = 0, timeout: float | None = None
+        self,
+        data: object,
+        *,
+        user: bytes = b"",
+        time_ns: int = 0,
+        keep_strides: bool = False,
+        timeout: float | None = None,
     ) -> None:
         """As send, but the event loop runs while it waits for a slot or for a Buffer's earlier work."""
-        attempt = functools.partial(self.send, data, user=user, time_ns=time_ns, timeout=0)
-        await _retry_in_loop(attempt, self.fileno, timeout, buffers_to_await(_arrays.by_name(data)))
+        attempt = functools.partial(self.send, data, user=user, time_ns=time_ns, keep_strides=keep_strides, timeout=0)
+        await _retry_in_loop(attempt, self.fileno, timeout, buffers_to_await(_tree.flatten(data, _tree.FRAME).leaves))
 
     def fail(self, str reason not None) -> None:
         """Ends the channel as failed. After the published frames, consumers get PeerGone with the reason."""

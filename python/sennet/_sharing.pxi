@@ -29,17 +29,16 @@ def wrap(Device device not None, uintptr_t address, size_t size, owner: object, 
     return bytes_view_of(memory, size)
 
 
-def packed_like(list parts not None, device: Device | int | None) -> list[Buffer]:
-    """Makes a dense buffer of each part's type and shape. They lie in order, in a few shareable allocations."""
+def create_packed(list byte_counts not None, device: Device | int | None) -> list[Buffer]:
+    """Makes a buffer of each size. They lie in order, in a few shareable allocations."""
     cdef sn_device on = as_device(device).handle
-    cdef size_t i, count = len(parts)
-    cdef list dense = [_layout.new_part("", 0, part.dtype, part.shape) for part in parts]
-    cdef list memories = [Memory.__new__(Memory) for _ in parts]
+    cdef size_t i, count = len(byte_counts)
+    cdef list memories = [Memory.__new__(Memory) for _ in byte_counts]
     cdef bytearray size_array = bytearray(count * sizeof(uint64_t)), buffer_array = bytearray(count * sizeof(sn_buffer))
     cdef uint64_t *sizes = <uint64_t *><char *>size_array
     cdef sn_buffer *buffers = <sn_buffer *><char *>buffer_array
     for i in range(count):
-        sizes[i] = min(_layout.size_of(dense[i]), 1 << 62)
+        sizes[i] = min(byte_counts[i], 1 << 62)
     with nogil:
         status = sn_buffer_create_packed(on, count, sizes, buffers)
     check(status)
@@ -47,7 +46,7 @@ def packed_like(list parts not None, device: Device | int | None) -> list[Buffer
         (<Memory>memories[i]).buffer = buffers[i]
     for i in range(count):
         (<Memory>memories[i]).describe()
-    return [view_of(memories[i], dense[i]) for i in range(count)]
+    return [bytes_view_of(memories[i], sizes[i]) for i in range(count)]
 
 
 cdef tuple ELEMENT_NAMES = _elements.NAMES
@@ -149,6 +148,9 @@ cdef class RawParcel(Handle):
             if strcmp(name, SN_PARCEL_ARRAYS) != 0:
                 found[PyUnicode_DecodeFSDefault(name)] = i
         return found
+
+    def bytes_items(self) -> dict[str, bytes]:
+        return {name: self.get(i) for name, i in self.indices().items() if self.item(i).kind == SN_ITEM_BYTES}
 
     cdef sn_item_info item(self, size_t index) except *:
         cdef sn_item_info info

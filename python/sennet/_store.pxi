@@ -104,7 +104,7 @@ cdef class StoreCore(Handle):
         replaces: int | None = None,
         timeout: float | None = None,
     ) -> int:
-        """Stores a snapshot of a Parcel, or of a dict of any arrays and bytes, and gives the key's new version.
+        """Stores a snapshot of a Parcel, or of a tree of arrays and plain values, and gives the key's new version.
 
         `in_place` stores shared memory itself, which you must never write again. `writable` lets readers write to it.
         With `replaces`, the put raises InUse unless that is the key's current version, where 0 stands for none.

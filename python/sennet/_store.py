@@ -2,13 +2,15 @@
 
 import os
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from types import EllipsisType
 from typing import Any, Literal
 
-from ._core import AttachmentCore, Buffer, Device, RawParcel, StoreCore
-from ._errors import Timeout
+from ._core import AttachmentCore, Device, RawParcel, StoreCore
+from ._errors import BadHandle, NotFound, Timeout
 from ._files import TOOL
+from ._outline import Outline
 from ._parcel import Parcel, pack
 
 _RIVAL_SECONDS = 2  # for a server that another process is starting at the same moment
@@ -37,7 +39,7 @@ class StoreStats:
     max_bytes: int | None
 
 
-class Attachment(AttachmentCore, Mapping[str, Buffer]):
+class Attachment(AttachmentCore, Mapping[Any, Any]):
     """A key's tensors at fixed addresses, so that the arrays made from them, and captured graphs, follow its updates.
 
     Closing it leaves those arrays valid, with the version that they have.
@@ -47,24 +49,51 @@ class Attachment(AttachmentCore, Mapping[str, Buffer]):
         self, store: "Store", key: str, *, device: Device | int | None = None, timeout: float | None = 0
     ) -> None:
         self._names = dict.fromkeys(self._attach(store, key, device, timeout))
+        self._last_read: tuple[int | None, Outline | None, dict[str, bytes]] = (None, None, {})
+        self._read_tree()
 
     def parcel(self) -> Parcel:
         """Gives the version that is mapped, for its bytes and metadata. The parcel does not follow updates."""
         return Parcel._from_raw(*self._parcel())
 
-    def __getitem__(self, name: str) -> Buffer:
-        if name not in self._names:
-            raise KeyError(name)
-        return self._tensor(name)
+    def _read_tree(self) -> tuple[Outline | None, Callable[[str], Any]]:
+        """Gives the mapped version's outline and leaves. Asleep or closed, it gives those that it last read."""
+        with suppress(NotFound, BadHandle):
+            if self.version != self._last_read[0]:
+                with self.parcel() as parcel:
+                    kept = {} if parcel._outline is None else parcel._open().bytes_items()
+                    self._last_read = parcel.version, parcel._outline, kept
+        _, outline, kept = self._last_read
+        return outline, lambda name: kept[name] if name in kept else self._tensor(name)
 
-    def __contains__(self, name: object) -> bool:
-        return name in self._names
+    def _keys(self) -> Mapping[Any, Any]:
+        outline, _ = self._read_tree()
+        return self._names if outline is None else outline.children
 
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._names)
+    def _is_one_array(self) -> bool:
+        return False
+
+    def tree(self) -> Any:
+        """Gives the containers that went in. Their Buffers follow updates, but their plain values do not."""
+        outline, leaf_named = self._read_tree()
+        return {name: self._tensor(name) for name in self._names} if outline is None else outline.whole(leaf_named)
+
+    def __getitem__(self, key: Any) -> Any:
+        outline, leaf_named = self._read_tree()
+        if outline is not None:
+            return outline.child(key, leaf_named)
+        if key not in self._names:
+            raise KeyError(key)
+        return self._tensor(key)
+
+    def __contains__(self, key: object) -> bool:
+        return key in self._keys()
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self._keys())
 
     def __len__(self) -> int:
-        return len(self._names)
+        return len(self._keys())
 
 
 def _start_server(name: str | os.PathLike[str] | None) -> str:

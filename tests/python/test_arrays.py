@@ -82,9 +82,7 @@ def test_plain_python_buffers_are_arrays():
 @pytest.mark.parametrize(
     ("data", "error", "text"),
     [
-        ([1, 2], TypeError, "'list' is not an array"),
-        ({"a": {"b": b"x"}}, TypeError, "'dict' is not an array"),
-        ({1: b"x"}, TypeError, "not a string"),
+        (None, TypeError, "^'NoneType' is not an array"),
         ({}, ValueError, "no array"),
         ({"a" * 112: b"x"}, sennet.Limit, "112 bytes"),
         ({"a\0": b"x"}, ValueError, "zero byte"),

@@ -82,7 +82,7 @@ def test_bad_input_is_refused_and_leaves_the_file(path):
     with pytest.raises(sennet.InvalidArgument, match="zero byte"):
         sennet.save(weights(2), path, {"step": "7\0"})
     with pytest.raises(sennet.Unsupported, match="note"):
-        sennet.save({"note": b"text"}, path)
+        sennet.save({"note": sennet.Event(interprocess=True)}, path)
     assert has_weights(sennet.load(path), 1)
     os.truncate(path, path.stat().st_size - 1)
     with pytest.raises(sennet.BadMessage, match="model.safetensors"):
