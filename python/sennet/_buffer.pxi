@@ -416,10 +416,9 @@ cdef class TensorMaker:
 
     cpdef object tensor(self, Buffer buffer):
         cdef Memory memory = buffer.live()
-        for stride in buffer.array().strides:
-            if stride < 0:
-                raise BufferError("PyTorch has no negative strides; copy the array to a dense buffer first")
         cdef bint on_host = memory.on_host()
+        if (reason := unfit_for_torch(buffer.array(), on_host)) is not None:
+            raise torch_refusal(reason)
         if not on_host and memory.device is not self.device:
             self.device, self.stream = memory.device, _frameworks.torch_stream(memory.device.ordinal)
         tensor = self.from_dlpack(buffer.__dlpack__(stream=None if on_host else self.stream))

@@ -49,11 +49,11 @@ cdef bint is_called_by_torch() except -1:
 
 cdef str unfit_for_torch(object part, bint on_host):
     """Gives the reason if PyTorch would abort the process over this array, or its kernels fault the device."""
-    cdef int64_t stride, size = _elements.ITEM_SIZES[part.dtype]
+    cdef int64_t stride
     for stride in part.strides:
         if stride < 0:
             return "PyTorch has no negative strides"
-    if not on_host and part.offset % size:
+    if not on_host and part.offset % (size := _elements.ITEM_SIZES[part.dtype]):
         return f"PyTorch's kernels need each {part.dtype} at a multiple of {size} bytes"
     return None
 

@@ -122,7 +122,8 @@ def plan(arrays: Mapping[str, Array], *, keeps_strides: bool = True, in_frame: b
 
 def plan_frame(arrays: Mapping[str, Array], keeps_strides: bool) -> tuple[Layout, list[tuple[str, Part, Array]]]:
     """Gives a frame's layout, and the copies that fill it, each with a name to blame."""
-    parts, copies, end = {}, [], 0
+    parts: dict[str, Part] = {}
+    copies, end = [], 0
     for block in plan(arrays, keeps_strides=keeps_strides, in_frame=True):
         start = -(-end // ALIGNMENT) * ALIGNMENT
         parts |= {name: Part(name, start + part.offset, *part[2:]) for name, part in block.parts.items()}

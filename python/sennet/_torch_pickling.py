@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch.multiprocessing import reductions
 
-from . import _core, _torch
+from . import _core
 from ._errors import Unsupported
 from ._parcel import Parcel
 
@@ -45,9 +45,7 @@ def _load_tensor(parcel: Parcel, is_parameter: bool, requires_grad: bool) -> Any
 
 def _tensor_reducer(otherwise: _Reducer) -> _Reducer:
     def reduce(tensor: Any) -> Any:
-        with torch._C.DisableTorchFunctionSubclass():
-            buffer = _shared_tensor(tensor)
-        if buffer is None:
+        if (buffer := _shared_tensor(tensor)) is None:
             return otherwise(tensor)
         try:
             parcel = Parcel({"tensor": buffer})
@@ -62,7 +60,7 @@ def _tensor_reducer(otherwise: _Reducer) -> _Reducer:
 
 
 def _storage_reducer(otherwise: _Reducer) -> _Reducer:
-    """This is also where a tensor of any other subclass ends up."""
+    """This is also where a tensor of a subclass ends up."""
 
     def reduce(storage: Any) -> Any:
         if _shared_storage(storage) is not None:
@@ -76,9 +74,8 @@ def _storage_reducer(otherwise: _Reducer) -> _Reducer:
 
 def _register() -> None:
     earlier = dict(reduction.ForkingPickler._extra_reducers)  # type: ignore[attr-defined]
-    guarded = [cls for cls in vars(_torch).values() if isinstance(cls, type) and issubclass(cls, torch.Tensor)]
-    for cls in {torch.Tensor, torch.nn.Parameter, *guarded}:
-        reduction.register(cls, _tensor_reducer(earlier.get(cls, lambda tensor: tensor.__reduce_ex__(2))))
+    for cls in (torch.Tensor, torch.nn.Parameter):
+        reduction.register(cls, _tensor_reducer(earlier.get(cls, reductions.reduce_tensor)))
     storage = torch.UntypedStorage
     reduction.register(storage, _storage_reducer(earlier.get(storage, reductions.reduce_storage)))
 

@@ -9,7 +9,7 @@ import numbers
 import os
 import re
 from collections import OrderedDict
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -69,8 +69,7 @@ class Kind(enum.Enum):
 LEAF, BYTES, VALUE, MAPPING, SEQUENCE, CARRIER = Kind
 
 
-@lru_cache(maxsize=256)
-def kind_of(cls: type) -> Kind:
+def _find_kind(cls: type) -> Kind:
     if hasattr(cls, "_is_one_array"):
         return CARRIER
     if issubclass(cls, str | bytes):
@@ -82,6 +81,9 @@ def kind_of(cls: type) -> Kind:
     if issubclass(cls, list | tuple):
         return SEQUENCE
     return VALUE if issubclass(cls, int | float | None) else LEAF
+
+
+kind_of: Callable[[type], Kind] = lru_cache(maxsize=256)(_find_kind)
 
 
 def _describe_value(value: object) -> Any:
