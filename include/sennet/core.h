@@ -92,6 +92,7 @@ typedef struct sn_partition { uint64_t id; } sn_partition; /**< Some of a device
 typedef struct sn_server { uint64_t id; } sn_server;     /**< A store that this process serves. */
 typedef struct sn_store { uint64_t id; } sn_store;       /**< A client's connection to a store. */
 typedef struct sn_attached { uint64_t id; } sn_attached; /**< A store's key at fixed addresses. */
+typedef struct sn_memory_region { uint64_t id; } sn_memory_region; /**< Memory that can sleep and wake. */
 // clang-format on
 
 #endif

@@ -15,6 +15,7 @@
 #include <sennet/parcel.h>
 #include <sennet/partition.h>
 #include <sennet/pool.h>
+#include <sennet/region.h>
 #include <sennet/socket.h>
 #include <sennet/store.h>
 #include <sennet/stream.h>
@@ -38,7 +39,8 @@ SN_EXPORT void sn_release_if_live(const void *handle);
 // clang-format off
 #define SN_RELEASABLE_(X) X(stream) X(event) X(buffer) X(pool) X(range) X(physical) \
     X(library) X(kernel) X(graph) X(executable) X(parcel) X(listener) X(producer) X(consumer) \
-    X(array) X(texture) X(surface) X(semaphore) X(gl) X(partition) X(server) X(store) X(attached)
+    X(array) X(texture) X(surface) X(semaphore) X(gl) X(partition) X(server) X(store) X(attached) \
+    X(memory_region)
 // clang-format on
 /** @endcond */
 

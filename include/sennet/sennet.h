@@ -28,6 +28,7 @@
 #include <sennet/parcel.h>
 #include <sennet/partition.h>
 #include <sennet/pool.h>
+#include <sennet/region.h>
 #include <sennet/release.h>
 #include <sennet/socket.h>
 #include <sennet/soft.h>

@@ -1,7 +1,7 @@
 /* Picks the route that a piece of memory allows, and makes its grant. */
 #include "driver/file_signal.h"
 #include "runtime/memory/plain.h"
-#include "runtime/memory/range.h"
+#include "runtime/memory/region.h"
 #include "share/lease.h"
 #include "share/route.h"
 
@@ -92,6 +92,21 @@ static sn_status export_foreign_mappings(struct storage *storage, const struct g
     return finish(&grant, out);
 }
 
+/* Exports a region's block, for the storage that is or wraps it. The lease keeps the region from sleeping. A sleep
+ * changes the range's version, so no grant or import of the old memory is ever taken for the new. */
+static sn_status export_block(const struct block *block, struct storage *storage, const struct grant_table *grants,
+                              struct grant **out, uint64_t *offset) {
+    TRY(check_awake(block));
+    const struct range *range = block->range;
+    uint64_t base_offset = storage->address - range->storage.address;
+    *offset += base_offset;
+    BEGIN_GRANT(GRANT_VIRTUAL, storage->serial, range->version, block->region->device, 1);
+    grant->group = ref(block->region->exports);
+    TRY(add_piece(grant, 0, range->mappings[0].physical));
+    TRY(lease_open(grant, storage, base_offset, NULL));
+    return finish(&grant, out);
+}
+
 sn_status memory_handle(struct storage *storage, char handle[64], CUdeviceptr *base, size_t *size) {
     if (storage->imported)
         return fail(SN_UNSUPPORTED, "the driver cannot export what it imported; pass on the parcel or the raw handle");
@@ -130,6 +145,8 @@ sn_status export_buffer(struct span *span, const struct grant_table *grants, str
         return fail(SN_UNSUPPORTED, "an attachment's buffer cannot be exported; copy it, or have the peer get the key");
     if ((*out = origin_grant(storage->origin)))
         return SN_OK;
+    if (block_of(storage))
+        return export_block(block_of(storage), storage, grants, out, offset);
     if (as_range(storage))
         return export_range(as_range(storage), span, grants, out, offset);
     ENTER(storage->resource.device);

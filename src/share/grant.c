@@ -21,6 +21,7 @@ static void grant_destroy(struct object *object) {
         fd_close(&grant->lease);
     }
     unref(grant->keeper);
+    unref(grant->group);
     unref(grant->pool);
     free(grant);
 }

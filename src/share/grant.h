@@ -31,6 +31,7 @@ struct grant {
     struct grant *pool;    /* for GRANT_POOLED, the grant of its pool */
     int lease;             /* the importers' socket (see lease.h), or -1 if the pieces alone keep the memory alive */
     struct object *keeper; /* optional: the owner of the descriptors, which the grant then only borrows */
+    struct object *group;  /* optional: a reference to the `exports` of the region here that the memory is from */
     size_t piece_count;    /* the mappings of GRANT_VIRTUAL, in order, or the one descriptor of GRANT_POOL */
     struct piece {
         int fd;

@@ -2,7 +2,9 @@
 
 #include <endian.h>
 #include <poll.h>
+#include <stdio.h>
 #include <sys/socket.h>
+#include <unistd.h>
 
 #include "ipc/message.h"
 #include "ipc/watcher.h"
@@ -22,6 +24,7 @@ struct lease {
     struct id id;
     enum grant_kind kind;
     struct object *held;
+    const struct object *group; /* the grant's, which `held` keeps alive */
     uint64_t base_offset;
     struct watch socket;
     struct link *holders;
@@ -144,7 +147,8 @@ sn_status lease_open(struct grant *grant, void *held, uint64_t base_offset, stru
     struct lease *lease = made;
     {
         LOCK(&watcher_lock);
-        *lease = (struct lease){.id = grant->id, .kind = grant->kind, .base_offset = base_offset};
+        *lease =
+            (struct lease){.id = grant->id, .kind = grant->kind, .group = grant->group, .base_offset = base_offset};
         TRY(watch_open(&lease->socket, fd_take(&ours), read_notes));
         lease->held = ref(held);
         link_add(&leases, &TAKE(made)->link);
@@ -161,6 +165,29 @@ void *lease_find(const struct grant *grant, uint64_t *base_offset) {
             return ref(lease->held);
         }
     return NULL;
+}
+
+/* Gives the number that a process has in our namespace, or 0 if it has none or the system will not say. */
+static pid_t process_of(int pidfd) {
+    char path[64], text[512] = "";
+    snprintf(path, sizeof path, "/proc/self/fdinfo/%d", pidfd);
+    CLOSED int file = FD_OPEN(open(path, O_RDONLY | O_CLOEXEC));
+    const char *line = file >= 0 && read(file, text, sizeof text - 1) > 0 ? strstr(text, "\nPid:") : NULL;
+    return line ? (pid_t)later(strtol(line + strlen("\nPid:"), NULL, 10), 0) : 0;
+}
+
+bool leases_are_held(const struct object *group, pid_t *importer) {
+    LOCK(&watcher_lock);
+    EACH(lease, lease, leases) /* The watcher may not have seen the latest notes and hang-ups yet. */
+        if (lease->group == group && lease->socket.fd >= 0)
+            read_notes(&lease->socket);
+    bool is_held = false;
+    EACH(lease, lease, leases) {
+        is_held |= lease->group == group;
+        if (lease->group == group && lease->holders && importer && !*importer)
+            *importer = process_of(CONTAINER_OF(lease->holders, struct holder, link)->death.fd);
+    }
+    return is_held;
 }
 
 /* Returns false with errno set if the note could not be sent. If the exporter has gone, that counts as sent. */

@@ -16,6 +16,10 @@ sn_status lease_open(struct grant *grant, void *held, uint64_t base_offset, stru
 /* Gives a reference to what a grant stands for if this process exported it, or null. */
 void *lease_find(const struct grant *grant, uint64_t *base_offset);
 
+/* Whether anything still holds a grant of this group. If `importer` is not null and points to 0, that becomes a process
+ * that has imported one, if any is known. */
+bool leases_are_held(const struct object *group, pid_t *importer);
+
 /* Tells the exporter of an import. `token` tells this import from all others. */
 sn_status lease_hello(const struct grant *grant, uint64_t token);
 /* Tells an event's creator that this import may record the event, so that the importer's death ends waits for it. */

@@ -68,6 +68,10 @@ sn_status measure_for_store(const struct parcel *parcel, uint64_t *size, sn_uuid
     *device = (sn_uuid){0};
     for (size_t i = 0; i < parcel->grants.count; i++) {
         const struct grant *grant = parcel->grants.items[i];
+        if (grant->group)
+            return fail(SN_UNSUPPORTED,
+                        "%s cannot be stored in place, since its region could then never sleep; put a snapshot",
+                        QUOTED_KEY(name_of_grant(parcel, i)));
         if (grant->kind != GRANT_VIRTUAL || grant->lease >= 0)
             return fail(SN_UNSUPPORTED,
                         "%s cannot be stored in place, since it would not outlive this process; put a snapshot, or "

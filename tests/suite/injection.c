@@ -62,6 +62,22 @@ static sn_status use_virtual_memory(int unused) {
     return sn_buffer_resize(growable, 1, PATIENCE);
 }
 
+static sn_status use_region(int unused) {
+    SN_SCOPED sn_memory_region region = {0};
+    SN_SCOPED sn_buffer buffer = {0}, wrapped = {0};
+    SN_SCOPED sn_parcel parcel = {0};
+    void *address;
+    TRY(sn_memory_region_create(device, &region));
+    TRY(sn_memory_region_allocate(region, KiB, &buffer, NULL));
+    TRY(sn_buffer_address(buffer, stream, &address));
+    TRY(sn_buffer_wrap(device, address, KiB, NULL, &wrapped));
+    TRY(sn_memory_region_sleep(region, NULL, PATIENCE));
+    TRY(sn_memory_region_wake(region, PATIENCE));
+    TRY(sn_memory_region_trim(region));
+    TRY(sn_parcel_create(&parcel));
+    return sn_parcel_put_buffer(parcel, "wrapped", wrapped, NULL);
+}
+
 static sn_status export_and_send(int unused) {
     SN_SCOPED sn_pool pool = {0};
     SN_SCOPED sn_buffer buffer = {0};
@@ -280,6 +296,7 @@ SOFT_TEST(failed_creation_and_export_leak_nothing) {
     sweep(make_basics, 1);
     sweep(use_buffer, SN_MEMORY_MANAGED + 1);
     sweep(use_virtual_memory, 1);
+    sweep(use_region, 1);
     sweep(export_and_send, 1);
     sweep(export_raw, 1);
     sweep(adopt, 1);

@@ -30,6 +30,7 @@ static struct things {
     sn_server server;
     sn_store store;
     sn_attached attached;
+    sn_memory_region memory_region;
 } live, dead;
 
 static struct {
@@ -215,6 +216,13 @@ static void misuse_details(void) {
     ROW(sn_buffer_prefetch, H(buffer), device, H(stream));
     ROW(sn_buffer_advise, H(buffer), SN_ADVISE_READ_MOSTLY, device);
     ROW(sn_buffer_attach, H(buffer), SN_ATTACH_HOST, H(stream));
+    ROW(sn_memory_region_create, H(device), OUT(sn_memory_region));
+    ROW(sn_memory_region_release, H(memory_region));
+    ROW(sn_memory_region_allocate, H(memory_region), 1, OUT(sn_buffer), NULL);
+    ROW(sn_memory_region_sleep, H(memory_region), NULL, 0);
+    ROW(sn_memory_region_wake, H(memory_region), 0);
+    ROW(sn_memory_region_trim, H(memory_region));
+    ROW(sn_memory_region_describe, H(memory_region), INFO(sn_memory_region_info));
     ROW(sn_pointer_describe, &live, INFO(sn_pointer_info));
     ROW(sn_buffer_create_pitched, H(device), SN_MEMORY_DEVICE, one, spoil_pointer(&tight), OUT(sn_buffer));
     ROW(sn_buffer_fill16, H(buffer), 0, H(stream));
@@ -428,6 +436,7 @@ static struct things make_things(void) {
     OK(sn_store_open(NULL, PATIENCE, &made.store));
     put_seed(made.store, "attached", 1);
     OK(sn_store_attach(made.store, "attached", device, PATIENCE, &made.attached));
+    OK(sn_memory_region_create(device, &made.memory_region));
     return made;
 }
 
@@ -438,7 +447,8 @@ static void release_things(struct things things) {
        sn_release(things.listener) | sn_release(things.producer) | sn_release(things.consumer) |
        sn_release(things.array) | sn_release(things.texture) | sn_release(things.surface) |
        sn_release(things.semaphore) | sn_release(things.gl) | sn_release(things.partition));
-    OK(sn_release(things.attached) | sn_release(things.store) | sn_release(things.server));
+    OK(sn_release(things.attached) | sn_release(things.store) | sn_release(things.server) |
+       sn_release(things.memory_region));
     finish_gl_releases();
 }
 

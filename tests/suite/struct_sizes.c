@@ -72,6 +72,13 @@ static void use_memory(void) {
     OK(sn_physical_create(device, 2 * MiB, FENCED(sn_physical_options, .exportable = true), &physical));
     OK(sn_physical_describe(physical, physical_info));
     CHECK(physical_info->exportable && physical_info->native);
+
+    SN_SCOPED sn_memory_region region = {0};
+    sn_memory_region_info *region_info = FENCED(sn_memory_region_info, 0);
+    OK(sn_memory_region_create(device, &region));
+    OK(sn_memory_region_sleep(region, FENCED(sn_sleep_options, .discard = true), 0));
+    OK(sn_memory_region_describe(region, region_info));
+    CHECK(region_info->is_asleep && region_info->host_size == 0);
 }
 
 static void use_kernels(void) {

@@ -27,7 +27,7 @@ for name in $(echo "$imports" | grep -v __wrap_ | sed -E 's/.* //; s/^__(.*)_chk
 
     # These are not system calls.
     memchr | memcmp | memcpy | memmove | mempcpy | memset | bcmp | stpcpy | strcpy | strlen | strnlen | strerror) ;;
-    strchr | strrchr | strcmp | strncmp | strspn | strcspn | strstr | strtoul | strtoull | snprintf | vsnprintf) ;;
+    strchr | strrchr | strcmp | strncmp | strspn | strcspn | strstr | strtol | strtoul | strtoull | snprintf | vsnprintf) ;;
     pthread_mutex* | pthread_cond* | pthread_rwlock_* | pthread_once | pthread_atfork | atexit | secure_getenv) ;;
     sigemptyset | sigfillset | sigaddset | sigismember | __sched_cpucount | getpagesize | alphasort) ;;
     sprintf | fnmatch | qsort | tfind | tdelete | tdestroy) ;;

@@ -244,6 +244,23 @@ static sn_status export_to_peer(int unused) {
     return SN_OK;
 }
 
+static sn_status sleep_while_imported(int unused) {
+    SN_SCOPED sn_memory_region region = {0};
+    SN_SCOPED sn_buffer buffer = {0};
+    SN_SCOPED sn_parcel parcel = new_parcel();
+    TRY(sn_memory_region_create(device, &region));
+    SPARED(OK(sn_memory_region_allocate(region, KiB, &buffer, NULL)));
+    write_pattern(buffer, 1, stream);
+    TRY(sn_parcel_put_buffer(parcel, "1", buffer, NULL));
+    SPARED(import_in(partner, parcel));
+    OK(sn_release(parcel));
+    sn_status status = refused(SN_IN_USE, "the region's memory", sn_memory_region_sleep(region, NULL, 0));
+    spare_caller();
+    release_in(partner);
+    EVENTUALLY(sn_memory_region_sleep(region, NULL, PATIENCE) == SN_OK);
+    return status;
+}
+
 static void start_exporting_partner(void) {
     partner = start_exporter();
 }
@@ -400,6 +417,7 @@ const struct scenario scenarios[] = {
     SCENARIO(export_and_pass, ROUTE_COUNT),
     SCENARIO(pass_many_descriptors, 2, .most = 3),
     SCENARIO(export_to_peer, 1, .set_up = start_importing_partner),
+    SCENARIO(sleep_while_imported, 1, .set_up = start_importing_partner, .most = 3),
     SCENARIO(import_from_peer, ROUTE_COUNT, .set_up = start_exporting_partner),
     SCENARIO(import_event, 1, .set_up = start_event_exporter),
     SCENARIO(use_raw_handles, 1),

@@ -28,10 +28,12 @@ static const struct survivor {
     {"fcntl to seal against writes", "*"},     /* Kernels before 5.1 lack this seal. */
     {"syscall", "*"},                          /* With no pidfd, peers wait out a quarantine. */
     {"epoll_ctl", "thread in export_to_peer"}, /* So does an exporter that cannot watch the pidfd. */
-    {"fcntl to copy", "sn_external_*"},        /* If a high number is refused, any will do. */
-    {"dlopen", "sn_trace_*"},                  /* A profiler that does not load is as good as none. */
-    {"socketpair", "sn_parcel_send"},          /* A sender with a full table skips its check for room in flight. */
-    {"*", "sn_buffer_upload"},                 /* With fewer threads or no count of CPUs, a copy is only slower. */
+    {"epoll_ctl", "thread in sleep_*"},
+    {"*", "sn_memory_region_sleep"},    /* It only names the holder, or reads a note ahead of the watcher. */
+    {"fcntl to copy", "sn_external_*"}, /* If a high number is refused, any will do. */
+    {"dlopen", "sn_trace_*"},           /* A profiler that does not load is as good as none. */
+    {"socketpair", "sn_parcel_send"},   /* A sender with a full table skips its check for room in flight. */
+    {"*", "sn_buffer_upload"},          /* With fewer threads or no count of CPUs, a copy is only slower. */
     {"*", "thread in copy_with_workers"},
     {"lstat", "sn_store_*"}, /* It only hastens a refusal or a new connection. */
     {"lstat", "thread in store_*"},

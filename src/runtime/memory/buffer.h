@@ -16,7 +16,7 @@ struct storage {
     bool imported, borrowed, is_frame, is_attached;
     bool portable;            /* every device can reach it */
     uint64_t graph;           /* the serial of the only graph that it exists in, or 0 */
-    struct resource *parent;  /* optional: a pool, which notes each use too; the storage's type keeps it alive */
+    struct resource *parent;  /* optional: a pool, or the region's block that it wraps, which notes each use too */
     pthread_rwlock_t *layout; /* for memory that can be unmapped: calls that use it hold this for reading */
     struct object *origin;    /* optional: a reference that is dropped after the memory is freed */
 };

@@ -1,6 +1,7 @@
 #include "runtime/memory/plain.h"
 
 #include "runtime/memory/pressure.h"
+#include "runtime/memory/region.h"
 
 static void retire_plain(struct resource *resource, enum outcome outcome) {
     struct plain *plain = (struct plain *)resource;
@@ -13,7 +14,14 @@ static void retire_plain(struct resource *resource, enum outcome outcome) {
     storage_free(&plain->storage);
 }
 
-const struct storage_type plain_type = {.resource = {RESOURCE_OBJECT, .retire = retire_plain}};
+static sn_status admit_plain(const struct span *span, struct device *device, bool writing) {
+    const struct block *block = block_of(span->storage);
+    if (block && span->size > 0)
+        TRY(check_awake(block));
+    return admit_peers(span, device);
+}
+
+const struct storage_type plain_type = {{RESOURCE_OBJECT, .retire = retire_plain}, .admit = admit_plain};
 
 void free_with(struct plain *plain, CUresult (*function)(CUdeviceptr)) {
     plain->free = function;
@@ -81,12 +89,37 @@ static sn_status kind_of(CUdeviceptr address, const struct pointer *pointer, sn_
     return SN_OK;
 }
 
+/* `block` is the range of the region's block that the memory is in, or null. */
+static sn_status wrap_within(struct range *block, struct device *device, sn_memory kind, CUdeviceptr address,
+                             size_t size, sn_wrap_options owner, sn_buffer *out) {
+    NEW_STORAGE(plain, plain, &plain_type, device);
+    plain->storage.address = address;
+    plain->storage.size = size;
+    plain->storage.kind = kind;
+    plain->storage.borrowed = true;
+    if (block) {
+        plain->storage.origin = ref(block);
+        plain->storage.parent = &block->storage.resource;
+        plain->storage.layout = &block->layout;
+    }
+    TRY(buffer_open(ref(plain), (struct view){0, size, owner.read_only}, out));
+    plain->owner = owner; /* Set last, since a failure must not call the owner's `done`. */
+    return SN_OK;
+}
+
+sn_status wrap(struct device *device, sn_memory kind, CUdeviceptr address, size_t size, sn_wrap_options owner,
+               sn_buffer *out) {
+    return wrap_within(NULL, device, kind, address, size, owner, out);
+}
+
 sn_status sn_buffer_wrap(sn_device device, void *address, size_t size, const sn_wrap_options *options, sn_buffer *out) {
     BEGIN_WITH_OUTPUT(out);
     RESOLVE_DEVICE(d, device);
     REQUIRE(address);
     READ_STRUCT(sn_wrap_options, chosen, options);
     ENTER(d);
+    UNREFFED struct range *block = NULL;
+    TRY(find_block(to_address(address), size, &block));
     struct pointer pointer;
     TRY(pointer_query(to_address(address), &pointer));
     if (!pointer.type)
@@ -100,24 +133,14 @@ sn_status sn_buffer_wrap(sn_device device, void *address, size_t size, const sn_
     if (kind == SN_MEMORY_LEGACY && pointer.device_address != to_address(address))
         return fail(SN_INVALID_ARGUMENT, "%p is not in the primary context of device %d", address, d->ordinal);
     TRY(check_extent(to_address(address), size, kind == SN_MEMORY_SHARED));
-    return wrap(d, kind, to_address(address), size, chosen, out);
-}
-
-sn_status wrap(struct device *device, sn_memory kind, CUdeviceptr address, size_t size, sn_wrap_options owner,
-               sn_buffer *out) {
-    NEW_STORAGE(plain, plain, &plain_type, device);
-    plain->storage.address = address;
-    plain->storage.size = size;
-    plain->storage.kind = kind;
-    plain->storage.borrowed = true;
-    TRY(buffer_open(ref(plain), (struct view){0, size, owner.read_only}, out));
-    plain->owner = owner; /* Set last, since a failure must not call the owner's `done`. */
-    return SN_OK;
+    return wrap_within(block, d, kind, to_address(address), size, chosen, out);
 }
 
 sn_status sn_pointer_describe(const void *pointer, sn_pointer_info *info) {
     BEGIN_WITH_STRUCT(sn_pointer_info, info);
     TRY(driver_load());
+    UNREFFED struct range *block = NULL; /* The driver knows nothing of a region that is asleep. */
+    TRY(find_block(to_address(pointer), 1, &block));
     struct pointer known;
     TRY(pointer_query(to_address(pointer), &known));
     if (!known.type)

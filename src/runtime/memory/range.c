@@ -1,5 +1,7 @@
 #include "runtime/memory/range.h"
 
+#include "runtime/memory/region.h"
+
 struct mapping_table {
     struct mapping_table *older;
     struct mapping items[];
@@ -68,6 +70,9 @@ static sn_status admit(const struct span *span, struct device *device, bool writ
     struct range *range = (struct range *)span->storage;
     if (span->size == 0)
         return SN_OK;
+    const struct block *block = block_of(&range->storage);
+    if (block)
+        TRY(check_awake(block));
     TRY(check_within("the buffer that this is a slice of", span->offset, span->size, range->storage.size));
     size_t first, count;
     sn_status status = range_find(range, span->offset, span->size, &first, &count);
@@ -223,16 +228,31 @@ static sn_status lock_when_unused(struct range *range, size_t first, size_t coun
     return status;
 }
 
-sn_status range_unmap(struct range *range, size_t first, size_t count, int64_t deadline) {
-    TRY(lock_when_unused(range, first, count, deadline));
+/* Hold `layout` for writing. */
+static void remove_mappings(struct range *range, size_t first, size_t count) {
     struct mapping *place = &range->mappings[first];
     for (size_t i = 0; i < count; i++)
         unmap(range, &place[i]);
     range->count -= count;
     memmove(place, place + count, (range->count - first) * sizeof *place);
     range->version++;
+}
+
+sn_status range_unmap(struct range *range, size_t first, size_t count, int64_t deadline) {
+    TRY(lock_when_unused(range, first, count, deadline));
+    remove_mappings(range, first, count);
     pthread_rwlock_unlock(&range->layout);
     return SN_OK;
+}
+
+sn_status range_await_users(struct range *range, int64_t deadline) {
+    return await_users(range, 0, range->count, deadline);
+}
+
+void range_unmap_unused(struct range *range) {
+    WRITE_LOCK(&range->layout);
+    if (range->count > 0)
+        remove_mappings(range, 0, range->count);
 }
 
 static void unmap_all(struct range *range, const struct mapping *mappings, size_t count) {

@@ -60,6 +60,9 @@ sn_status range_reserve(struct device *device, size_t size, size_t alignment, st
 sn_status range_map(struct range *range, size_t offset, struct physical *physical, sn_access access);
 /* Waits for the range's users, then unmaps `count` mappings from index `first`. Hold `editing`. */
 sn_status range_unmap(struct range *range, size_t first, size_t count, int64_t deadline);
+/* The same in two steps and for all the mappings, for a caller that has its own way to keep new users out. */
+sn_status range_await_users(struct range *range, int64_t deadline);
+void range_unmap_unused(struct range *range);
 /* Waits for the range's users, then replaces all its mappings with these, which are in order and within the range. Hold
  * `editing`. A failure leaves the old ones, or none if the driver will not even map those again. */
 sn_status range_replace(struct range *range, const struct mapping *mappings, size_t count, int64_t deadline);
