@@ -45,6 +45,8 @@ cdef extern from "<sennet/sennet.h>" nogil:
         uint64_t id
     ctypedef struct sn_attached:
         uint64_t id
+    ctypedef struct sn_memory_region:
+        uint64_t id
 
     const char *sn_version()
     const char *sn_status_name(sn_status)
@@ -271,3 +273,14 @@ cdef extern from "<sennet/sennet.h>" nogil:
     sn_status sn_attached_update(sn_attached, int, uint64_t *)
     sn_status sn_attached_sleep(sn_attached, int)
     sn_status sn_attached_wake(sn_attached, int, uint64_t *)
+
+    ctypedef struct sn_sleep_options:
+        uint32_t struct_size, discard
+    ctypedef struct sn_memory_region_info:
+        uint32_t struct_size, is_asleep
+        uint64_t size, host_size
+    sn_status sn_memory_region_create(sn_device, sn_memory_region *)
+    sn_status sn_memory_region_sleep(sn_memory_region, const sn_sleep_options *, int)
+    sn_status sn_memory_region_wake(sn_memory_region, int)
+    sn_status sn_memory_region_trim(sn_memory_region)
+    sn_status sn_memory_region_describe(sn_memory_region, sn_memory_region_info *)

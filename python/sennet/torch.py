@@ -4,9 +4,10 @@ from typing import Any
 
 from . import _core
 from ._outline import map_leaves
+from ._region import Region
 from ._tree import CARRIER, kind_of
 
-__all__ = ["tensors"]
+__all__ = ["Region", "tensors"]
 
 
 def tensors(items: Any, *, guard: bool = True) -> Any:
