@@ -106,7 +106,7 @@ static void write_checkpoint(const struct checkpoint *checkpoint) {
     free(header);
 }
 
-struct checkpoint write_model(const char *folder, double size) {
+static struct checkpoint plan_model(const char *folder, double size) {
     enum { LAYERS = 32 };
     size_t width = 16;
     while (2 * 478.625 * (double)(width * width) < size) /* It has 478.625 times width squared parameters. */
@@ -123,6 +123,18 @@ struct checkpoint write_model(const char *folder, double size) {
             NAME(add_tensor(&model, part->rows, part->columns), "model.layers.%d.%.30s.weight", i, part->name);
     NAME(add_tensor(&model, 0, width), "model.norm.weight");
     NAME(add_tensor(&model, vocabulary, width), "lm_head.weight");
+    return model;
+}
+
+struct checkpoint write_model(const char *folder, double size) {
+    struct checkpoint model = plan_model(folder, size);
+    write_checkpoint(&model);
+    return model;
+}
+
+struct checkpoint write_model_header(const char *folder, double size) {
+    struct checkpoint model = plan_model(folder, size);
+    model.size = 0;
     write_checkpoint(&model);
     return model;
 }

@@ -20,6 +20,8 @@ struct checkpoint {
 /* Each of these writes a file into the folder. If the benchmark stops early, it deletes the file. */
 /* Has 291 tensors in the proportions of Llama 3 8B, and about this many bytes. */
 struct checkpoint write_model(const char *folder, double size);
+/* The same, without the data. */
+struct checkpoint write_model_header(const char *folder, double size);
 /* Has `count` tensors of 4 KiB. */
 struct checkpoint write_many(const char *folder, size_t count);
 void delete_checkpoint(struct checkpoint checkpoint);

@@ -62,12 +62,24 @@ size_t hear(int socket) {
 static const struct part {
     const char *name;
     void (*run)(void);
-} parts[] = {{"calls", bench_calls},         {"copies", bench_copies},           {"grow", bench_grow},
-             {"latency", bench_latency},     {"fan-out", bench_fan_out},         {"idle", bench_idle},
-             {"rings", bench_rings},         {"python", bench_python},           {"sharing", bench_sharing},
-             {"scale", bench_scale},         {"weights", bench_weights},         {"store_scale", bench_store_scale},
-             {"--ring", play_ring_consumer}, {"--camera", play_camera_consumer}, {"--fan-out", play_fan_out_consumer},
-             {"--idle", play_idle_consumer}, {"--parcels", play_parcel_receiver}};
+} parts[] = {{"calls", bench_calls},
+             {"copies", bench_copies},
+             {"grow", bench_grow},
+             {"latency", bench_latency},
+             {"fan-out", bench_fan_out},
+             {"idle", bench_idle},
+             {"rings", bench_rings},
+             {"python", bench_python},
+             {"sharing", bench_sharing},
+             {"scale", bench_scale},
+             {"weights", bench_weights},
+             {"sleep", bench_sleep},
+             {"store_scale", bench_store_scale},
+             {"--ring", play_ring_consumer},
+             {"--camera", play_camera_consumer},
+             {"--fan-out", play_fan_out_consumer},
+             {"--idle", play_idle_consumer},
+             {"--parcels", play_parcel_receiver}};
 
 static const struct part *part_named(const char *name) {
     for (size_t i = 0; i < COUNT_OF(parts); i++)

@@ -1,4 +1,5 @@
-/* A model's weights: from a file, from a store and from parked, to PyTorch tensors on the GPU.
+/* A model's weights: from a file, from a store and from parked, to PyTorch tensors on the GPU. And the same tensors in
+ * a region that sleeps and wakes.
  *
  * Each side is a process of weights.py. They all start together, since that is slow, and are then timed one by one. */
 #include <fcntl.h>
@@ -27,7 +28,7 @@ static struct player loaders[] = {{"load"},
                                   {"safetensors_all_cores", "safetensors on every core"}},
                      savers[] = {{"saver", "torch_memory_saver"},
                                  {"saver_retaining", "torch_memory_saver that retains its host copy"}},
-                     workers[WORKERS];
+                     sleeper = {"region"}, workers[WORKERS];
 #define EACH(name, table) for (struct player * (name) = (table); (name) < (table) + COUNT_OF(table); (name)++)
 
 static struct checkpoint model;
@@ -315,5 +316,47 @@ void bench_weights(void) {
     close_private_store(private);
     compare_cold(&cold);
     delete_checkpoint(cold);
+    delete_checkpoint(model);
+}
+
+static void stop_sleepers(void) {
+    stop(&sleeper);
+    stop(savers);
+}
+
+/* Times a wake and the sleep after it. */
+static struct spread time_cycles(struct player *player, size_t rounds) {
+    double times[LOAD_ROUNDS];
+    for (size_t i = 0; i < rounds; i++) {
+        double waking = ask(player, "run"), sleeping = ask(player, "sleep");
+        times[i] = sleeping > 0 ? waking + sleeping : 0;
+    }
+    return spread_of(times, rounds);
+}
+
+void bench_sleep(void) {
+    if (!on_gpu || !install_python() || !python_has("torch")) {
+        printf("Sleeping is left out, since it needs a GPU, and Python with PyTorch.\n");
+        return;
+    }
+    struct player *saver = &savers[0];
+    model = write_model_header("/dev/shm", chosen_size());
+    start(&sleeper);
+    start(saver);
+    atexit(stop_sleepers);
+    await_start(&sleeper);
+    await_start(saver);
+    double our_first = ask(&sleeper, "sleep");
+    struct spread ours = time_cycles(&sleeper, LOAD_ROUNDS);
+    double their_first = ask(saver, "sleep");
+    struct spread theirs = time_cycles(saver, 1);
+    ask(saver, "retain");
+    struct spread retaining = time_cycles(saver, LOAD_ROUNDS);
+    ask(&sleeper, "run"); /* These check what the last sleeps kept. */
+    ask(saver, "run");
+    stop_sleepers();
+    report((struct row){"sleep_first", saver->peer, spread_of(&our_first, 1), spread_of(&their_first, 1)}, 0.80);
+    report((struct row){"sleep_wake", saver->peer, ours, theirs}, 0.15);
+    report((struct row){"sleep_wake_retaining", savers[1].peer, ours, retaining}, 0);
     delete_checkpoint(model);
 }

@@ -2,6 +2,8 @@
 
 It answers once it has started, and then after each command on descriptor 3. An answer is the microseconds that the
 command took, or the reason why this side cannot go on. "run" gets the tensors, and "drop" gives their memory back.
+"sleep" is a drop that is timed, for the sides whose tensors keep their addresses. "retain" makes
+torch_memory_saver keep its host copy from then on.
 """
 
 import gc
@@ -41,6 +43,14 @@ class Model:
         start, end = self.header[name]["data_offsets"]
         words = torch.arange(start // 8 + 1, end // 8 + 1, device=DEVICE).mul_(0x5851F42D4C957F2D)
         return words.view(torch.bfloat16).view(self.header[name]["shape"])
+
+    def empty(self) -> Tensors:
+        shapes = {name: entry["shape"] for name, entry in self.header.items()}
+        return {name: torch.empty(shape, dtype=torch.bfloat16, device=DEVICE) for name, shape in shapes.items()}
+
+    def fill(self, tensors: Tensors) -> None:
+        for name, tensor in tensors.items():
+            tensor.copy_(self.expected(name))
 
     def check_one(self, name: str, tensor: torch.Tensor) -> None:
         """Compares bits, since some of the values are NaN."""
@@ -146,12 +156,8 @@ class Saver(Side):
         self.saver.hook_mode = "torch"
         self.saver.retain_cpu_backup = self.retains
         with self.saver.region(enable_cpu_backup=True):
-            self.tensors = {
-                name: torch.empty(entry["shape"], dtype=torch.bfloat16, device=DEVICE)
-                for name, entry in model.header.items()
-            }
-        for name, tensor in self.tensors.items():
-            tensor.copy_(model.expected(name))
+            self.tensors = model.empty()
+        model.fill(self.tensors)
 
     def run(self) -> Tensors:
         self.saver.resume()
@@ -165,6 +171,22 @@ class RetainingSaver(Saver):
     retains = True
 
 
+class Region(Side):
+    def __init__(self, model: Model) -> None:
+        import sennet.torch
+
+        with sennet.torch.Region() as self.region:
+            self.tensors = model.empty()
+        model.fill(self.tensors)
+
+    def run(self) -> Tensors:
+        self.region.wake()
+        return self.tensors
+
+    def drop(self) -> None:
+        self.region.sleep()
+
+
 SIDES: dict[str, Callable[[Model], Side]] = {
     "load": Load,
     "get": Get,
@@ -172,6 +194,7 @@ SIDES: dict[str, Callable[[Model], Side]] = {
     "instanttensor": InstantTensor,
     "safetensors": Safetensors,
     "safetensors_all_cores": SafetensorsOnAllCores,
+    "region": Region,
     "saver": Saver,
     "saver_retaining": RetainingSaver,
 }
@@ -193,6 +216,13 @@ def serve(bench: socket.socket) -> None:
             seconds = time.perf_counter() - start
             model.check(tensors)
             free_unused()
+        elif command == b"sleep":
+            side.drop()
+            synchronize()
+            seconds = time.perf_counter() - start
+        elif command == b"retain" and isinstance(side, Saver):
+            side.saver.retain_cpu_backup = True
+            seconds = 0
         else:
             tensors = {}
             side.drop()
