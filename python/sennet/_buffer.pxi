@@ -123,13 +123,16 @@ cdef dict array_interface(object part, uintptr_t address, bint read_only):
 
 
 cdef uintptr_t export_to_streams(Export export, object numbers, bint in_order) except? 0:
-    cdef Stream stream
     cdef uintptr_t address = 0
     for number in numbers:
-        stream = stream_with(export.memory.device, number)
-        address = export.memory.address_on(stream, in_order)
-        export.streams.add(stream)
+        address = export.address_on(stream_with(export.memory.device, number), in_order)
     return address
+
+
+cdef object capsule_of(Export export, tuple part, uintptr_t base, tuple device, bint copied, bint versioned):
+    _, offset, dtype, shape, strides = part
+    cdef uintptr_t address = 0 if 0 in shape else base + <uintptr_t>offset
+    return write_capsule(export, address, device, dtype, shape, strides, export.memory.read_only, copied, versioned)
 
 
 cdef class Buffer(Closing):
@@ -316,8 +319,8 @@ cdef class Buffer(Closing):
             source, device = copy_of(self, "pinned"), ON_CPU
         elif copy:
             source = copy_of(self, "pinned" if self.live().pinned else "device")
-        _, offset, dtype, shape, strides = source.array()
-        if (reason := unfit_for_torch(source.part, device is ON_CPU)) is not None and is_called_by_torch():
+        cdef tuple part = <tuple>source.array()
+        if (reason := unfit_for_torch(part, device is ON_CPU)) is not None and is_called_by_torch():
             raise torch_refusal(reason)
         cdef Export export = export_of(source.live())
         cdef uintptr_t address
@@ -331,17 +334,8 @@ cdef class Buffer(Closing):
             address = export_to_streams(export, (stream if stream and stream > 2 else 1,), True)
         else:
             raise InvalidArgument(f"{stream!r} is not a stream in DLPack")
-        return write_capsule(
-            export,
-            address + offset if 0 not in shape else 0,
-            device,
-            dtype,
-            shape,
-            strides,
-            export.memory.read_only,
-            source is not self,
-            max_version is not None and max_version[0] >= 1,
-        )
+        cdef bint versioned = max_version is not None and max_version[0] >= 1
+        return capsule_of(export, part, address, device, source is not self, versioned)
 
     @property
     def __cuda_array_interface__(self) -> dict[str, object]:
@@ -396,30 +390,37 @@ cdef Buffer bytes_view_of(Memory memory, size_t size):
     return view_of(memory, Part("", 0, "uint8", (size,), (1,)))
 
 
+cdef object tensor_from_capsule = None, guard_tensor = None  # Each is imported when it is first needed.
+
+
 @cython.final
 cdef class TensorMaker:
     """Makes PyTorch tensors on the current stream. It looks up once what they have in common."""
 
-    cdef object from_dlpack
-    cdef object guard  # None without the guard
-    cdef Device device  # the last tensor's, whose current stream is `stream`
-    cdef object stream
+    cdef bint guards
+    cdef Stream stream  # the current one on the last tensor's device
 
     def __cinit__(self, bint guard) -> None:
-        import torch
-
-        self.from_dlpack = torch.from_dlpack
-        if guard:
-            import sennet._torch as ours
-
-            self.guard = ours.guard
+        global tensor_from_capsule, guard_tensor
+        self.guards = guard
+        if tensor_from_capsule is None:
+            from torch._C import _from_dlpack as tensor_from_capsule
+            meet_torch()
+        if guard and guard_tensor is None:
+            from sennet._torch import guard as guard_tensor
 
     cpdef object tensor(self, Buffer buffer):
         cdef Memory memory = buffer.live()
-        cdef bint on_host = memory.on_host()
-        if (reason := unfit_for_torch(buffer.array(), on_host)) is not None:
+        cdef tuple part = <tuple>buffer.array()
+        if (reason := unfit_for_torch(part, memory.on_host())) is not None:
             raise torch_refusal(reason)
-        if not on_host and memory.device is not self.device:
-            self.device, self.stream = memory.device, _frameworks.torch_stream(memory.device.ordinal)
-        tensor = self.from_dlpack(buffer.__dlpack__(stream=None if on_host else self.stream))
-        return self.guard(tensor) if memory.read_only and self.guard is not None else tensor
+        cdef Export export = export_of(memory)
+        cdef uintptr_t address
+        if memory.on_host():
+            device, address = ON_CPU, memory.address_on_host()
+        else:
+            if self.stream is None or self.stream.device is not memory.device:
+                self.stream = stream_with(memory.device, _frameworks.torch_stream(memory.device.ordinal))
+            device, address = (_dlpack.CUDA, memory.device.ordinal), export.address_on(self.stream, True)
+        tensor = tensor_from_capsule(capsule_of(export, part, address, device, False, False))
+        return guard_tensor(tensor) if self.guards and memory.read_only else tensor

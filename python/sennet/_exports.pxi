@@ -13,17 +13,27 @@ cdef class Export:
     cdef Memory memory
     cdef set streams
 
+    cdef uintptr_t address_on(self, Stream stream, bint in_order) except? 0:
+        cdef uintptr_t address = self.memory.address_on(stream, in_order)
+        self.streams.add(stream)
+        return address
+
     def __dealloc__(self) -> None:
         exported.pop(<uintptr_t><void *>self, None)
         atomic_add(&self.memory.exports, -1)
         self.memory = None  # before the streams, since releasing it queues work on them
 
 
-cdef Export export_of(Memory memory):
+cdef int meet_torch() except -1:
     global has_met_torch
     if not has_met_torch and hasattr(sys.modules.get("torch"), "UntypedStorage"):
         import sennet._torch_pickling  # no-cython-lint
         has_met_torch = True
+    return 0
+
+
+cdef Export export_of(Memory memory):
+    meet_torch()
     cdef Export export = Export.__new__(Export)
     export.memory = memory
     atomic_add(&memory.exports, 1)

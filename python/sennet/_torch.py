@@ -5,12 +5,12 @@ a guarded tensor is a plain one that carries a spare dispatch key. PyTorch hands
 memory: views, `.data` and parameters. Its dispatcher skips the key for operators that only read, and calls `_Writer`
 for the rest. Importing this module registers all that.
 
-The rest of the package uses `guard` and `is_guarded`. A guarded tensor's type is torch.Tensor or torch.nn.Parameter.
+The build compiles this module with Cython. Otherwise torch.compile would try to trace its functions as they run.
 """
 
 import copy
 import functools
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -20,8 +20,13 @@ from ._errors import Denied
 _C: Any = torch._C
 
 # PyTorch has no way to add a key. Only its own C++ tests use this one, and it comes before autograd and the transforms.
-_KEY = _C._dispatch_key_parse("TESTING_ONLY_GenericWrapper")
+_KEY_NAME = "TESTING_ONLY_GenericWrapper"
+_KEY = _C._dispatch_key_parse(_KEY_NAME)
 _KEYS = _C.DispatchKeySet(_KEY)
+_KEYS_AND_TRACERS = (
+    _KEYS | _C.DispatchKeySet(_C._dispatch_key_parse("Tracer")) | _C.DispatchKeySet(_C.DispatchKey.Python)
+)
+_dispatch_keys, _without = _C._dispatch_keys, _C._ExcludeDispatchKeyGuard
 
 # By their schemas these write to a tensor, but they leave its memory alone.
 _HARMLESS = {
@@ -38,12 +43,12 @@ _NORMS = {
 
 
 def is_guarded(value: object) -> bool:
-    return isinstance(value, torch.Tensor) and _C._dispatch_keys(value).has(_KEY)
+    return isinstance(value, torch.Tensor) and _dispatch_keys(value).has(_KEY)
 
 
-def guard(tensor: torch.Tensor) -> torch.Tensor:
+def guard(tensor: torch.Tensor) -> Any:
     """Gives a plain tensor of the same memory, which refuses to be written."""
-    with _C._ExcludeDispatchKeyGuard(_KEYS):
+    with _without(_KEYS_AND_TRACERS):
         return _empty_guarded(tensor.dtype, tensor.device).data.set_(tensor)
 
 
@@ -56,8 +61,8 @@ class _Wrapper(torch.Tensor):
 
 
 @functools.cache
-def _empty_guarded(dtype: torch.dtype, device: torch.device) -> torch.Tensor:
-    with torch.inference_mode(False), _C._DisableTorchDispatch():
+def _empty_guarded(dtype: torch.dtype, device: torch.device) -> Any:
+    with _C._InferenceMode(False), _C._DisableTorchDispatch():
         return _Wrapper._make_wrapper_subclass(
             _Wrapper, (0,), dtype=dtype, device=device, _extra_dispatch_keys=_KEYS
         ).data
@@ -86,8 +91,15 @@ class _Writer:
         return [
             (place, argument.name, flag if argument.name in statistics else None)
             for place, argument in enumerate(self.schema.arguments)
-            if argument.is_write or argument.name in statistics
+            if (argument.alias_info and argument.alias_info.is_write) or argument.name in statistics
         ]
+
+    @functools.cached_property
+    def tensor_places(self) -> list[int]:
+        """The arguments at which the operator would refuse a number."""
+        if _C._should_allow_numbers_as_tensors(self.schema.name.removeprefix("aten::")):
+            return []
+        return [place for place, argument in enumerate(self.schema.arguments) if argument.type == _C.TensorType.get()]
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         for place, name, flag in self.targets:
@@ -95,14 +107,24 @@ class _Writer:
             if any(map(is_guarded, target)) if type(target) is list else is_guarded(target):
                 if flag is None or args[flag]:
                     raise _denial(self.schema.name.removeprefix("aten::"))
-        with _C._ExcludeDispatchKeyGuard(_KEYS):
+        for place in self.tensor_places:
+            if place < len(args) and type(args[place]) in (bool, int, float, complex):
+                args = (*args[:place], _as_operand(args[place], (*args, *kwargs.values())), *args[place + 1 :])
+        with _without(_KEYS):
             return self.operator(*args, **kwargs)
+
+
+def _as_operand(number: Any, arguments: tuple[Any, ...]) -> torch.Tensor:
+    """PyTorch's C++ wraps a number in a tensor, as ldexp does its 2, but hands a Python kernel the bare number."""
+    dtypes = (torch.result_type(other, number) for other in arguments if isinstance(other, torch.Tensor))
+    widest: Any = type(number)
+    return torch.tensor(number, dtype=widest, device="cpu").to(functools.reduce(torch.promote_types, dtypes))
 
 
 def _register_kernels() -> dict[str, Any]:
     """Gives the registrations by namespace. Unlike a torch.library.Library, they outlast the exit handlers."""
     libraries = {"_": _C._dispatch_library("IMPL", "_", "")}
-    libraries["_"].fallback(_KEY, torch.library.fallthrough_kernel)
+    libraries["_"].fallback_fallthrough(_KEY_NAME)
     dispatched = set(_C._dispatch_get_all_op_names())
     for schema in _C._jit_get_all_schemas():
         if schema.name in _NORMS or (schema.is_mutable and schema.name not in _HARMLESS):
@@ -168,10 +190,11 @@ def _copy(tensor: torch.Tensor) -> Any:
     return copy._reconstruct(tensor, None, *tensor.__reduce_ex__(4))  # type: ignore[attr-defined]
 
 
-def _increment_version(tensors: Iterable[torch.Tensor], increment: Any = _C._increment_version) -> None:
+def _increment_version(tensors: Any, increment: Any = _C._increment_version) -> None:
     """Compiled code and custom operators announce their writes with this, before they run."""
-    tensors = tuple(tensors)
-    if any(map(is_guarded, tensors)):
+    is_one = isinstance(tensors, torch.Tensor)  # as before PyTorch 2.5
+    tensors = tensors if is_one else tuple(tensors)
+    if is_guarded(tensors) if is_one else any(map(is_guarded, tensors)):
         raise _denial("a compiled function or custom operator")
     increment(tensors)
 
