@@ -77,24 +77,32 @@ class Channel(Frames):
     def produce(self) -> None:
         for i in range(FRAMES):
             with self.producer.loan() as loan:
+                loan.torch().fill_(i)
+
+    def consume(self, wrong: "torch.Tensor") -> None:
+        for i in range(FRAMES):
+            wrong += self.consumer.receive().torch()[WORDS - 1] != i
+
+
+class TunedChannel(Channel):
+    """The same, but with no guard against writes, which the peers lack too."""
+
+    def consume(self, wrong: "torch.Tensor") -> None:
+        for i in range(FRAMES):
+            wrong += self.consumer.receive().torch(guard=False)[WORDS - 1] != i
+
+
+class DlpackChannel(Channel):
+    """The same, but through from_dlpack, whose look-up of the current stream is slow."""
+
+    def produce(self) -> None:
+        for i in range(FRAMES):
+            with self.producer.loan() as loan:
                 from_dlpack(loan).fill_(i)
 
     def consume(self, wrong: "torch.Tensor") -> None:
         for i in range(FRAMES):
             wrong += from_dlpack(self.consumer.receive())[WORDS - 1] != i
-
-
-class TunedChannel(Channel):
-    """The same, but avoiding from_dlpack's slow look-up of the current stream."""
-
-    def produce(self) -> None:
-        for i in range(FRAMES):
-            with self.producer.loan() as loan:
-                loan.torch().fill_(i)
-
-    def consume(self, wrong: "torch.Tensor") -> None:
-        for i in range(FRAMES):
-            wrong += self.consumer.receive().torch(guard=False)[WORDS - 1] != i
 
 
 class Ring(Frames):
@@ -244,6 +252,7 @@ class Views(Tensors):
 JOBS = {
     "channel": Channel,
     "tuned_channel": TunedChannel,
+    "dlpack_channel": DlpackChannel,
     "ring": Ring,
     "tuned_ring": TunedRing,
     "queue": Queue,
