@@ -10,6 +10,7 @@ The build compiles this module with Cython. Otherwise torch.compile would try to
 
 import copy
 import functools
+import threading
 from collections.abc import Callable
 from typing import Any
 
@@ -23,9 +24,6 @@ _C: Any = torch._C
 _KEY_NAME = "TESTING_ONLY_GenericWrapper"
 _KEY = _C._dispatch_key_parse(_KEY_NAME)
 _KEYS = _C.DispatchKeySet(_KEY)
-_KEYS_AND_TRACERS = (
-    _KEYS | _C.DispatchKeySet(_C._dispatch_key_parse("Tracer")) | _C.DispatchKeySet(_C.DispatchKey.Python)
-)
 _dispatch_keys, _without = _C._dispatch_keys, _C._ExcludeDispatchKeyGuard
 
 # By their schemas these write to a tensor, but they leave its memory alone.
@@ -46,9 +44,20 @@ def is_guarded(value: object) -> bool:
     return isinstance(value, torch.Tensor) and _dispatch_keys(value).has(_KEY)
 
 
+class _ThisThread(threading.local):
+    """Making a context costs more than entering it, so each thread keeps the one that `guard` needs."""
+
+    def __init__(self) -> None:
+        tracers = _C.DispatchKeySet(_C._dispatch_key_parse("Tracer")) | _C.DispatchKeySet(_C.DispatchKey.Python)
+        self.unwatched = _without(_KEYS | tracers)
+
+
+_this_thread = _ThisThread()
+
+
 def guard(tensor: torch.Tensor) -> Any:
     """Gives a plain tensor of the same memory, which refuses to be written."""
-    with _without(_KEYS_AND_TRACERS):
+    with _this_thread.unwatched:
         return _empty_guarded(tensor.dtype, tensor.device).data.set_(tensor)
 
 
