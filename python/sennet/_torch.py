@@ -16,7 +16,7 @@ from typing import Any
 
 import torch
 
-from ._errors import Denied
+from ._errors import Denied, Unsupported
 
 _C: Any = torch._C
 
@@ -24,6 +24,7 @@ _C: Any = torch._C
 _KEY_NAME = "TESTING_ONLY_GenericWrapper"
 _KEY = _C._dispatch_key_parse(_KEY_NAME)
 _KEYS = _C.DispatchKeySet(_KEY)
+_TRACERS = _C.DispatchKeySet(_C._dispatch_key_parse("Tracer")) | _C.DispatchKeySet(_C.DispatchKey.Python)
 _dispatch_keys, _without = _C._dispatch_keys, _C._ExcludeDispatchKeyGuard
 
 # By their schemas these write to a tensor, but they leave its memory alone.
@@ -48,8 +49,7 @@ class _ThisThread(threading.local):
     """Making a context costs more than entering it, so each thread keeps the one that `guard` needs."""
 
     def __init__(self) -> None:
-        tracers = _C.DispatchKeySet(_C._dispatch_key_parse("Tracer")) | _C.DispatchKeySet(_C.DispatchKey.Python)
-        self.unwatched = _without(_KEYS | tracers)
+        self.unwatched = _without(_KEYS | _TRACERS)
 
 
 _this_thread = _ThisThread()
@@ -211,3 +211,8 @@ def _increment_version(tensors: Any, increment: Any = _C._increment_version) -> 
 _libraries = _register_kernels()
 torch.Tensor.__copy__ = _copy  # type: ignore[attr-defined]
 _C._increment_version = _increment_version
+
+# All this rests on PyTorch's private interfaces, so a version that treats them otherwise must not go unnoticed.
+with _without(_TRACERS):
+    if not is_guarded(guard(torch.empty(2, device="cpu"))[1:]):
+        raise Unsupported(f"tensors cannot be guarded in PyTorch {torch.__version__}; pass guard=False")
