@@ -21,6 +21,23 @@ cdef int attempt_sleep(object attachment, void *_, int timeout_ms) except -1:
         return sn_attached_sleep(sn_attached((<Handle>attachment).id), timeout_ms)
 
 
+@cython.final
+@cython.internal
+cdef class Watch:
+    """A descriptor that becomes readable once a key has a version above `version`."""
+
+    cdef int fd
+    cdef uint64_t version
+
+    def __cinit__(self, StoreCore store, object key, uint64_t version) -> None:
+        self.fd, self.version = -1, version
+        self.fd = store.watch(utf8(key, "key"), version)
+
+    def __dealloc__(self) -> None:
+        if self.fd >= 0:
+            close_descriptor(self.fd)
+
+
 cdef class AttachmentCore(Handle):
     """The calls under Attachment, and those of its methods that must not be interrupted after their last step."""
 
@@ -28,6 +45,7 @@ cdef class AttachmentCore(Handle):
     cdef set extra_streams  # those given to use_on()
     cdef uint64_t last_version
     cdef readonly object key  # Cython's str would refuse a subclass, such as a StrEnum.
+    cdef Watch watch  # for try_update
     cdef readonly Device device
 
     def _attach(self, StoreCore store not None, key: str, device: object, timeout: float | None) -> list[str]:
@@ -100,6 +118,35 @@ cdef class AttachmentCore(Handle):
         raises, the old version is still mapped. A version with other names, types or shapes is Unsupported.
         """
         return self.move(attempt_update, timeout)
+
+    def try_update(self) -> bool:
+        """Updates if the store has told of a newer version, and says whether it did. Call it between requests.
+
+        After the first call, one that finds no news waits for nothing. An attachment that is asleep stays so.
+        """
+        cdef Watch watch = self.watch
+        if watch is not None and watch.version == self.last_version and poll_once(watch.fd, POLLIN, 0) == SN_TIMEOUT:
+            return False
+        if self.version is None:
+            return False
+        try:
+            self.update(0)
+        except (Timeout, NotFound):
+            return False
+        finally:
+            self.renew_watch()
+        return True
+
+    cdef int renew_watch(self) except -1:
+        try:
+            self.watch = Watch(self.store, self.key, self.last_version)
+        except BadHandle:  # The store has been closed, so each call must ask the server.
+            self.watch = None
+        return 0
+
+    def close(self) -> None:
+        self.watch = None
+        Handle.close(self)
 
     async def update_async(self, timeout: float | None = None) -> int:
         """As update, but the event loop runs until there is a newer version. The store must still be open."""

@@ -240,7 +240,7 @@ def parcel_to_save(items: Any, metadata: Mapping[str, str] | None) -> RawParcel:
         if not items._open().bytes_items():  # A file has room for bytes only in the description.
             return items._with_metadata(metadata)
         metadata = {**items._metadata, **(metadata or {})}
-    elif _tree.kind_of(type(items)) not in (_tree.MAPPING, _tree.SEQUENCE, _tree.CARRIER):
+    elif _tree.kind_of(type(items)) not in (_tree.MAPPING, _tree.SEQUENCE, _tree.CARRIER, _tree.MODULE):
         raise TypeError(f"{type(items).__name__!r} is not a Parcel, dict, list or tuple; a file's tensors need names")
     try:
         return pack(items, metadata, copy=None, route=_tree.FILE)

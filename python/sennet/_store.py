@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 from types import EllipsisType
 from typing import Any, Literal
@@ -12,6 +12,7 @@ from ._errors import BadHandle, NotFound, Timeout
 from ._files import TOOL
 from ._outline import Outline
 from ._parcel import Parcel, pack
+from ._tree import MODULE, kind_of
 
 _RIVAL_SECONDS = 2  # for a server that another process is starting at the same moment
 
@@ -181,9 +182,32 @@ class Store(StoreCore):
         """get_or_make with sennet.load. It reads the files only if the key is missing or they have changed."""
         return Parcel._from_raw(*self._load(key, path, device, filter, progress, timeout))
 
-    def attach(self, key: str, *, device: Device | int | None = None, timeout: float | None = 0) -> Attachment:
-        """Gets the key at addresses of its own. An entry on another GPU than a given `device` is InUse."""
-        return Attachment(self, key, device=device, timeout=timeout)
+    def attach(
+        self,
+        key: str,
+        module: Any = None,
+        *,
+        make: Callable[[], Any] | None = None,
+        device: Device | int | None = None,
+        timeout: float | EllipsisType | None = ...,
+    ) -> Attachment:
+        """Gets the key at addresses of its own. An entry on another GPU than a given `device` is InUse.
+
+        A PyTorch `module` gets the key's tensors in place of its own, and is put in eval mode. A missing key is
+        NotFound, unless a `timeout` waits for it or `make` is given. Then, as in get_or_make, one client calls `make()`
+        for a loaded module. That module's tensors move to the store, which leaves it on the meta device.
+        """
+        if isinstance(timeout, EllipsisType):
+            timeout = 0 if make is None else None
+        if module is None and make is None:
+            return Attachment(self, key, device=device, timeout=timeout)
+        if kind_of(type(module)) is not MODULE:
+            raise TypeError(f"a {type(module).__name__} is not a torch.nn.Module; give the module to attach")
+        from ._attached_module import ModuleAttachment
+        from ._modules import get_or_move
+
+        with nullcontext() if make is None else get_or_move(self, key, make, device, timeout):
+            return ModuleAttachment(self, key, module, device, timeout)
 
     def entries(self, *, timeout: float | None = None) -> list[StoreEntry]:
         """Lists each version, in order of key and then version. It does not start CUDA."""

@@ -8,6 +8,7 @@ import math
 import numbers
 import os
 import re
+import sys
 from collections import OrderedDict
 from collections.abc import Callable, Iterable, Mapping
 from functools import lru_cache
@@ -64,9 +65,10 @@ class Kind(enum.Enum):
     MAPPING = enum.auto()
     SEQUENCE = enum.auto()
     CARRIER = enum.auto()  # a frame, a parcel or an attachment
+    MODULE = enum.auto()  # of PyTorch, which travels as a dict of its tensors
 
 
-LEAF, BYTES, VALUE, MAPPING, SEQUENCE, CARRIER = Kind
+LEAF, BYTES, VALUE, MAPPING, SEQUENCE, CARRIER, MODULE = Kind
 
 
 def _find_kind(cls: type) -> Kind:
@@ -74,6 +76,8 @@ def _find_kind(cls: type) -> Kind:
         return CARRIER
     if issubclass(cls, str | bytes):
         return BYTES if issubclass(cls, bytes) else VALUE
+    if (torch := sys.modules.get("torch")) and issubclass(cls, torch.nn.Module):
+        return MODULE
     if hasattr(cls, "keys"):
         return MAPPING
     if hasattr(cls, "__dlpack__") or hasattr(cls, "__array_interface__"):  # NumPy's float64 is also a float.
@@ -84,6 +88,12 @@ def _find_kind(cls: type) -> Kind:
 
 
 kind_of: Callable[[type], Kind] = lru_cache(maxsize=256)(_find_kind)
+
+
+def _tensors_of(module: Any) -> dict[str, Any]:
+    from ._modules import tensors_of
+
+    return tensors_of(module)
 
 
 def _describe_value(value: object) -> Any:
@@ -135,6 +145,8 @@ class _Walk:
         kind = kind_of(type(node))
         if kind is CARRIER and not node._is_one_array():
             return self.describe(node.tree(), path)
+        if kind is MODULE:
+            return self.describe(_tensors_of(node), path)
         if kind is MAPPING or kind is SEQUENCE:
             return self.describe_container(node, path)
         if kind is VALUE or (kind is BYTES and not self.route.names_all_bytes):
@@ -190,6 +202,8 @@ def flatten(data: Any, route: Route) -> Flat:
     kind = kind_of(type(data))
     if kind is CARRIER:
         return flatten(data.tree(), route)
+    if kind is MODULE:
+        return flatten(_tensors_of(data), route)
     if kind is not MAPPING and kind is not SEQUENCE:
         return Flat({"": data})
     if kind is MAPPING and (leaves := _as_flat_dict(data, route)) is not None:

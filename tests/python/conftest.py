@@ -55,6 +55,17 @@ def spawn():
     assert set(codes) <= {0, -9}
 
 
+@pytest.fixture(scope="module")
+def hub():
+    """Asks once whether the hub answers at all, since a download goes on trying for a long time."""
+    hub = pytest.importorskip("huggingface_hub")
+    try:
+        hub.get_session().head(hub.constants.ENDPOINT, timeout=10)
+    except Exception as error:  # Its kind depends on the release's HTTP library. No status of an answer raises one.
+        pytest.skip(f"there is no model hub in reach ({type(error).__name__})")
+    return hub
+
+
 def pytest_sessionfinish(session, exitstatus):
     """Tells CTest of a file in which every test was skipped."""
     outcomes = session.config.pluginmanager.get_plugin("terminalreporter").stats

@@ -11,4 +11,5 @@ foreach(file ${python_tests})
         ENVIRONMENT "BUILT=${PROJECT_BINARY_DIR}")
 endforeach()
 set_property(TEST python_numpy APPEND PROPERTY ENVIRONMENT SENNET_DRIVER=soft)
-set_tests_properties(python_region_alone PROPERTIES RUN_SERIAL ON)
+# These measure the GPU's memory.
+set_tests_properties(python_models python_modules_alone python_region_alone PROPERTIES RUN_SERIAL ON)

@@ -229,5 +229,5 @@ def test_nothing_crashes_in_a_forked_child_or_at_exit(others):
 
 def test_code_in_the_manual_runs():
     names = {}
-    exec(built("manual/pytorch.1.python").read_text(), names)
+    exec(built("manual/pytorch.3.python").read_text(), names)
     assert not names["weights"].is_asleep and names["y"].shape == (8, 1024) and names["y"].isfinite().all()

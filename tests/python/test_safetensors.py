@@ -152,17 +152,6 @@ def test_sharded_model_loads_by_its_index_or_its_folder(tmp_path):
         assert_equal(sennet.load(path), expected)
 
 
-@pytest.fixture(scope="module")
-def hub():
-    """Asks once whether the hub answers at all, since a download goes on trying for a long time."""
-    hub = pytest.importorskip("huggingface_hub")
-    try:
-        hub.get_session().head(hub.constants.ENDPOINT, timeout=10)
-    except Exception as error:  # Its kind depends on the release's HTTP library. No status of an answer raises one.
-        pytest.skip(f"there is no model hub in reach ({type(error).__name__})")
-    return hub
-
-
 @pytest.mark.parametrize("model", ["distilbert/distilgpt2", "timm/resnet18.a1_in1k", "google-t5/t5-small"])
 def test_model_from_the_hub_loads_as_the_package_reads_it(hub, model):
     file = Path(hub.hf_hub_download(model, "model.safetensors"))

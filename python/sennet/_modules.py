@@ -1,0 +1,206 @@
+"""The tensors of a PyTorch module, and moving them into a store. Importing this imports PyTorch."""
+
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+
+import torch
+
+from . import _core
+from ._core import Buffer, Device
+from ._errors import OutOfMemory, Unsupported
+from ._layout import ALIGNMENT
+from ._parcel import Parcel, _copied
+from ._placement import Block, plan
+from ._tree import Flat
+
+if TYPE_CHECKING:
+    from ._store import Store
+
+ATTRIBUTE = ":attribute"  # ends the stored name of a tensor that is neither a parameter nor a buffer
+_ALLOCATION_SIZE = 1 << 30  # as in sn_buffer_create_packed
+
+
+class Slot(NamedTuple):
+    """A place where a module keeps a tensor. Tied slots have the same tensor."""
+
+    name: str  # in a parcel
+    kind: Literal["parameter", "buffer", "non-persistent buffer", "attribute"]
+    table: dict[str, Any]
+    key: str  # in the table
+    tensor: torch.Tensor
+
+
+def prefixed_modules(module: torch.nn.Module) -> Iterator[tuple[str, torch.nn.Module]]:
+    for path, owner in module.named_modules(remove_duplicate=False):
+        yield f"{path}." if path else "", owner
+
+
+def deriving_hooks(owner: torch.nn.Module) -> dict[str, Callable[..., Any]]:
+    """Gives the hooks of weight_norm, spectral_norm and prune, by the attribute that each computes before a call."""
+    hooks = [hook for hook in owner._forward_pre_hooks.values() if type(hook).__module__.startswith("torch.nn.utils.")]
+    return {getattr(hook, "name", getattr(hook, "_tensor_name", "")): hook for hook in hooks}
+
+
+def slots_of(module: torch.nn.Module) -> list[Slot]:
+    """Lists what state_dict has, in its order, then the other buffers, and then the attributes."""
+    saved, unsaved, attributes = [], [], []
+    for prefix, owner in prefixed_modules(module):
+        for key, tensor in owner._parameters.items():
+            if tensor is not None:
+                saved.append(Slot(prefix + key, "parameter", owner._parameters, key, tensor))
+        for key, buffer in owner._buffers.items():
+            if buffer is not None and key in owner._non_persistent_buffers_set:
+                unsaved.append(Slot(prefix + key, "non-persistent buffer", owner._buffers, key, buffer))
+            elif buffer is not None:
+                saved.append(Slot(prefix + key, "buffer", owner._buffers, key, buffer))
+        for key, value in vars(owner).items():
+            if isinstance(value, torch.ScriptObject):
+                raise Unsupported(f"{prefix + key!r} hides its tensors, as packed quantized weights do; dequantize it")
+            if isinstance(value, torch.Tensor) and key not in deriving_hooks(owner):
+                attributes.append(Slot(prefix + key + ATTRIBUTE, "attribute", vars(owner), key, value))
+    return saved + unsaved + attributes
+
+
+def tensors_of(module: torch.nn.Module) -> dict[str, torch.Tensor]:
+    """Gives what stands for a module in a parcel. An attribute with a grad_fn is only left over from a call."""
+    return {slot.name: slot.tensor for slot in slots_of(module) if slot.kind != "attribute" or slot.tensor.is_leaf}
+
+
+def containers_of(module: torch.nn.Module) -> Iterator[tuple[str, torch.nn.Module, str, dict[Any, Any]]]:
+    """Gives each plain list, tuple or dict that is an attribute, as its name, its owner, its key and its items."""
+    for prefix, owner in prefixed_modules(module):
+        for key, value in vars(owner).items():
+            if type(value) in (list, tuple, dict) and key not in ("_parameters", "_buffers", "_modules"):
+                yield prefix + key, owner, key, value if type(value) is dict else dict(enumerate(value))
+
+
+def replace_tensors(module: torch.nn.Module, changes: list[tuple[Slot, torch.Tensor]]) -> None:
+    """Fills the slots, and the containers that have their tensors too, such as an RNN's list of its weights."""
+    by_id = {id(slot.tensor): tensor for slot, tensor in changes}
+    for slot, tensor in changes:
+        slot.table[slot.key] = tensor
+    for _, owner, key, items in list(containers_of(module)):
+        if found := {place: by_id[id(item)] for place, item in items.items() if id(item) in by_id}:
+            kind = type(vars(owner)[key])
+            vars(owner)[key] = items | found if kind is dict else kind((items | found).values())
+
+
+def stand_in(slot: Slot, tensor: torch.Tensor) -> torch.Tensor:
+    """Fits a tensor to the slot. A parameter keeps its requires_grad, on which the choice of kernels depends."""
+    if slot.kind != "parameter":
+        return tensor
+    parameter = torch.nn.Parameter(tensor, slot.tensor.requires_grad)
+    vars(parameter).update(vars(slot.tensor))
+    return parameter
+
+
+def _names_by_allocation(blocks: list[Block]) -> list[list[str]]:
+    """Splits where packing all the blocks at once would, so that a later put has the same layout."""
+    batches: list[list[str]] = [[]]
+    end = 0
+    for block in blocks:
+        if block.size:
+            start = -(-end // ALIGNMENT) * ALIGNMENT
+            if end and start + block.size > _ALLOCATION_SIZE:
+                batches.append([])
+                start = 0
+            end = start + block.size
+        batches[-1] += block.parts
+    return batches
+
+
+class _Move:
+    """Copies a module to shared memory, one allocation at a time, so that the GPU needs no room for two copies.
+
+    A tensor on the GPU is pointed at its copy, which frees its own memory. So the module is whole at every step.
+    """
+
+    def __init__(self, module: torch.nn.Module, device: Device | int | None) -> None:
+        self.module, self.tensors = module, tensors_of(module)
+        arrays = _core.read_arrays(Flat(self.tensors), self.tensors, device)
+        gpus = (array.gpu for array in arrays.values() if array.gpu is not None)
+        self.device = next(gpus, None) if device is None else device
+        self.batches = _names_by_allocation(plan(arrays))
+        self.on_gpu = {  # and still to be moved. An attribute may be a constant that others use, so it is only copied.
+            name: self.tensors[name]
+            for name, (part, *_) in arrays.items()
+            if 0 not in part.shape and not name.endswith(ATTRIBUTE) and _core.allocation_at(part.offset)
+        }
+        self.moved: list[torch.Tensor] = []
+        self.evicted: list[torch.Tensor] = []
+
+    def run(self) -> Parcel:
+        buffers: dict[str, Buffer] = {}
+        try:
+            for names in self.batches:
+                buffers |= self._move(names)
+        except OutOfMemory as error:
+            evicted = len({*map(id, self.evicted)} - {*map(id, self.moved)})
+            where = f", but {evicted} of its tensors have left the GPU for the CPU" if evicted else ""
+            raise OutOfMemory(f"{error}; nothing was stored, and the module has all its values{where}") from None
+        return Parcel({name: buffers[name] for name in self.tensors})
+
+    def _move(self, names: list[str]) -> dict[str, Buffer]:
+        try:
+            copies = self._copy(names)
+        except OutOfMemory:
+            if not self.on_gpu:
+                raise
+            copies = {}
+        if names and not copies:  # This is outside the handler, whose traceback holds the tensors' memory.
+            self._evict()
+            copies = self._copy(names)
+        for name in names:
+            if (tensor := self.on_gpu.pop(name, None)) is not None:
+                tensor.data = copies[name].torch()
+                self.moved.append(tensor)
+        return copies
+
+    def _copy(self, names: list[str]) -> dict[str, Buffer]:
+        torch.cuda.empty_cache()
+        flat = Flat({name: self.tensors[name] for name in names})
+        copies = _copied(flat, _core.read_arrays(flat, flat.leaves, self.device), self.device)
+        _core.synchronize_all(copies.values())
+        return copies
+
+    def _evict(self) -> None:
+        """Takes the rest through host memory. PyTorch frees a segment only whole, and one may hold the entire model."""
+        copies: dict[tuple[int, int], torch.UntypedStorage] = {}
+        for tensor in {id(tensor): tensor for tensor in self.on_gpu.values()}.values():
+            storage = tensor.untyped_storage()
+            if (key := (storage.data_ptr(), storage.nbytes())) not in copies:
+                copies[key] = torch.UntypedStorage(storage.nbytes(), device="cpu").copy_(storage)
+            on_host = torch.empty(0, dtype=tensor.dtype, device="cpu")
+            tensor.data = on_host.set_(copies[key], tensor.storage_offset(), tensor.shape, tensor.stride())
+            self.evicted.append(tensor)
+        self.on_gpu.clear()
+
+    def finish(self) -> None:
+        """Leaves the module on the meta device, and no way to write to what is now the store's memory."""
+        slots = [slot for slot in slots_of(self.module) if slot.name in self.tensors]
+        empty = {
+            id(slot.tensor): stand_in(slot, torch.empty(slot.tensor.shape, dtype=slot.tensor.dtype, device="meta"))
+            for slot in slots
+        }
+        replace_tensors(self.module, [(slot, empty[id(slot.tensor)]) for slot in slots])
+        for tensor in self.moved:
+            tensor.data = tensor.new_empty(0)
+
+
+def get_or_move(
+    store: "Store", key: str, make: Callable[[], Any], device: Device | int | None, timeout: float | None
+) -> Parcel:
+    """As get_or_make, but the module that is made gives its tensors up."""
+    moves: list[_Move] = []
+
+    def make_parcel() -> Parcel:
+        if not isinstance(made := make(), torch.nn.Module):
+            raise TypeError(f"make gave a {type(made).__name__}; it must give a torch.nn.Module with its weights")
+        moves.append(_Move(made, device))
+        return moves[-1].run()
+
+    parcel = store.get_or_make(key, make_parcel, timeout=timeout)
+    while moves:
+        moves.pop().finish()
+        torch.cuda.empty_cache()
+    return parcel
