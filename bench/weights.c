@@ -29,13 +29,15 @@ static struct player loaders[] = {{"load"},
                      savers[] = {{"saver", "torch_memory_saver"},
                                  {"saver_retaining", "torch_memory_saver that retains its host copy"}},
                      sleeper = {"region"}, workers[WORKERS];
+static struct player updaters[] = {{"trainer"}, {"worker"}}; /* These two run update.py. */
 #define EACH(name, table) for (struct player * (name) = (table); (name) < (table) + COUNT_OF(table); (name)++)
 
 static struct checkpoint model;
 static struct private_store private;
 
 static void start(struct player *player) {
-    char *script = SOURCE "/bench/weights.py";
+    bool updates = player == &updaters[0] || player == &updaters[1];
+    char *script = updates ? SOURCE "/bench/update.py" : SOURCE "/bench/weights.py";
     char *arguments[] = {script, (char *)player->role, model.path, private.name, NULL};
     player->socket = spawn_python(arguments, &player->process);
 }
@@ -191,7 +193,34 @@ static void time_updates(void) {
         times[i] = now_us() - start;
         check_tensor(last, buffer);
     }
-    report((struct row){"update", NULL, spread_of(times, LOAD_ROUNDS)}, 0);
+    report((struct row){"update_from_c", NULL, spread_of(times, LOAD_ROUNDS)}, 0);
+}
+
+/* The first round sets the worker's model up. */
+static struct spread time_way(const char *way) {
+    double times[1 + LOAD_ROUNDS];
+    for (size_t i = 0; i < COUNT_OF(times); i++) {
+        ask(&updaters[0], way);
+        times[i] = ask(&updaters[1], way);
+    }
+    return spread_of(times + 1, LOAD_ROUNDS);
+}
+
+static void compare_updating(void) {
+    static const char *const ways[] = {"copy", "assign", "flat"}, *const peer = "torch.multiprocessing";
+    struct spread ours = time_way("attach");
+    check(sn_store_remove(private.store, "module", PATIENCE_MS));
+    EACH(updater, updaters)
+        updater->peer = peer;
+    struct row best = {0};
+    for (size_t i = 0; i < COUNT_OF(ways); i++) {
+        struct row row = {"", peer, ours, time_way(ways[i])};
+        snprintf(row.name, sizeof row.name, "update_%s", ways[i]);
+        report(row, 0);
+        keep_faster(&best, row);
+    }
+    report_as("update", best, 0.25);
+    report((struct row){"update_mapped", "load_state_dict alone", ours, time_way("mapped")}, 0);
 }
 
 /* All three go to sleep together, which is slow and not timed. sennet wakes last, since it frees its host copy in the
@@ -260,6 +289,8 @@ static void each_player(void (*act)(struct player *)) {
         act(saver);
     EACH(worker, workers)
         act(worker);
+    EACH(updater, updaters)
+        act(updater);
 }
 
 static void stop_all(void) {
@@ -279,6 +310,9 @@ static void compare_in_python(void) {
     check(sn_device_trim(device));
     compare_attaching(loader);
     compare_waking();
+    EACH(saver, savers)
+        stop(saver);
+    compare_updating();
     stop_all();
 }
 
@@ -294,7 +328,7 @@ void bench_weights(void) {
     double size = chosen_size();
     bool has_python = install_python() && python_has("torch");
     if (!has_python)
-        printf("Loading, attaching and unparking are left out, since they need Python with PyTorch.\n");
+        printf("Loading, attaching, unparking and updating are left out, since they need Python with PyTorch.\n");
     model = write_model("/dev/shm", size);
     printf("The model has %.2f GB in %zu tensors.\n", (double)model.size / 1e9, model.count);
     private = open_private_store();

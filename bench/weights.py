@@ -232,7 +232,7 @@ def serve(bench: socket.socket) -> None:
         bench.send(str(seconds * 1e6).encode())
 
 
-def main() -> None:
+def main(serve: Callable[[socket.socket], None]) -> None:
     with socket.socket(fileno=3) as bench:
         try:
             serve(bench)
@@ -241,4 +241,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    main(serve)
