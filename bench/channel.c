@@ -207,7 +207,7 @@ static struct row compare_python(const char *name, const char *ours, const char 
 
 void bench_python(void) {
     report(compare_python("channel_python", "channel", "an expert's PyTorch ring", "ring", 21), 0.65);
-    report(compare_python("python_by_dlpack", "dlpack_channel", "an expert's PyTorch ring", "ring", 21), 0);
+    report(compare_python("python_by_torch", "torch_channel", "an expert's PyTorch ring", "ring", 21), 0);
     report(compare_python("python_both_tuned", "tuned_channel", "that ring, tuned further", "tuned_ring", 21), 0);
     report(compare_python("python_tuned_to_queue", "tuned_channel", "torch.multiprocessing.Queue", "queue", 5), 0);
     report(compare_python("python_to_queue", "channel", "torch.multiprocessing.Queue", "queue", 5), 0);

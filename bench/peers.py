@@ -77,6 +77,19 @@ class Channel(Frames):
     def produce(self) -> None:
         for i in range(FRAMES):
             with self.producer.loan() as loan:
+                from_dlpack(loan).fill_(i)
+
+    def consume(self, wrong: "torch.Tensor") -> None:
+        for i in range(FRAMES):
+            wrong += from_dlpack(self.consumer.receive())[WORDS - 1] != i
+
+
+class TorchChannel(Channel):
+    """The same, but avoiding from_dlpack's slow look-up of the current stream."""
+
+    def produce(self) -> None:
+        for i in range(FRAMES):
+            with self.producer.loan() as loan:
                 loan.torch().fill_(i)
 
     def consume(self, wrong: "torch.Tensor") -> None:
@@ -84,25 +97,12 @@ class Channel(Frames):
             wrong += self.consumer.receive().torch()[WORDS - 1] != i
 
 
-class TunedChannel(Channel):
+class TunedChannel(TorchChannel):
     """The same, but with no guard against writes, which the peers lack too."""
 
     def consume(self, wrong: "torch.Tensor") -> None:
         for i in range(FRAMES):
             wrong += self.consumer.receive().torch(guard=False)[WORDS - 1] != i
-
-
-class DlpackChannel(Channel):
-    """The same, but through from_dlpack, whose look-up of the current stream is slow."""
-
-    def produce(self) -> None:
-        for i in range(FRAMES):
-            with self.producer.loan() as loan:
-                from_dlpack(loan).fill_(i)
-
-    def consume(self, wrong: "torch.Tensor") -> None:
-        for i in range(FRAMES):
-            wrong += from_dlpack(self.consumer.receive())[WORDS - 1] != i
 
 
 class Ring(Frames):
@@ -251,8 +251,8 @@ class Views(Tensors):
 
 JOBS = {
     "channel": Channel,
+    "torch_channel": TorchChannel,
     "tuned_channel": TunedChannel,
-    "dlpack_channel": DlpackChannel,
     "ring": Ring,
     "tuned_ring": TunedRing,
     "queue": Queue,
