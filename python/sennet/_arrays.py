@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Callable
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from . import _dlpack, _odd_tensors
@@ -10,6 +11,7 @@ from ._frameworks import LEGACY_STREAM, stream_number, torch_stream
 from ._layout import Layout, Part, Shape, dtype_name, new_part, pack, padded, typestr, with_description
 from ._tree import FRAME, at_path, flatten
 
+Extents = tuple[int, ...]
 _BY_TYPESTR = {typestr(name)[1:]: name for name in ITEM_SIZES if typestr(name)[1] != "V"}
 
 
@@ -24,14 +26,14 @@ class Array(NamedTuple):
     is_copy: bool = False  # The array was lazy, so its values had to be worked out in new memory.
 
 
-def _from_capsule(capsule: object, stream_on: Callable[[int], int] | None = None) -> Array:
+def _from_capsule(capsule: object) -> Array:
     address, (kind, ordinal), dtype, shape, strides, read_only = _dlpack.read(capsule)
     if kind not in (_dlpack.CPU, _dlpack.CUDA, _dlpack.CUDA_HOST, _dlpack.CUDA_MANAGED):
         raise TypeError(f"the array is on DLPack device type {kind}, which is neither the CPU nor CUDA")
     part = Part("", address, dtype, shape, strides or dense_strides(dtype, shape))
     if kind in (_dlpack.CPU, _dlpack.CUDA_HOST):
         return Array(part, None, None, read_only, capsule)
-    return Array(part, ordinal, stream_on(ordinal) if stream_on else None, read_only, capsule)
+    return Array(part, ordinal, None, read_only, capsule)
 
 
 def _from_interface(array: Any, interface: dict[str, Any], gpu: int | None, stream: int | None) -> Array:
@@ -47,32 +49,41 @@ def _from_interface(array: Any, interface: dict[str, Any], gpu: int | None, stre
     return Array(part, gpu, stream, bool(read_only), array)
 
 
+@lru_cache(maxsize=1024)
+def _tensor_layout(dtype: object, shape: Any, steps: tuple[int, ...]) -> tuple[str, Extents, Extents, int]:
+    """Gives the type's name, the shape, the strides in bytes, and how many bytes they span."""
+    if (name := str(dtype).removeprefix("torch.")) not in ITEM_SIZES:
+        raise TypeError(f"sennet has no element for {dtype}; view the tensor as a common type, such as uint8")
+    strides = tuple(step * ITEM_SIZES[name] for step in steps)
+    return name, tuple(shape), strides, extent(name, tuple(shape), strides)[1]
+
+
 def _from_tensor(torch: Any, tensor: Any) -> Array:
-    """PyTorch's own export would give a null or stale address for many tensors, and wrong values for lazy ones."""
-    if tensor.layout is not torch.strided or tensor.is_meta or tensor.is_nested or tensor.is_quantized:
+    """PyTorch's DLPack would give a null or stale address for many tensors, and wrong values for lazy ones."""
+    if tensor.layout is not torch.strided or tensor.is_nested or tensor.is_quantized:
         raise _odd_tensors.layout_error(tensor)
-    plain = tensor.detach()
+    plain = tensor.detach()  # This keeps the memory, whatever is assigned to the tensor's `data`.
     if type(plain) is not torch.Tensor:  # A mode, such as FakeTensorMode, has made it.
         _odd_tensors.check_subclass(torch, type(plain))
-    if plain._is_zerotensor():
-        return _from_tensor(torch, torch.zeros(plain.shape, dtype=plain.dtype, device=plain.device))._replace(
-            is_copy=True
-        )
+    if not (on_gpu := plain.is_cuda) and not plain.is_cpu:
+        raise _odd_tensors.device_error(plain)
+    dtype, shape, strides, span = _tensor_layout(plain.dtype, plain.shape, plain.stride())
     try:
         storage = plain.untyped_storage()
         start, size = storage.data_ptr(), storage.nbytes()
     except RuntimeError:
-        raise _odd_tensors.no_storage_error() from None
-    try:
-        found = _from_capsule(torch._C._to_dlpack(plain), torch_stream)
-    except (BufferError, RuntimeError) as error:
-        raise _odd_tensors.export_error(plain, error) from None
-    _, address, dtype, shape, strides = found.part
-    if 0 not in shape and (not start or address + extent(dtype, shape, strides)[1] > start + size):
+        start = size = None
+    if not start and plain._is_zerotensor():
+        return _from_tensor(torch, torch.zeros(shape, dtype=plain.dtype, device=plain.device))._replace(is_copy=True)
+    if start is None:
+        raise _odd_tensors.no_storage_error()
+    if span and (not start or plain.data_ptr() + span > start + size):
         raise _odd_tensors.freed_storage_error(size)
     if plain.is_conj() or plain.is_neg():
         return _from_tensor(torch, plain.resolve_conj().resolve_neg())._replace(is_copy=True)
-    return found
+    gpu = plain.get_device() if on_gpu else None
+    part = Part("", plain.data_ptr(), dtype, shape, strides)
+    return Array(part, gpu, None if gpu is None else torch_stream(gpu), False, plain)
 
 
 def read(array: Any, our_stream: Callable[[int], int]) -> Array:

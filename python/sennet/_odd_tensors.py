@@ -27,17 +27,14 @@ def layout_error(tensor: Any) -> TypeError:
         return TypeError("the tensor is nested; send the list from its unbind(), or its to_padded_tensor()")
     if tensor.is_quantized:
         return TypeError("the tensor is quantized; send its dequantize(), or its int_repr() with the scale")
+    parts = "" if tensor.is_mkldnn else ", or its indices and values"
+    return TypeError(f"the tensor is {tensor.layout}, not dense; send its to_dense(){parts}")
+
+
+def device_error(tensor: Any) -> TypeError:
     if tensor.is_meta:
         return TypeError("the tensor is on the meta device, and has no values; load it on the CPU or a GPU first")
-    parts = "" if tensor.is_mkldnn else ", or its indices and values"
-    return TypeError(f"the tensor is {tensor.layout}; send its to_dense(){parts}")
-
-
-def export_error(tensor: Any, cause: Exception) -> TypeError:
-    return TypeError(
-        f"PyTorch cannot export {tensor.dtype} on {tensor.device} ({cause}); "
-        "view it as a common type, on the CPU or a GPU"
-    )
+    return TypeError(f"the tensor is on {tensor.device}; move it to the CPU or a CUDA GPU")
 
 
 def no_storage_error() -> TypeError:

@@ -45,13 +45,14 @@ def _copied(flat: Flat, arrays: dict[str, Array], device: Device | int | None) -
         device = next((array.gpu for array in arrays.values() if array.gpu is not None), None)
     blocks, buffers = plan(arrays), {}
     for block, memory in zip(blocks, _core.create_packed([block.size for block in blocks], device), strict=True):
-        for name, part in block.parts.items():
-            buffers[name] = memory.view(part.shape, part.dtype, part.offset, part.strides)
+        parts = {*block.parts.values(), *(part for part, _ in block.copies)}
+        views = {part: memory.view(part.shape, part.dtype, part.offset, part.strides) for part in parts}
+        buffers |= {name: views[part] for name, part in block.parts.items()}
         try:
             for part, array in block.copies:
-                _core.copy_into(memory.view(part.shape, part.dtype, part.offset, part.strides), array)
+                _core.copy_into(views[part], array)
         except InvalidArgument as error:
-            raise at_path(error, flat.path(name)) from None
+            raise at_path(error, flat.path(next(iter(block.parts)))) from None
     return buffers
 
 

@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Iterator, Mapping
+from functools import lru_cache
 from typing import NamedTuple
 
 from ._arrays import Array
@@ -26,6 +27,7 @@ class _Tied(NamedTuple):
     names: list[str]
 
 
+@lru_cache(maxsize=1024)
 def _compact_strides(part: Part) -> tuple[int, ...]:
     """Gives strides with no gaps that keep the order of the dimensions in memory, such as channels_last."""
     if 0 in part.shape or any(stride == 0 and count > 1 for count, stride in zip(*part[3:], strict=True)):
@@ -39,7 +41,7 @@ def _compact_strides(part: Part) -> tuple[int, ...]:
 
 def _block_for_one(tied: _Tied, keeps_strides: bool) -> Block:
     part = tied.array.part
-    strides = _compact_strides(part) if keeps_strides else dense_strides(part.dtype, part.shape)
+    strides = _compact_strides(Part("", 0, *part[2:])) if keeps_strides else dense_strides(part.dtype, part.shape)
     target = Part("", 0, part.dtype, part.shape, strides)
     return Block(size_of(part), dict.fromkeys(tied.names, target), [(target, tied.array)])
 
@@ -97,7 +99,7 @@ def _overlapping(arrays: list[_Tied], in_frame: bool) -> Iterator[list[_Tied]]:
                 sets.append([])
             sets[-1].append(arrays[i])
             end = max(end, (places[i][0], bounds(part)[1]))
-    for views in sets:
+    for views in (views for views in sets if len(views) > 1):
         steps = iter(range(_SEARCH_STEPS))
         if any(_share_a_byte(a.array.part, b.array.part, steps) for a, b in itertools.combinations(views, 2)):
             yield views

@@ -109,6 +109,26 @@ def receive_views():
         views["whole"].copy_from(picture(1))
 
 
+def send_tree():
+    """Only today's package runs this."""
+    tied = picture(1)
+    tree = {"layers": [{"w": tied}, tied], "turned": picture(2).transpose(2, 0, 1), "step": 3}
+    with sennet.connect("parcels", PATIENCE) as connection, sennet.Producer("frames", like=tree) as producer:
+        sennet.Parcel(tree, copy=True).send(connection, PATIENCE)
+        producer.await_consumers(1, PATIENCE)
+        producer.send(tree, user=b"mine", keep_strides=True)
+
+
+def receive_tree_by_flat_names():
+    with sennet.Listener("parcels") as listener, listener.accept(PATIENCE) as connection:
+        parcel = sennet.Parcel.receive(connection, PATIENCE)
+    frame = sennet.Consumer("frames", timeout=PATIENCE).receive(PATIENCE)
+    assert list(parcel) == ["layers.0.w", "layers.1", "turned"] and frame.user == b"mine"
+    for arrived in (parcel, frame):
+        assert (host(arrived["layers.0.w"]) == picture(1)).all() and (host(arrived["layers.1"]) == picture(1)).all()
+        assert (host(arrived["turned"]) == picture(2).transpose(2, 0, 1)).all()
+
+
 def make_pickle():
     """Prints a pickle, and lives until its input ends. By then, the loader has written to the buffer."""
     multiprocessing.current_process().authkey = AUTHKEY

@@ -88,6 +88,11 @@ def test_packages_exchange_views_of_one_buffer(one, other):
     assert statuses(one.python("send_views"), other.python("receive_views")) == [0, 0]
 
 
+def test_release_reads_a_tree_by_its_flat_names(one, other):
+    sides = {TODAY: "send_tree", RELEASE: "receive_tree_by_flat_names"}
+    assert statuses(one.python(sides[one]), other.python(sides[other])) == [0, 0]
+
+
 def test_pickle_of_either_version_loads_today(one, other):
     maker = one.python("make_pickle", stdin=PIPE, stdout=PIPE)
     assert statuses(TODAY.python("load_pickle", stdin=maker.stdout)) == [0]
