@@ -1,6 +1,7 @@
 """Every kind of PyTorch tensor, by every route: on the GPU, or with the software device on the CPU."""
 
 import collections
+import copy
 import pickle
 import random
 import warnings
@@ -9,7 +10,7 @@ from multiprocessing.reduction import ForkingPickler
 import numpy as np
 import pytest
 from routes import KEEP_STRIDES, ROUTES, by_attachment, by_frame, by_store
-from support import host, on_gpu, pattern
+from support import built, host, on_gpu, pattern
 
 import sennet
 
@@ -195,6 +196,16 @@ def test_optimizer_goes_on_from_its_stored_state():
     assert second.state_dict()["param_groups"] == first.state_dict()["param_groups"]
     assert same(second.state[model.bias]["exp_avg"], first.state[model.bias]["exp_avg"])
     assert parcel["top"].indices.dtype == "int64" and same(sennet.torch.tensors(by_frame(values(2))), values(2))
+
+
+def test_code_in_the_manual_runs(store):
+    model = torch.nn.Linear(3, 2, device=DEVICE)
+    names = {"model": model, "optimizer": torch.optim.Adam(model.parameters())}
+    model(values(3)).sum().backward()
+    names["optimizer"].step()
+    exec(built("manual/pytorch.4.python").read_text(), {"sennet": sennet, "copy": copy, "store": store}, names)
+    names["optimizer"].step()
+    assert names["run"]["epoch"] == 7 and names["optimizer"].state[model.bias]["step"] == 2
 
 
 Pair = collections.namedtuple("Pair", "left right")
