@@ -10,6 +10,11 @@ foreach(example ${example_targets})
     endif()
 endforeach()
 
+# The demo is slow under a sanitizer, where tests/suite/machines.c covers these machines.
+if(is_instrumented)
+    sennet_skipped_test(uninstrumented_demos "only a build with no sanitizer and no coverage has these tests")
+    return()
+endif()
 foreach(machine vgpu wsl jetson pascal)
     sennet_test(example_demo_on_${machine} env SENNET_DRIVER=soft SENNET_SOFT_MACHINE=${machine} $<TARGET_FILE:demo>)
 endforeach()

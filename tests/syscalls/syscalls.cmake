@@ -31,6 +31,7 @@ target_link_options(syscalls PRIVATE ${aliases})
 target_compile_definitions(syscalls PRIVATE FAKE_DRIVER_FILE="$<TARGET_FILE:fake_driver>")
 add_dependencies(syscalls fake_driver)
 sennet_tests_in(syscalls ${here}/sweep.c)
+set_tests_properties(failed_system_calls_are_named_and_leak_nothing PROPERTIES TIMEOUT 400 COST 100)
 
 sennet_test(every_system_call_is_wrapped sh ${here}/imports.sh ${CMAKE_NM} ${joined})
 set_tests_properties(every_system_call_is_wrapped PROPERTIES LABELS syscalls)
