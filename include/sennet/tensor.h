@@ -43,7 +43,9 @@ SN_API sn_status sn_buffer_create_packed(sn_device device, size_t count, const u
 
 /** Adds `count` tensors in new memory, and gives a writable buffer for each, which you fill and release.
  *
- * They are packed as by sn_buffer_create_packed(), so the same descriptions in the same order give the same layout.
+ * They are packed as by sn_buffer_create_packed(), in strcmp()'s order of their names, but listed in your order. So the
+ * same names, types and shapes give the same layout here, in sn_parcel_load() and in sn_parcel_copy().
+ *
  * Synchronize the streams that fill them before you send or store the parcel. On failure, nothing has been added. */
 SN_API sn_status sn_parcel_add_tensors(sn_parcel parcel, sn_device device, size_t count, const char *const *names,
                                        const sn_tensor_info *const *infos, const sn_export_options *options,

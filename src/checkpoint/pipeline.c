@@ -1,6 +1,7 @@
 /* The device's memory is cut into chunks. A worker reads a chunk's tensors into the staging buffer, laid out as they
- * will be on the device, so thousands of small tensors cost a few reads and one copy. The calling thread leads: it
- * queues the copies in order, and lets a chunk's place be used again once its copy has arrived.
+ * will be on the device. It takes them in the order of the files, so thousands of small tensors cost a few reads and
+ * one copy. The calling thread leads: it queues the copies in order, and lets a chunk's place be used again once its
+ * copy has arrived.
  *
  *     arrived     <=   queued     <=     next      <=     open
  *        | being copied  | read, or being read | free to take |
@@ -28,38 +29,72 @@ enum {
 };
 _Static_assert(PLACES <= STAGING_SIZE / CHUNK_SIZE && PLACES % CHUNKS_PER_COPY == 0, "no copy may pass the ring's end");
 
+/* The part of a tensor that lies in one chunk. */
+struct extent {
+    const struct input *file;
+    uint64_t offset; /* in the file */
+    size_t at, size; /* in the chunk */
+};
+
 struct chunk {
     CUdeviceptr address;
-    size_t size;
-    size_t first;  /* the first tensor that has bytes in it */
-    uint64_t done; /* how many bytes of tensors come before it */
+    size_t size, allocation;
+    size_t first, count; /* its extents */
+    uint64_t done;       /* how many bytes of tensors come before it */
 };
 
 struct plan {
-    const struct input *shards;
-    const struct stored_tensor *tensors;
     const struct packing *packing;
     struct chunk *chunks;
     size_t count, capacity;
+    struct extent *extents;
+    size_t extent_count, extent_capacity;
+    uint64_t total;
 };
 
 static void plan_free(struct plan *plan) {
     free(plan->chunks);
+    free(plan->extents);
 }
 
 /* Chunks begin at multiples of CHUNK_SIZE in each allocation. A gap between tensors is shorter than a chunk, and never
  * lies across such a multiple. */
-static sn_status plan_chunks(struct plan *plan) {
-    uint64_t done = 0;
-    for (size_t i = 0; i < plan->packing->count; done += plan->tensors[i++].size) {
-        const struct packed *buffer = &plan->packing->buffers[i];
-        const struct allocation *allocation = &plan->packing->allocations[buffer->allocation];
-        for (size_t at = round_up(buffer->offset, CHUNK_SIZE); at < buffer->offset + buffer->size; at += CHUNK_SIZE) {
+static sn_status plan_tensor(struct plan *plan, const struct packed *buffer, const struct input *file,
+                             uint64_t offset) {
+    const struct allocation *allocation = &plan->packing->allocations[buffer->allocation];
+    for (size_t at = buffer->offset, end = at + buffer->size, size; at < end; at += size) {
+        if (at % CHUNK_SIZE == 0) {
             TRY(MAKE_ROOM(plan->chunks, plan->count, plan->capacity));
             plan->chunks[plan->count++] =
-                (struct chunk){allocation->storage->address + at, smaller(CHUNK_SIZE, allocation->size - at), i,
-                               done + at - buffer->offset};
+                (struct chunk){allocation->storage->address + at, smaller(CHUNK_SIZE, allocation->size - at),
+                               buffer->allocation, plan->extent_count, .done = plan->total};
         }
+        size = smaller(end - at, CHUNK_SIZE - at % CHUNK_SIZE);
+        TRY(MAKE_ROOM(plan->extents, plan->extent_count, plan->extent_capacity));
+        plan->extents[plan->extent_count++] =
+            (struct extent){file, offset + at - buffer->offset, at % CHUNK_SIZE, size};
+        plan->total += size;
+    }
+    return SN_OK;
+}
+
+static int compare_extents(const void *left, const void *right) {
+    const struct extent *a = left, *b = right;
+    if (a->file != b->file)
+        return a->file > b->file ? 1 : -1;
+    return (a->offset > b->offset) - (a->offset < b->offset);
+}
+
+static sn_status plan_chunks(struct plan *plan, const struct input *shards, const struct stored_tensor *tensors) {
+    const struct packing *packing = plan->packing;
+    for (size_t i = 0; i < packing->count; i++) {
+        const struct stored_tensor *tensor = &tensors[packing->by_place[i] - packing->buffers];
+        TRY(plan_tensor(plan, packing->by_place[i], &shards[tensor->shard], tensor->offset));
+    }
+    for (size_t i = 0; i < plan->count; i++) {
+        struct chunk *chunk = &plan->chunks[i];
+        chunk->count = (i + 1 < plan->count ? chunk[1].first : plan->extent_count) - chunk->first;
+        sort(&plan->extents[chunk->first], chunk->count, sizeof *plan->extents, compare_extents);
     }
     return SN_OK;
 }
@@ -92,19 +127,11 @@ static sn_status run_add(struct run *run, const struct input *file, uint64_t off
 /* The gaps are zeroed, since an importer can see them and `to` has held other data. */
 static sn_status read_chunk(const struct plan *plan, const struct chunk *chunk, char *to) {
     struct run run = {0};
-    size_t filled = 0;
-    for (size_t i = chunk->first; filled < chunk->size; i++) {
-        const struct stored_tensor *tensor = &plan->tensors[i];
-        if (tensor->size == 0)
-            continue;
-        CUdeviceptr address = packed_address(plan->packing, i);
-        size_t skipped = i == chunk->first ? chunk->address - address : 0;
-        size_t at = smaller(address + skipped - chunk->address, chunk->size);
-        size_t size = smaller(tensor->size - skipped, chunk->size - at);
-        memset(to + filled, 0, at - filled);
-        if (size > 0)
-            TRY(run_add(&run, &plan->shards[tensor->shard], tensor->offset + skipped, (struct iovec){to + at, size}));
-        filled = at + size;
+    for (size_t i = 0; i < chunk->count; i++) {
+        const struct extent *extent = &plan->extents[chunk->first + i];
+        size_t end = extent->at + extent->size;
+        memset(to + end, 0, smaller(round_up(end, PACKING_ALIGNMENT), chunk->size) - end);
+        TRY(run_add(&run, extent->file, extent->offset, (struct iovec){to + extent->at, extent->size}));
     }
     return run_read(&run);
 }
@@ -163,8 +190,7 @@ static bool follows_on(const struct round *round, size_t chunk) {
     const struct chunk *chunks = round->plan->chunks;
     return chunk < round->end && chunk % CHUNKS_PER_COPY != 0 && chunks[chunk - 1].size == CHUNK_SIZE &&
            chunks[chunk].address == chunks[chunk - 1].address + CHUNK_SIZE &&
-           round->plan->packing->buffers[chunks[chunk].first].allocation ==
-               round->plan->packing->buffers[chunks[chunk - 1].first].allocation;
+           chunks[chunk].allocation == chunks[chunk - 1].allocation;
 }
 
 static sn_status queue_copies(struct round *round) {
@@ -268,8 +294,8 @@ static sn_status load_some(const struct plan *plan, int64_t deadline, bool *may_
 
 sn_status read_tensors(const struct input *shards, const struct stored_tensor *tensors, const struct packing *packing,
                        struct progress_report *report) {
-    __attribute__((cleanup(plan_free))) struct plan plan = {shards, tensors, packing};
-    TRY(plan_chunks(&plan));
+    __attribute__((cleanup(plan_free))) struct plan plan = {packing};
+    TRY(plan_chunks(&plan, shards, tensors));
     bool may_stage = plan.count >= FEW_CHUNKS;
     for (size_t next = 0; next < plan.count;) {
         if (next > 0)

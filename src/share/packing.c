@@ -12,6 +12,7 @@ void packing_free(struct packing *packing) {
     }
     free(packing->allocations);
     free(packing->buffers);
+    free(packing->by_place);
 }
 
 void drain_and_destroy(CUstream *stream) {
@@ -22,17 +23,31 @@ void drain_and_destroy(CUstream *stream) {
 }
 
 sn_status packing_begin(struct packing *packing, size_t count) {
-    if (count > 0 && !(packing->buffers = calloc(count, sizeof *packing->buffers)))
+    packing->buffers = calloc(count + 1, sizeof *packing->buffers);
+    packing->by_place = calloc(count + 1, sizeof(struct packed *));
+    if (!packing->buffers || !packing->by_place)
         return fail_no_memory();
     packing->count = count;
     return SN_OK;
+}
+
+static int compare_names(const void *a, const void *b) {
+    return strcmp((*(struct packed *const *)a)->name, (*(struct packed *const *)b)->name);
+}
+
+static void order_buffers(struct packing *packing) {
+    for (size_t i = 0; i < packing->count; i++)
+        packing->by_place[i] = &packing->buffers[i];
+    if (packing->buffers->name)
+        qsort(packing->by_place, packing->count, sizeof(struct packed *), compare_names);
 }
 
 /* An empty buffer lies at the start of the first allocation. */
 static sn_status place_buffers(struct packing *packing, size_t *total) {
     size_t capacity = 0;
     struct allocation *last = NULL;
-    for (struct packed *buffer = packing->buffers; buffer < packing->buffers + packing->count; buffer++) {
+    for (size_t i = 0; i < packing->count; i++) {
+        struct packed *buffer = packing->by_place[i];
         TRY(check_allocation_size(buffer->size ? buffer->size : 1));
         *total += buffer->size;
         if (!last || (last->size > 0 && buffer->size > 0 &&
@@ -63,6 +78,7 @@ sn_status packing_allocate(struct packing *packing, struct device *device) {
     if (packing->count == 0)
         return SN_OK;
     size_t total = 0, made = 0;
+    order_buffers(packing);
     TRY(place_buffers(packing, &total));
     ENTER(device);
     SCRATCH_STREAM(stream);

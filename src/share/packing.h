@@ -9,10 +9,12 @@ enum { PACKING_ALIGNMENT = 256, PACKING_ALLOCATION_SIZE = 1 << 30 };
 
 struct packing {
     size_t count, allocation_count;
-    /* The buffers, in the order that they were asked for. Those that are not empty are in order of place too. */
+    /* The buffers, in the order that they were asked for. */
     struct packed {
+        const char *name; /* Either all have one or none does. It must last until packing_allocate(). */
         size_t allocation, offset, size;
     } * buffers;
+    struct packed **by_place; /* the same, in the order that they are placed in */
     struct allocation {
         struct storage *storage; /* writable */
         struct grant *grant;     /* null until packing_export() */
@@ -25,9 +27,10 @@ void packing_free(struct packing *packing);
 /* Declares an empty packing that is freed at the end of the scope. A parcel keeps the memory that it was given. */
 #define PACKING(name) __attribute__((cleanup(packing_free))) struct packing name = {0}
 
-/* Gives the packing room for `count` buffers. Set the size of each, and then call packing_allocate(). */
+/* Gives the packing room for `count` buffers. Set the size and name of each, and then call packing_allocate(). */
 sn_status packing_begin(struct packing *packing, size_t count);
-/* Places the buffers, by their sizes alone, and makes the memory. The bytes between them are zero. */
+/* Places the buffers, and makes the memory. The bytes between them are zero. They go in order of name, if they have
+ * names, so the same names and sizes always give the same layout. Attachments depend on that. */
 sn_status packing_allocate(struct packing *packing, struct device *device);
 sn_status packing_export(struct packing *packing);
 /* Makes a handle for each buffer, or none. */

@@ -46,9 +46,8 @@ struct source {
 
 struct group {
     CUdeviceptr start, end;
-    bool has_several_starts, is_placed;
-    size_t index; /* in the packing */
-    size_t lead;  /* the bytes before it in its packed buffer, which keep its elements aligned */
+    bool has_several_starts;
+    size_t lead; /* the bytes before it in its packed buffer, which keep its elements aligned */
 };
 
 struct snapshot {
@@ -58,8 +57,8 @@ struct snapshot {
         uint64_t base_offset;
     } * imports; /* for each grant */
     struct source *sources, **by_address;
-    size_t filled_count; /* of `by_address`, which has the buffers that are not empty */
-    struct group *groups;
+    size_t filled_count;  /* of `by_address`, which has the buffers that are not empty */
+    struct group *groups; /* Each has the index of its buffer in the packing. */
 };
 
 static void snapshot_free(struct snapshot *snapshot) {
@@ -149,21 +148,22 @@ static size_t alignment_of(struct parcel *parcel, const struct source *source, b
     return sn_element_size(info.element);
 }
 
-/* Groups go in the order of their first items, so that the layout does not depend on where the sources lie. The longest
- * lead that any of a group's items needs suits them all, since alignments are powers of two. */
-static void size_groups(struct snapshot *snapshot, struct packing *packing) {
+/* A group goes by the least of its names, so that the layout depends neither on the order of the items nor on where the
+ * sources lie. The longest lead that any of its items needs suits them all, since alignments are powers of two. */
+static void describe_groups(struct snapshot *snapshot, struct packing *packing) {
     bool is_readable = true;
-    for (size_t i = 0, index = 0; i < snapshot->parcel->count; i++) {
-        struct group *group = snapshot->sources[i].group;
+    for (size_t i = 0; i < snapshot->parcel->count; i++) {
+        const struct source *source = &snapshot->sources[i];
+        struct group *group = source->group;
         if (!group)
             continue;
-        if (!group->is_placed)
-            group->index = index++;
-        group->is_placed = true;
-        size_t lead = group->start % alignment_of(snapshot->parcel, &snapshot->sources[i], &is_readable);
+        struct packed *buffer = &packing->buffers[group - snapshot->groups];
+        if (!buffer->name || strcmp(source->item->name, buffer->name) < 0)
+            buffer->name = source->item->name;
+        size_t lead = group->start % alignment_of(snapshot->parcel, source, &is_readable);
         if (lead > group->lead)
             group->lead = lead;
-        packing->buffers[group->index].size = group->lead + group->end - group->start;
+        buffer->size = group->lead + group->end - group->start;
     }
 }
 
@@ -195,8 +195,8 @@ static sn_status copy_groups(const struct snapshot *snapshot, const struct packi
         if (end <= copied)
             continue;
         CUdeviceptr from = source->address > copied ? source->address : copied;
-        CUdeviceptr base = packed_address(packing, group->index), to = base + group->lead + (from - group->start);
-        size_t allocation = packing->buffers[group->index].allocation;
+        size_t index = (size_t)(group - snapshot->groups), allocation = packing->buffers[index].allocation;
+        CUdeviceptr base = packed_address(packing, index), to = base + group->lead + (from - group->start);
         if (from == group->start && group->lead > 0)
             TRY(DRIVER(cuMemsetD8Async, base, 0, group->lead, stream));
         if (source->storage != run.storage || allocation != run.allocation || from != copied ||
@@ -210,13 +210,13 @@ static sn_status copy_groups(const struct snapshot *snapshot, const struct packi
     return DRIVER(cuStreamSynchronize, stream);
 }
 
-static sn_status add_copy(struct parcel *copy, const struct source *source, const struct packing *packing,
-                          bool read_only) {
+static sn_status add_copy(struct parcel *copy, const struct snapshot *snapshot, const struct source *source,
+                          const struct packing *packing, bool read_only) {
     struct item item = *source->item;
     const struct group *group = source->group;
     if (!group)
         return parcel_add(copy, item);
-    const struct packed *buffer = &packing->buffers[group->index];
+    const struct packed *buffer = &packing->buffers[group - snapshot->groups];
     item.read_only = read_only;
     item.offset = buffer->offset + group->lead + (source->address - group->start);
     return parcel_add_granted(copy, item, packing->allocations[buffer->allocation].grant);
@@ -236,7 +236,7 @@ sn_status parcel_copy(struct parcel *parcel, struct device *device, bool read_on
     PACKING(packing);
     if (group_count > 0) {
         TRY(packing_begin(&packing, group_count));
-        size_groups(&snapshot, &packing);
+        describe_groups(&snapshot, &packing);
         TRY(packing_allocate(&packing, device));
         TRY(packing_export(&packing));
         TRY(copy_groups(&snapshot, &packing, device));
@@ -244,7 +244,7 @@ sn_status parcel_copy(struct parcel *parcel, struct device *device, bool read_on
     UNREFFED struct parcel *copy = NULL;
     TRY(parcel_new(&copy));
     for (size_t i = 0; i < snapshot.parcel->count; i++)
-        TRY(add_copy(copy, &snapshot.sources[i], &packing, read_only));
+        TRY(add_copy(copy, &snapshot, &snapshot.sources[i], &packing, read_only));
     *out = TAKE(copy);
     return SN_OK;
 }

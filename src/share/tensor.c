@@ -73,7 +73,7 @@ static sn_status pack_tensors(struct device *device, size_t count, const char *c
     for (size_t i = 0; i < count; i++) {
         uint64_t size;
         TRY(check_tensor(names[i], &infos[i], &size));
-        out->buffers[i].size = size;
+        out->buffers[i] = (struct packed){names[i], .size = size};
     }
     TRY(packing_allocate(out, device));
     return packing_export(out);

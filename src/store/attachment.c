@@ -109,7 +109,9 @@ static const char *difference(const struct tensor *first, const struct tensor *l
     return NULL;
 }
 
-static sn_status compare_layout(struct attached *attached, struct parcel *parcel, bool *has_only_moved) {
+/* A parcel lists its grants in the order that its items first use them. So this finds, in `grants`, the one that takes
+ * the place of each of the layout's. */
+static sn_status compare_layout(struct attached *attached, struct parcel *parcel, struct grant **grants) {
     FREED struct tensor *tensors = NULL;
     size_t count;
     TRY(parcel_list_tensors(parcel, &tensors, &count));
@@ -122,28 +124,30 @@ static sn_status compare_layout(struct attached *attached, struct parcel *parcel
         const char *how = status == SN_OK ? difference(&first, tensor) : "is new";
         if (how)
             return fail(SN_UNSUPPORTED, "%s %s", QUOTED_KEY(tensor->item->name), how);
-        if (!moved && (first.item->grant != tensor->item->grant || first.item->offset != tensor->item->offset))
+        struct grant **grant = &grants[first.item->grant];
+        *grant = *grant ? *grant : tensor->grant;
+        if (!moved && (*grant != tensor->grant || first.item->offset != tensor->item->offset))
             moved = tensor->item->name;
     }
     if (count != attached->tensor_count)
         return fail(SN_UNSUPPORTED, "only %zu of the %zu tensors are there", count, attached->tensor_count);
-    *has_only_moved = moved != NULL;
     if (moved)
         return fail(SN_UNSUPPORTED, "%s is at another place in its memory", QUOTED_KEY(moved));
     const struct grant_table *ours = &attached->layout->grants;
     bool is_same = parcel->grants.count == ours->count;
-    for (size_t i = 0; is_same && i < ours->count; i++)
-        is_same = parcel->grants.items[i]->size == ours->items[i]->size;
+    for (size_t i = 0; is_same && i < ours->count; i++) {
+        grants[i] = grants[i] ? grants[i] : parcel->grants.items[i]; /* No item uses it. */
+        is_same = grants[i]->size == ours->items[i]->size;
+    }
     return is_same ? SN_OK : fail(SN_UNSUPPORTED, "the allocations have other sizes");
 }
 
-static sn_status check_layout(struct attached *attached, struct parcel *parcel, uint64_t version) {
-    bool has_only_moved = false;
-    sn_status status = compare_layout(attached, parcel, &has_only_moved);
+static sn_status check_layout(struct attached *attached, struct parcel *parcel, uint64_t version,
+                              struct grant **grants) {
+    sn_status status = compare_layout(attached, parcel, grants);
     if (status == SN_UNSUPPORTED)
-        explain_more(
-            " in version %" PRIu64 " of %s, so that cannot be mapped at these addresses; %sattach the key again",
-            version, QUOTED_KEY(attached->key), has_only_moved ? "put the tensors in the attachment's order, or " : "");
+        explain_more(" in version %" PRIu64 " of %s, so that cannot be mapped at these addresses; attach the key again",
+                     version, QUOTED_KEY(attached->key));
     return status;
 }
 
@@ -158,12 +162,12 @@ static void imports_free(struct imports *imports) {
     free(imports->mappings);
 }
 
-static sn_status import_pieces(const struct attached *attached, const struct parcel *parcel, struct imports *imports) {
-    if (!(imports->mappings = calloc(parcel->grants.fd_count + 1, sizeof *imports->mappings)))
-        return fail_no_memory();
-    for (size_t i = 0; i < parcel->grants.count; i++) {
-        const struct grant *grant = parcel->grants.items[i];
+static sn_status import_pieces(const struct attached *attached, struct grant *const *grants, struct imports *imports) {
+    size_t capacity = 0;
+    for (size_t i = 0; i < attached->layout->grants.count; i++) {
+        const struct grant *grant = grants[i];
         for (size_t j = 0, offset = attached->places[i].offset; j < grant->piece_count; j++) {
+            TRY(MAKE_ROOM(imports->mappings, imports->count, capacity));
             struct physical *physical;
             TRY(physical_import(device_of(attached), grant->pieces[j].fd, grant->pieces[j].size, &physical));
             imports->mappings[imports->count++] = (struct mapping){offset, physical, attached->places[i].access};
@@ -188,14 +192,16 @@ static void note_mapped(struct attached *attached, struct parcel *parcel, uint64
     attached->version = parcel ? version : attached->version;
 }
 
-/* Maps a version that has the layout, or nothing if `parcel` is null. If another thread has got further meanwhile,
- * `*version` becomes the one that it has mapped, and a sleep that followed that stands. */
-static sn_status map_version(struct attached *attached, struct parcel *parcel, int64_t deadline, uint64_t *version) {
+/* Maps a version that has the layout, or nothing if `parcel` is null. `grants` are the parcel's, in the layout's order.
+ * If another thread has got further meanwhile, `*version` becomes the one that it has mapped, and a sleep that followed
+ * that stands. */
+static sn_status map_version(struct attached *attached, struct parcel *parcel, struct grant *const *grants,
+                             int64_t deadline, uint64_t *version) {
     struct range *range = attached->range;
     ENTER(device_of(attached));
     __attribute__((cleanup(imports_free))) struct imports imports = {0};
     if (parcel)
-        TRY(import_pieces(attached, parcel, &imports));
+        TRY(import_pieces(attached, grants, &imports));
     LOCK_BY(&range->editing, deadline, fail(SN_TIMEOUT, "another thread is updating the attachment"));
     if (parcel && (attached->version > *version || (attached->version == *version && range->count > 0))) {
         *version = attached->version;
@@ -227,7 +233,7 @@ sn_status sn_store_attach(sn_store store, const char *key, sn_device device, int
     if (!(attached->key = strdup(key)))
         return fail_no_memory();
     TRY(lay_out(attached, parcel));
-    TRY(map_version(attached, parcel, NEVER, &version));
+    TRY(map_version(attached, parcel, parcel->grants.items, NEVER, &version));
     return OPEN_HANDLE(attached, TAKE(attached), out);
 }
 
@@ -304,8 +310,11 @@ static sn_status advance(struct attached *attached, bool needs_newer, int timeou
                           .device = device_of(attached)->uuid,
                           .is_freed_later = true};
         TRY(get_parcel(attached->store, &get, &parcel, &number));
-        TRY(check_layout(attached, parcel, number));
-        TRY(map_version(attached, parcel, get.patience.deadline, &number));
+        FREED struct grant **grants = calloc(attached->layout->grants.count, sizeof(struct grant *));
+        if (!grants)
+            return fail_no_memory();
+        TRY(check_layout(attached, parcel, number, grants));
+        TRY(map_version(attached, parcel, grants, get.patience.deadline, &number));
     }
     if (version)
         *version = number;
@@ -330,5 +339,5 @@ sn_status sn_attached_sleep(sn_attached attachment, int timeout_ms) {
     BEGIN();
     RESOLVE(attached, a, attachment);
     DEADLINE(deadline, timeout_ms);
-    return map_version(a, NULL, deadline, &(uint64_t){0});
+    return map_version(a, NULL, NULL, deadline, &(uint64_t){0});
 }

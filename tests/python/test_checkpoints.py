@@ -1,12 +1,14 @@
 """sennet.load and sennet.save. test_safetensors.py holds the format against its own package."""
 
 import functools
+import itertools
 import os
+import random
 import warnings
 
 import numpy as np
 import pytest
-from support import INTERRUPTED, delays, has_weights, host, interrupt, pattern, weights
+from support import INTERRUPTED, PATIENCE, delays, has_weights, host, interrupt, pattern, weights
 
 import sennet
 
@@ -111,14 +113,33 @@ def test_mistaken_load_says_why_and_leaves_the_key(path, store):
     assert store.get("model").version == version
 
 
-def test_attachment_to_a_file_follows_a_put_in_its_order(path, store):
-    store.load("model", path)
-    attachment, new = store.attach("model"), weights(2)
-    store.put("model", {name: new[name] for name in reversed(list(attachment))})
-    with pytest.raises(sennet.Unsupported, match="in the attachment's order"):
-        attachment.update()
-    version = store.put("model", {name: new[name] for name in attachment})
-    assert attachment.update() == version and has_weights(attachment, 2)
+def test_attachment_follows_the_same_tensors_in_any_order(tmp_path, store):
+    def shuffled(seed):
+        arrays = [(f"w{i}", np.full(100 * i, seed + i, dtype)) for i, dtype in enumerate(["u1", "f4", "f2", "f4"] * 3)]
+        random.Random(seed).shuffle(arrays)
+        return dict(arrays)
+
+    def load(arrays):
+        sennet.save(arrays, tmp_path / "model.safetensors")
+        store.load("model", tmp_path / "model.safetensors")
+
+    def put(arrays):
+        store.put("model", arrays)
+        assert list(store.get("model")) == list(arrays)
+
+    def put_parcel(arrays):
+        store.put("model", sennet.Parcel(arrays, copy=True))
+
+    def make(arrays):
+        store.remove("model")
+        store.get_or_make("model", lambda: arrays)
+
+    for seed, (first, second) in enumerate(itertools.product([load, put, put_parcel, make], repeat=2)):
+        first(shuffled(seed))
+        with store.attach("model") as attachment:
+            second(new := shuffled(100 + seed))
+            attachment.update(PATIENCE)
+            assert all(attachment[name].tobytes() == array.tobytes() for name, array in new.items())
 
 
 def test_interrupted_save_is_whole_or_absent(path):
