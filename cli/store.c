@@ -1,6 +1,7 @@
 /* sennet store, and its commands park and rm. */
 #include "store.h"
 
+#include <string.h>
 #include <sys/resource.h>
 
 #include "report.h"
@@ -23,10 +24,23 @@ int answer_timeout(const struct request *request) {
     return request->given & OPTION_TIMEOUT ? request->timeout_ms : DEFAULT_TIMEOUT_MS;
 }
 
+static void note_holders(const sn_entry_info *entry, void *key) {
+    bool is_one = entry->holder_count == 1;
+    if (strcmp(entry->key, key) == 0 && entry->holder_count > 0 && entry->size > 0 &&
+        (entry->state == SN_ENTRY_PARKED || entry->state == SN_ENTRY_OLD))
+        note("%s is parked, but %s%s stays on the GPU until %u holder%s let%s go; see `sennet store ls`", QUOTED(key),
+             SIZE_TEXT(entry->size), entry->state == SN_ENTRY_OLD ? " of an old version" : "", entry->holder_count,
+             is_one ? "" : "s", is_one ? "s" : "");
+}
+
 static bool park(const struct request *request) {
     SN_SCOPED sn_store store = {0};
-    return open_store(request, &store) && note_driver() &&
-           ok(sn_store_park(store, request->names[0], answer_timeout(request)));
+    if (!open_store(request, &store) || !note_driver() ||
+        !ok(sn_store_park(store, request->names[0], answer_timeout(request))))
+        return false;
+    if (!ok(sn_store_list(store, answer_timeout(request), note_holders, (void *)request->names[0])))
+        note("the key is parked, but its holders are unknown: %s", failure());
+    return true;
 }
 
 static bool remove_key(const struct request *request) {

@@ -103,8 +103,11 @@ cdef class AttachmentCore(Handle):
 
     async def update_async(self, timeout: float | None = None) -> int:
         """As update, but the event loop runs until there is a newer version. The store must still be open."""
+        import asyncio
 
         async def update_now() -> int:
+            # Bringing a parked key back is a long copy. The move stays here, since it waits for this thread's streams.
+            _held = await asyncio.to_thread(self.store._get, self.key, self.last_version, 0)
             return self.update(0)
 
         return await self.store._when_newer(self.key, self.last_version, update_now, timeout)

@@ -43,6 +43,8 @@ class Attachment(AttachmentCore, Mapping[str, Buffer]):
     Closing it leaves those arrays valid, with the version that they have.
     """
 
+    __eq__, __hash__ = object.__eq__, object.__hash__  # A Mapping compares values, and each lookup makes a new Buffer.
+
     def __init__(
         self, store: "Store", key: str, *, device: Device | int | None = None, timeout: float | None = 0
     ) -> None:

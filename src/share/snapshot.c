@@ -59,6 +59,7 @@ struct snapshot {
     struct source *sources, **by_address;
     size_t filled_count;  /* of `by_address`, which has the buffers that are not empty */
     struct group *groups; /* Each has the index of its buffer in the packing. */
+    int64_t waited;
 };
 
 static void snapshot_free(struct snapshot *snapshot) {
@@ -93,7 +94,9 @@ static sn_status find_source(struct snapshot *snapshot, struct source *source, i
         TRY(import_grant(snapshot->parcel->grants.items[item->grant],
                          (struct import_request){.read_only = item->read_only}, (void **)&import->storage,
                          &import->base_offset));
+        int64_t began = now();
         TRY(resource_synchronize(&import->storage->resource, deadline));
+        snapshot->waited += now() - began;
     }
     TRY(check_item_within(item, item->offset - import->base_offset, import->storage->size));
     source->storage = import->storage;
@@ -222,7 +225,7 @@ static sn_status add_copy(struct parcel *copy, const struct snapshot *snapshot, 
     return parcel_add_granted(copy, item, packing->allocations[buffer->allocation].grant);
 }
 
-sn_status parcel_copy(struct parcel *parcel, struct device *device, bool read_only, int64_t deadline,
+sn_status parcel_copy(struct parcel *parcel, struct device *device, bool read_only, int64_t deadline, int64_t *waited,
                       struct parcel **out) {
     __attribute__((cleanup(snapshot_free))) struct snapshot snapshot = {0};
     TRY(parcel_clone(parcel, NULL, ITEMS_UNCHANGED, &snapshot.parcel));
@@ -233,6 +236,7 @@ sn_status parcel_copy(struct parcel *parcel, struct device *device, bool read_on
     }
     size_t group_count = 0;
     TRY(find_groups(&snapshot, deadline, &group_count));
+    *waited += snapshot.waited;
     PACKING(packing);
     if (group_count > 0) {
         TRY(packing_begin(&packing, group_count));
@@ -259,6 +263,6 @@ sn_status sn_parcel_copy(sn_parcel parcel, sn_device device, const sn_export_opt
         target = d;
     }
     struct parcel *copy;
-    TRY(parcel_copy(p, target, chosen.read_only, NEVER, &copy));
+    TRY(parcel_copy(p, target, chosen.read_only, NEVER, &(int64_t){0}, &copy));
     return OPEN_HANDLE(parcel, copy, out);
 }

@@ -26,9 +26,9 @@ sn_status parcel_metadata(struct parcel *parcel, size_t index, const char **key,
 
 /* snapshot.c */
 
-/* sn_parcel_copy(). `device` may be null. The deadline is for the work that is queued on the buffers, not for the copy.
- * A parcel of bytes alone does not start CUDA. */
-sn_status parcel_copy(struct parcel *parcel, struct device *device, bool read_only, int64_t deadline,
+/* sn_parcel_copy(). `device` may be null. The deadline is for the work that is queued on the buffers, not for the copy,
+ * and the time spent waiting for that work is added to `*waited`. A parcel of bytes alone does not start CUDA. */
+sn_status parcel_copy(struct parcel *parcel, struct device *device, bool read_only, int64_t deadline, int64_t *waited,
                       struct parcel **out);
 
 enum item_access { ITEMS_UNCHANGED, ITEMS_READ_ONLY, ITEMS_WRITABLE };

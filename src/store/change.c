@@ -9,9 +9,11 @@ sn_status check_in_place(struct parcel *parcel, int64_t deadline) {
     return measure_for_store(parcel, &(uint64_t){0}, &(sn_uuid){0});
 }
 
-sn_status pack_for_store(struct parcel *parcel, bool in_place, int64_t deadline, struct cargo **out) {
+sn_status pack_for_store(struct parcel *parcel, bool in_place, int64_t deadline, int64_t *copying, struct cargo **out) {
     UNREFFED struct parcel *snapshot = NULL;
-    TRY(in_place ? check_in_place(parcel, deadline) : parcel_copy(parcel, NULL, false, deadline, &snapshot));
+    int64_t began = now(), waited = 0;
+    TRY(in_place ? check_in_place(parcel, deadline) : parcel_copy(parcel, NULL, false, deadline, &waited, &snapshot));
+    *copying = in_place ? 0 : now() - began - waited;
     return cargo_pack(in_place ? parcel : snapshot, deadline, out);
 }
 
@@ -39,11 +41,11 @@ sn_status sn_store_put(sn_store store, const char *key, sn_parcel parcel, const 
         return fail(SN_UNSUPPORTED, "sn_put_options sets a field that this sennet does not know; update it");
     DEADLINE(deadline, timeout_ms);
     UNREFFED struct cargo *cargo = NULL;
-    int64_t began = now();
-    TRY(pack_for_store(p, chosen.in_place, with_grace(deadline), &cargo));
+    int64_t copying;
+    TRY(pack_for_store(p, chosen.in_place, with_grace(deadline), &copying, &cargo));
     struct store_header message = {
         .type = STORE_PUT, .flags = chosen.writable ? STORE_WRITABLE : 0, .condition = chosen.replaces};
-    return change(s, key, message, cargo, postponed(deadline, began), version);
+    return change(s, key, message, cargo, deadline == NEVER ? NEVER : deadline + copying, version);
 }
 
 sn_status sn_store_remove(sn_store store, const char *key, int timeout_ms) {

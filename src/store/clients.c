@@ -84,8 +84,8 @@ void client_drop(struct client *client) {
 
 static void flush(struct client *client) {
     enum flow flow = transport_send(&client->transport, PACKETS_IN_A_TURN);
-    uint32_t events =
-        (client->transport.queued_size < MAX_QUEUED_SIZE ? EPOLLIN : 0U) | (flow == FLOW_FULL ? EPOLLOUT : 0U);
+    bool has_more = flow == FLOW_FULL || (flow == FLOW_DONE && client->is_owed_reasons);
+    uint32_t events = (client->transport.queued_size < MAX_QUEUED_SIZE ? EPOLLIN : 0U) | (has_more ? EPOLLOUT : 0U);
     if (flow == FLOW_STALLED)
         link_move(&client->server->delayed_clients, &client->delay);
     else
@@ -162,6 +162,8 @@ void client_handle_event(uint64_t data, uint32_t events) {
         hang_up(client, true);
     if (!client->drop_at && (events & (EPOLLHUP | EPOLLERR)))
         hang_up(client, false);
+    if (!client->drop_at && client->is_owed_reasons && !client->transport.first)
+        tell_owed_reasons(client);
     if (!client->drop_at && (events & EPOLLOUT))
         flush(client);
     if (events & EPOLLIN)

@@ -25,7 +25,7 @@ static sn_status make_cargo(struct get *get, struct cargo **out) {
     struct thread_state before = this_thread; /* A parcel that needs a snapshot is no failure. */
     bool in_place = check_in_place(made, NEVER) == SN_OK;
     this_thread = before;
-    return pack_for_store(made, in_place, NEVER, out);
+    return pack_for_store(made, in_place, NEVER, &(int64_t){0}, out);
 }
 
 static sn_status unpark(struct request *request, struct cargo **out) {

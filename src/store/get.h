@@ -30,8 +30,8 @@ sn_status get_parcel(struct store *store, struct get *get, struct parcel **out, 
 sn_status get_for_user(struct store *store, struct get *get, sn_parcel *out, uint64_t *version);
 
 /* Encodes a parcel for the server: as it is if `in_place`, and otherwise a snapshot. The deadline is for the work that
- * is queued on its buffers. */
-sn_status pack_for_store(struct parcel *parcel, bool in_place, int64_t deadline, struct cargo **out);
+ * is queued on its buffers. `*copying` is the time that the snapshot took, apart from the wait for that work. */
+sn_status pack_for_store(struct parcel *parcel, bool in_place, int64_t deadline, int64_t *copying, struct cargo **out);
 /* Checks that the parcel can be stored in place. */
 sn_status check_in_place(struct parcel *parcel, int64_t deadline);
 

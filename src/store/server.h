@@ -47,6 +47,7 @@ struct client {
     pid_t process;
     uint32_t events; /* what epoll watches its socket for */
     bool has_greeted;
+    bool is_owed_reasons; /* A reason for waiting changed while its queue was busy. */
     int64_t connected_at;
     int64_t drop_at; /* 0 while the connection is good */
     struct link *tickets;
@@ -97,6 +98,7 @@ struct ticket {
     struct version *made;        /* what a commit has brought, until it can be stored */
     bool was_asked, has_replied; /* about sending `held` back */
     uint64_t told;               /* which reason for waiting the client was last given */
+    bool is_owed_reason;
 };
 
 static inline bool is_stored(const struct key *key) {
@@ -184,5 +186,7 @@ void ticket_hold(struct ticket *ticket, struct version *version);
 void ticket_end(struct ticket *ticket);
 /* The same for all of a client's tickets. Each key is advanced only once. */
 void tickets_end(struct client *client);
+/* Sends the reasons for waiting that were held back while the client's queue was busy. */
+void tell_owed_reasons(struct client *client);
 /* Does all that can be done for the key's waiters now. It frees the key if nothing is left of it. */
 void key_advance(struct key *key);

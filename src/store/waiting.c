@@ -254,7 +254,8 @@ static void explain_wait(const struct ticket *waiter, enum reason reason, pid_t 
         explain("there is no key %s", name);
 }
 
-/* A client keeps the latest reason for the message of its timeout. One that is not reading gets only the first. */
+/* A client keeps the latest reason for the message of its timeout. One that is not reading gets only the first,
+ * and the latest once it has caught up. */
 static void tell_reason(struct ticket *waiter) {
     const struct key *key = waiter->key;
     enum reason reason = reason_for(waiter);
@@ -262,7 +263,9 @@ static void tell_reason(struct ticket *waiter) {
     pid_t process = worker ? worker->client->process : 0;
     bool is_missing = reason != AWAITS_A_CLIENT && !is_stored(key) && !is_pending(key);
     uint64_t told = (uint64_t)process << 8 | (uint64_t)reason << 1 | is_missing;
-    if (told == waiter->told || (waiter->told && waiter->client->transport.first))
+    waiter->is_owed_reason = told != waiter->told && waiter->told && waiter->client->transport.first;
+    waiter->client->is_owed_reasons |= waiter->is_owed_reason;
+    if (told == waiter->told || waiter->is_owed_reason)
         return;
     waiter->told = told;
     explain_wait(waiter, reason, process);
@@ -271,6 +274,15 @@ static void tell_reason(struct ticket *waiter) {
                                   .status = is_missing ? SN_NOT_FOUND : SN_TIMEOUT,
                                   .id = waiter->request.id};
     client_send(waiter->client, header, failure_reason(), NULL);
+}
+
+void tell_owed_reasons(struct client *client) {
+    client->is_owed_reasons = false;
+    EACH(ticket, ticket, client->tickets)
+        if (ticket->is_owed_reason && ticket->place.back && !ticket->held) {
+            ticket->told = 0;
+            tell_reason(ticket);
+        }
 }
 
 static void serve_waiters(struct key *key) {

@@ -140,6 +140,35 @@ def test_waits_under_asyncio_can_time_out_and_be_cancelled(store):
     asyncio.run(main())
 
 
+def test_attachments_compare_by_identity(store):
+    store.put("model", weights(1))
+    one, other = store.attach("model"), store.attach("model")
+    assert one == one and one != other and len({one, other, one}) == 2
+
+
+def test_update_async_brings_a_parked_key_back_on_another_thread(store):
+    store.put("model", weights(1))
+    attachment, version = store.attach("model"), store.put("model", weights(2))
+    store.park("model")
+    states = []
+
+    class Watched(ThreadPoolExecutor):
+        def submit(self, call):
+            def watched():
+                states.append(store.entries()[-1].state)
+                result = call()
+                states.append(store.entries()[-1].state)
+                return result
+
+            return super().submit(watched)
+
+    async def main():
+        asyncio.get_running_loop().set_default_executor(Watched())
+        return await attachment.update_async(PATIENCE)
+
+    assert asyncio.run(main()) == version and has_weights(attachment, 2) and states == ["parked", "current"]
+
+
 def test_makers_exception_propagates_and_the_next_is_chosen(store):
     is_making, may_fail = threading.Event(), threading.Event()
 

@@ -54,6 +54,19 @@ tool_store_lists_versions_and_holders() {
     has_no_names # A removed key needs no journal, though it is still held.
 }
 
+tool_store_park_says_when_holders_keep_the_memory() {
+    checkpoint m.safetensors w
+    start_server
+    exits 0 "$sennet" store load a m.safetensors
+    exits 0 "$sennet" store load b m.safetensors
+    start hold /dev/null /dev/null "$peer" hold a
+    eventually store_lists "[$pid]"
+    exits 0 "$sennet" store park a
+    has err '"a" is parked, but 2.1 MB stays on the GPU until 1 holder lets go'
+    exits 0 "$sennet" store park b
+    ! grep parked err || fail "nobody holds b"
+}
+
 tool_store_parks_to_stay_under_its_limit() {
     checkpoint m.safetensors w
     start_server --max-bytes 3M
