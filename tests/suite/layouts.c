@@ -76,7 +76,7 @@ static sn_parcel load_shards(const struct model *model, size_t shard_count) {
 enum { MOST_ROWS = 16 };
 
 static sn_parcel filled_parcel(const struct model *model, bool is_packed) {
-    const char *names[MOST_ROWS];
+    const char *names[MOST_ROWS] = {0};
     sn_tensor_info infos[MOST_ROWS];
     const sn_tensor_info *pointers[MOST_ROWS];
     sn_buffer buffers[MOST_ROWS] = {0};
@@ -97,7 +97,7 @@ static sn_parcel filled_parcel(const struct model *model, bool is_packed) {
     }
     for (size_t i = 0; i < model->count && !is_packed; i++) {
         size_t owner = 0;
-        while (strcmp(names[owner], model->rows[i].tied_to ? model->rows[i].tied_to : names[i]) != 0)
+        while (strcmp(model->rows[owner].name, model->rows[i].tied_to ? model->rows[i].tied_to : names[i]) != 0)
             owner++;
         OK(sn_parcel_put_tensor(parcel, names[i], buffers[owner], &infos[i], NULL));
     }

@@ -31,7 +31,7 @@ static sn_status begin_get(sn_store store, const char *key, uint64_t newer_than,
 /* Whether a poll that ended now would give this status. */
 static bool waits_with(const struct request *request, sn_status status) {
     LOCK(&watcher_lock);
-    return request->answer.type == STORE_WAITING && request->answer.status == status;
+    return request && request->answer.type == STORE_WAITING && request->answer.status == status;
 }
 
 COLD_PEER(waiter_with_a_busy_queue) {
