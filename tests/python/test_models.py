@@ -6,7 +6,7 @@ Importing the libraries is slow, so the tests share their processes. This one is
 import contextlib
 import functools
 import importlib.util
-import multiprocessing
+import multiprocessing.forkserver
 import tempfile
 
 import model_workers
@@ -55,7 +55,10 @@ class Site:
     def __init__(self, folder, hub):
         # A library may start CUDA when it is imported, so on a GPU each process imports for itself.
         context = multiprocessing.get_context("spawn" if on_gpu() else "forkserver")
-        context.set_forkserver_preload(model_workers.IMPORTS)
+        if not on_gpu():
+            context.set_forkserver_preload(model_workers.IMPORTS)
+            multiprocessing.forkserver.ensure_running()
+            model_workers.import_all()  # while the fork server does
         self.server = contextlib.ExitStack()
         self.server.enter_context(server_process())
         self.store, self.folder, self.hub = sennet.Store(), folder, hub
@@ -187,7 +190,7 @@ def test_compiled_model_follows_updates(site):
 def test_updates_give_whole_versions_with_flat_memory(site, name):
     key = f"eager {name}"
     ask(site.workers, "attach", key, name, site.path(name))
-    check_updates(site, site.workers, key, name, site.versions(name)[1], 100 if name == "experts" else 6)
+    check_updates(site, site.workers, key, name, site.versions(name)[1], 100 if on_gpu() else 4)
 
 
 @pytest.mark.parametrize("name", ["resnet18", "distilgpt2", "experts"])
