@@ -1,6 +1,6 @@
 import os
 import socket
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Mapping
 from typing import Any, Literal, NoReturn, Protocol, TypeAlias, TypeVar, final
 
 from ._arrays import Array
@@ -257,7 +257,7 @@ class StoreCore(Handle):
     def put(
         self,
         key: str,
-        items: Mapping[Any, Any] | Sequence[Any] | Frame,
+        items: object,
         *,
         metadata: Mapping[str, str] | None = None,
         in_place: bool = False,
@@ -325,7 +325,7 @@ def synchronize_all(buffers: Iterable[Buffer]) -> None: ...
 def create_packed(byte_counts: list[int], device: _Device) -> list[Buffer]: ...
 def load(path: _Name, device: _Device, filter: _Filter, progress: _Progress, read_only: bool) -> RawParcel: ...
 def save(
-    items: Mapping[Any, Any] | Sequence[Any] | Frame,
+    items: object,
     path: _Name,
     metadata: Mapping[str, str] | None = None,
     *,

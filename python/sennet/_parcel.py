@@ -4,13 +4,13 @@ import os
 import socket
 import warnings
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from multiprocessing import reduction
 from typing import Any, Protocol
 
 from . import _core, _tree
 from ._arrays import Array
-from ._core import Buffer, Device, Event, Frame, ParcelCore, RawParcel
+from ._core import Buffer, Device, Event, ParcelCore, RawParcel
 from ._errors import BadHandle, InvalidArgument, Unsupported
 from ._layout import bounds
 from ._outline import Outline
@@ -43,7 +43,7 @@ def _copied(flat: Flat, arrays: dict[str, Array], device: Device | int | None) -
     """Packs copies, which keep the order of their dimensions and their overlaps."""
     if device is None:
         device = next((array.gpu for array in arrays.values() if array.gpu is not None), None)
-    blocks, buffers = plan(arrays), {}
+    blocks, buffers = plan(arrays), dict[str, Buffer]()
     for block, memory in zip(blocks, _core.create_packed([block.size for block in blocks], device), strict=True):
         parts = {*block.parts.values(), *(part for part, _ in block.copies)}
         views = {part: memory.view(part.shape, part.dtype, part.offset, part.strides) for part in parts}
@@ -122,7 +122,7 @@ class Parcel(ParcelCore, Mapping[Any, Any]):
 
     def __init__(
         self,
-        items: Mapping[Any, Any] | Sequence[Any] | Frame,
+        items: object,
         *,
         copy: bool | None = None,
         read_only: bool = False,
