@@ -39,6 +39,9 @@ _NORMS = {
     for name in "_native_batch_norm_legit batch_norm_gather_stats batch_norm_gather_stats_with_counts "
     "batch_norm_update_stats cudnn_batch_norm miopen_batch_norm native_batch_norm".split()
 }
+# These only read. But they wrap their number in a tensor on the device and pass that to an operator that writes, and
+# PyTorch cannot hand such a tensor to a Python kernel. So `_Writer` takes the outer call, and the inner one skips it.
+_NUMBER_WRAPPERS = {("aten::isin", "Scalar_Tensor"), ("aten::pow", "Scalar")}
 
 
 def is_guarded(value: object) -> bool:
@@ -103,31 +106,14 @@ class _Writer:
             if (argument.alias_info and argument.alias_info.is_write) or argument.name in statistics
         ]
 
-    @functools.cached_property
-    def tensor_places(self) -> list[int]:
-        """The arguments at which the operator would refuse a number."""
-        if _C._should_allow_numbers_as_tensors(self.schema.name.removeprefix("aten::")):
-            return []
-        return [place for place, argument in enumerate(self.schema.arguments) if argument.type == _C.TensorType.get()]
-
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         for place, name, flag in self.targets:
             target = args[place] if place < len(args) else kwargs.get(name)
             if any(map(is_guarded, target)) if type(target) is list else is_guarded(target):
                 if flag is None or args[flag]:
                     raise _denial(self.schema.name.removeprefix("aten::"))
-        for place in self.tensor_places:
-            if place < len(args) and type(args[place]) in (bool, int, float, complex):
-                args = (*args[:place], _as_operand(args[place], (*args, *kwargs.values())), *args[place + 1 :])
         with _without(_KEYS):
             return self.operator(*args, **kwargs)
-
-
-def _as_operand(number: Any, arguments: tuple[Any, ...]) -> torch.Tensor:
-    """PyTorch's C++ wraps a number in a tensor, as ldexp does its 2, but hands a Python kernel the bare number."""
-    dtypes = (torch.result_type(other, number) for other in arguments if isinstance(other, torch.Tensor))
-    widest: Any = type(number)
-    return torch.tensor(number, dtype=widest, device="cpu").to(functools.reduce(torch.promote_types, dtypes))
 
 
 def _register_kernels() -> dict[str, Any]:
@@ -136,7 +122,8 @@ def _register_kernels() -> dict[str, Any]:
     libraries["_"].fallback_fallthrough(_KEY_NAME)
     dispatched = set(_C._dispatch_get_all_op_names())
     for schema in _C._jit_get_all_schemas():
-        if schema.name in _NORMS or (schema.is_mutable and schema.name not in _HARMLESS):
+        writes = schema.name in _NORMS or (schema.is_mutable and schema.name not in _HARMLESS)
+        if writes or (schema.name, schema.overload_name) in _NUMBER_WRAPPERS:
             name = f"{schema.name}.{schema.overload_name}".rstrip(".")
             if name in dispatched:
                 namespace = name.partition("::")[0]
@@ -184,7 +171,8 @@ def _make_alike(method: Any, tensor: torch.Tensor, *args: Any, **kwargs: Any) ->
 @_for_guarded("numpy")
 def _read_only_array(method: Any, tensor: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
     array = method(tensor, *args, **kwargs)
-    array.flags.writeable = not is_guarded(array.base)
+    if is_guarded(array.base):  # With force=True, it may be a copy.
+        array.flags.writeable = False
     return array
 
 
