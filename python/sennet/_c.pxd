@@ -175,7 +175,6 @@ cdef extern from "<sennet/sennet.h>" nogil:
         sn_parcel, const char *, sn_buffer, const sn_tensor_info *, const sn_export_options *
     )
     sn_status sn_parcel_get_tensor(sn_parcel, const char *, const sn_import_options *, sn_buffer *, sn_tensor_info *)
-    sn_status sn_parcel_copy(sn_parcel, sn_device, const sn_export_options *, sn_parcel *)
     sn_status sn_parcel_put_metadata(sn_parcel, const char *, const char *)
     sn_status sn_parcel_metadata(sn_parcel, size_t, const char **, const char **)
 

@@ -10,7 +10,7 @@ from ._core import Buffer, Device
 from ._errors import OutOfMemory, Unsupported
 from ._layout import ALIGNMENT
 from ._parcel import Parcel, _copied
-from ._placement import Block, plan
+from ._placement import Block, plan_parcel
 from ._tree import Flat
 
 if TYPE_CHECKING:
@@ -105,7 +105,7 @@ def _names_by_allocation(blocks: list[Block]) -> list[list[str]]:
                 batches.append([])
                 start = 0
             end = start + block.size
-        batches[-1] += block.parts
+        batches[-1 if block.size else 0] += block.parts  # An empty tensor lies in the first allocation.
     return batches
 
 
@@ -120,7 +120,7 @@ class _Move:
         arrays = _core.read_arrays(Flat(self.tensors), self.tensors, device)
         gpus = (array.gpu for array in arrays.values() if array.gpu is not None)
         self.device = next(gpus, None) if device is None else device
-        self.batches = _names_by_allocation(plan(arrays))
+        self.batches = _names_by_allocation(plan_parcel(arrays))
         self.on_gpu = {  # and still to be moved. An attribute may be a constant that others use, so it is only copied.
             name: self.tensors[name]
             for name, (part, *_) in arrays.items()

@@ -15,7 +15,7 @@ from ._errors import BadHandle, InvalidArgument, Unsupported
 from ._layout import bounds
 from ._outline import Outline
 from ._pickling import Ticket, confirm, issue_ticket
-from ._placement import plan
+from ._placement import plan_parcel
 from ._tree import DESCRIPTION, Flat, at_path, spell
 
 _OWN_PREFIX = "sennet."  # of the library's own metadata
@@ -43,7 +43,7 @@ def _copied(flat: Flat, arrays: dict[str, Array], device: Device | int | None) -
     """Packs copies, which keep the order of their dimensions and their overlaps."""
     if device is None:
         device = next((array.gpu for array in arrays.values() if array.gpu is not None), None)
-    blocks, buffers = plan(arrays), dict[str, Buffer]()
+    blocks, buffers = plan_parcel(arrays), dict[str, Buffer]()
     for block, memory in zip(blocks, _core.create_packed([block.size for block in blocks], device), strict=True):
         parts = {*block.parts.values(), *(part for part, _ in block.copies)}
         views = {part: memory.view(part.shape, part.dtype, part.offset, part.strides) for part in parts}

@@ -1,6 +1,7 @@
 """Where the copies of arrays go, so that names which shared memory still share it."""
 
 import itertools
+import os
 from collections.abc import Iterator, Mapping
 from functools import lru_cache
 from typing import NamedTuple
@@ -105,8 +106,8 @@ def _overlapping(arrays: list[_Tied], in_frame: bool) -> Iterator[list[_Tied]]:
             yield views
 
 
-def plan(arrays: Mapping[str, Array], *, keeps_strides: bool = True, in_frame: bool = False) -> list[Block]:
-    """Gives blocks in the order of the names. Without `keeps_strides`, they are dense, and only ties share one."""
+def _plan(arrays: Mapping[str, Array], keeps_strides: bool, in_frame: bool) -> list[Block]:
+    """Gives blocks in the order of `arrays`. Without `keeps_strides`, they are dense, and only ties share one."""
     distinct: dict[object, _Tied] = {}
     for name, array in arrays.items():
         key = name if 0 in array.part.shape else (array.part, array.gpu)
@@ -122,11 +123,18 @@ def plan(arrays: Mapping[str, Array], *, keeps_strides: bool = True, in_frame: b
     return list(blocks.values())
 
 
+def plan_parcel(arrays: Mapping[str, Array]) -> list[Block]:
+    """Gives blocks in the order that sn_parcel_copy and sn_parcel_load pack them in, which attachments depend on."""
+    return sorted(
+        _plan(arrays, keeps_strides=True, in_frame=False), key=lambda block: min(map(os.fsencode, block.parts))
+    )
+
+
 def plan_frame(arrays: Mapping[str, Array], keeps_strides: bool) -> tuple[Layout, list[tuple[str, Part, Array]]]:
     """Gives a frame's layout, and the copies that fill it, each with a name to blame."""
     parts: dict[str, Part] = {}
     copies, end = [], 0
-    for block in plan(arrays, keeps_strides=keeps_strides, in_frame=True):
+    for block in _plan(arrays, keeps_strides, in_frame=True):
         start = -(-end // ALIGNMENT) * ALIGNMENT
         parts |= {name: Part(name, start + part.offset, *part[2:]) for name, part in block.parts.items()}
         first = next(iter(block.parts))

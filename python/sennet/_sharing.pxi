@@ -87,13 +87,6 @@ cdef class RawParcel(Handle):
     def take(self) -> None:
         self.is_borrowed = False
 
-    def copy(self) -> RawParcel:
-        cdef RawParcel made = RawParcel()
-        with nogil:
-            status = sn_parcel_copy(sn_parcel(self.id), sn_device(0), NULL, <sn_parcel *>&made.id)
-        check(status)
-        return made
-
     def send(self, int socket, int timeout_ms) -> None:
         """Ctrl-C does not end this call, so it is for background threads."""
         with nogil:

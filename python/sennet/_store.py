@@ -108,11 +108,6 @@ def _start_server(name: str | os.PathLike[str] | None) -> str:
     return (result.stderr.strip() or f"it exited with status {result.returncode}") if result.returncode else ""
 
 
-def _snapshot(items: Any, metadata: Mapping[str, str] | None) -> RawParcel:
-    """Packing takes arrays in any memory, and the copy of that has the layout which attachments follow."""
-    return pack(items, metadata, copy=True).copy()
-
-
 class Store(StoreCore):
     """A connection to a store's server, which outlasts restarts of that server. Threads may share it.
 
@@ -140,7 +135,7 @@ class Store(StoreCore):
         """Also tells whether to store it in place. A dict is copied here, since that takes arrays in any memory."""
         if isinstance(items, Parcel):
             return items._with_metadata(metadata), in_place
-        return pack(items, metadata, copy=False) if in_place else _snapshot(items, metadata), True
+        return pack(items, metadata, copy=not in_place), True
 
     def get(self, key: str, *, newer_than: int | None = None, timeout: float | EllipsisType | None = ...) -> Parcel:
         """Gives the key's current version, which stays whole for as long as the parcel or any array of it is held.
@@ -170,7 +165,7 @@ class Store(StoreCore):
 
         def make_raw() -> RawParcel:
             if not isinstance(made := make(), Parcel):
-                return _snapshot(made, None)
+                return pack(made, None, copy=True)
             with made:
                 return made._open()
 

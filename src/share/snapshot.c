@@ -141,12 +141,13 @@ static sn_status find_groups(struct snapshot *snapshot, int64_t deadline, size_t
     return SN_OK;
 }
 
-/* A malformed description is copied like any other bytes. */
+/* A malformed description is copied like any other bytes. Views with no description may have elements of any size. */
 static size_t alignment_of(struct parcel *parcel, const struct source *source, bool *is_readable) {
     enum { LARGEST_ELEMENT = 16 };
     sn_tensor_info info;
-    if (source->group->start % LARGEST_ELEMENT == 0 || source->group->has_several_starts || !*is_readable ||
-        !(*is_readable = arrays_describe(parcel, source->item, &info) == SN_OK))
+    if (source->group->start % LARGEST_ELEMENT == 0 || !*is_readable ||
+        !(*is_readable = arrays_describe(parcel, source->item, &info) == SN_OK) ||
+        (source->group->has_several_starts && !source->item->description))
         return LARGEST_ELEMENT;
     return sn_element_size(info.element);
 }

@@ -93,6 +93,14 @@ static sn_status lay_out(struct attached *attached, struct parcel *parcel) {
     return SN_OK;
 }
 
+/* Libraries differ over a stride that leads to no element. */
+static bool have_same_strides(const sn_tensor_info *a, const sn_tensor_info *b) {
+    for (size_t i = 0; i < a->rank; i++)
+        if (a->shape[i] > 1 && a->strides[i] != b->strides[i])
+            return false;
+    return true;
+}
+
 /* Says what keeps `later` from taking the place of `first`, or gives null. */
 static const char *difference(const struct tensor *first, const struct tensor *later) {
     const sn_tensor_info *a = &first->info, *b = &later->info;
@@ -100,7 +108,7 @@ static const char *difference(const struct tensor *first, const struct tensor *l
         return "has another element type";
     if (a->rank != b->rank || memcmp(a->shape, b->shape, a->rank * sizeof *a->shape) != 0)
         return "has another shape";
-    if (a->offset != b->offset || memcmp(a->strides, b->strides, a->rank * sizeof *a->strides) != 0)
+    if (first->item->size > 0 && (a->offset != b->offset || !have_same_strides(a, b)))
         return "has other strides or another offset";
     if (first->item->size != later->item->size)
         return "has another size";

@@ -285,7 +285,7 @@ def test_load_splits_a_model_into_the_allocations_that_a_put_makes():
     sizes = [0, gib - 511, 0, 256, 256, gib - 512, 257, 2 * gib, 0, 1]
     bases = [_core.allocation_at(buffer.torch().data_ptr()) for buffer in _core.create_packed(sizes, None)]
     batches = _modules._names_by_allocation([_placement.Block(size, {i: None}, []) for i, size in enumerate(sizes)])
-    assert batches == [[0, 1, 2, 3], [4, 5], [6], [7, 8], [9]]
+    assert batches == [[0, 1, 2, 3, 8], [4, 5], [6], [7], [9]]
     assert [len({bases[i] for i in batch if sizes[i]}) for batch in batches] == [1] * 5 and len({*bases} - {None}) == 5
 
 
