@@ -11,9 +11,10 @@ import torch
 from . import _core
 from ._core import Device
 from ._errors import BadHandle, Denied, InUse, InvalidArgument
-from ._modules import ATTRIBUTE, Slot, containers_of, deriving_hooks, replace_tensors, slots_of, stand_in
+from ._modules import ATTRIBUTE, Slot, deriving_hooks, map_contained, replace_tensors, slots_of, stand_in
 from ._store import Attachment, Store
 from ._torch import is_guarded
+from ._tree import Path, spell
 
 # This keeps each attachment for as long as its module lives, and out of the module's copies and pickles.
 _attachments: "weakref.WeakKeyDictionary[torch.nn.Module, ModuleAttachment]" = weakref.WeakKeyDictionary()
@@ -66,12 +67,14 @@ def _match(
     names, ids = {slot.name for slot in slots}, {id(slot.tensor) for slot in slots}
     extra = [name for name in stored if name not in names and not name.endswith(ATTRIBUTE)]
     faults += [f"the stored tensor {name!r} is not in the module" for name in extra]
-    faults += [
-        f"{name}[{place!r}] would stay on the meta device; make it a buffer, or make it on a real device"
-        for name, _, _, items in containers_of(module)
-        for place, item in items.items()
-        if isinstance(item, torch.Tensor) and item.is_meta and id(item) not in ids
-    ]
+
+    def check(path: Path, tensor: torch.Tensor) -> torch.Tensor:
+        if tensor.is_meta and id(tensor) not in ids:
+            remedy = "make it a buffer, or make it on a real device"
+            faults.append(f"{path[0]}{spell(path[1:])} would stay on the meta device; {remedy}")
+        return tensor
+
+    map_contained(module, check)
     if faults:
         more = f" (and {len(faults) - 1} more)" if faults[1:] else ""
         raise InvalidArgument(f"the module does not match {key!r}, and is unchanged: {faults[0]}{more}")

@@ -161,6 +161,7 @@ cdef class AttachmentCore(Handle):
 
     def sleep(self, timeout: float | None = None) -> None:
         """Unmaps the memory and lets go of the version, but keeps the addresses. Use no array of it until wake."""
+        sleeping_attachments.add(self.id)
         self.move(attempt_sleep, timeout)
 
     def wake(self, timeout: float | None = None) -> int:
@@ -171,5 +172,7 @@ cdef class AttachmentCore(Handle):
         cdef uint64_t version = 0
         _held = self.add_current_streams()
         wait_for(attempt, self, &version, deadline_after(timeout), None, 1.0)
+        if version:
+            sleeping_attachments.discard(self.id)
         self.last_version = max(self.last_version, version)  # Another thread may have moved it further.
         return version

@@ -145,6 +145,9 @@ def read_array(array: object, device: Device | int | None) -> object:
         found = found._replace(gpu=place[0].ordinal if place else as_device(device).ordinal)
     elif any_region_has_slept and found.gpu is not None:
         allocation_at(found.part.offset)  # This refuses a region that is asleep, where a copy would fault the device.
+    if sleeping_attachments and (exported_from := exported_at(found.part.offset, 1)) is not None:
+        memory = (<Buffer>exported_from).live()
+        memory.address_on(thread_stream(memory.device), False)  # This refuses an attachment that is asleep.
     if is_constant and found.gpu is not None:
         # The frame cannot change, and its slot waits for this stream. So a copy of it need not be waited for.
         found = found._replace(stream=thread_stream(as_device(found.gpu)).handle)

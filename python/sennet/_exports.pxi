@@ -1,6 +1,7 @@
 # What frameworks' arrays hold of our memory, and what PyTorch needs besides.
 
 cdef dict exported = {}  # the Memory of each live Export, by the Export's address
+cdef set sleeping_attachments = set()  # by handle. One that is closed asleep stays, since its arrays never wake.
 cdef bint has_met_torch = False
 
 

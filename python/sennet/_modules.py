@@ -1,5 +1,6 @@
 """The tensors of a PyTorch module, and moving them into a store. Importing this imports PyTorch."""
 
+import operator
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
@@ -11,7 +12,7 @@ from ._errors import OutOfMemory, Unsupported
 from ._layout import ALIGNMENT
 from ._parcel import Parcel, _copied
 from ._placement import Block, plan_parcel
-from ._tree import Flat
+from ._tree import Flat, Path
 
 if TYPE_CHECKING:
     from ._store import Store
@@ -45,6 +46,8 @@ def slots_of(module: torch.nn.Module) -> list[Slot]:
     """Lists what state_dict has, in its order, then the other buffers, and then the attributes."""
     saved, unsaved, attributes = [], [], []
     for prefix, owner in prefixed_modules(module):
+        if isinstance(owner, torch.jit.ScriptModule):
+            raise Unsupported(f"{prefix[:-1] or 'the module'} is TorchScript; use the module that it was made from")
         for key, tensor in owner._parameters.items():
             if tensor is not None:
                 saved.append(Slot(prefix + key, "parameter", owner._parameters, key, tensor))
@@ -66,12 +69,25 @@ def tensors_of(module: torch.nn.Module) -> dict[str, torch.Tensor]:
     return {slot.name: slot.tensor for slot in slots_of(module) if slot.kind != "attribute" or slot.tensor.is_leaf}
 
 
-def containers_of(module: torch.nn.Module) -> Iterator[tuple[str, torch.nn.Module, str, dict[Any, Any]]]:
-    """Gives each plain list, tuple or dict that is an attribute, as its name, its owner, its key and its items."""
+_Mapper = Callable[[Path, torch.Tensor], torch.Tensor]
+
+
+def _mapped(node: Any, function: _Mapper, path: Path, ancestors: tuple[int, ...]) -> Any:
+    if type(node) not in (list, tuple, dict) or id(node) in ancestors:
+        return function(path, node) if ancestors and isinstance(node, torch.Tensor) else node
+    old = node if type(node) is dict else dict(enumerate(node))
+    new = {key: _mapped(item, function, (*path, key), (*ancestors, id(node))) for key, item in old.items()}
+    if all(map(operator.is_, old.values(), new.values())):
+        return node
+    return new if type(node) is dict else type(node)(new.values())
+
+
+def map_contained(module: torch.nn.Module, function: _Mapper) -> None:
+    """Puts what `function` gives in place of each tensor in the attributes that are plain lists, tuples and dicts."""
     for prefix, owner in prefixed_modules(module):
         for key, value in vars(owner).items():
-            if type(value) in (list, tuple, dict) and key not in ("_parameters", "_buffers", "_modules"):
-                yield prefix + key, owner, key, value if type(value) is dict else dict(enumerate(value))
+            if key not in ("_parameters", "_buffers", "_modules"):
+                vars(owner)[key] = _mapped(value, function, (prefix + key,), ())
 
 
 def replace_tensors(module: torch.nn.Module, changes: list[tuple[Slot, torch.Tensor]]) -> None:
@@ -79,10 +95,7 @@ def replace_tensors(module: torch.nn.Module, changes: list[tuple[Slot, torch.Ten
     by_id = {id(slot.tensor): tensor for slot, tensor in changes}
     for slot, tensor in changes:
         slot.table[slot.key] = tensor
-    for _, owner, key, items in list(containers_of(module)):
-        if found := {place: by_id[id(item)] for place, item in items.items() if id(item) in by_id}:
-            kind = type(vars(owner)[key])
-            vars(owner)[key] = items | found if kind is dict else kind((items | found).values())
+    map_contained(module, lambda _, tensor: by_id.get(id(tensor), tensor))
 
 
 def stand_in(slot: Slot, tensor: torch.Tensor) -> torch.Tensor:

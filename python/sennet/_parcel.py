@@ -81,6 +81,8 @@ def pack(
     """Makes the C parcel for a tree, with the options of Parcel."""
     flat = _tree.flatten(items, route)
     named = flat.leaves
+    if flat.description is None and metadata and DESCRIPTION in metadata:
+        Outline(metadata[DESCRIPTION], named)  # A description that does not fit would keep every reader out.
     tensors = {name: item for name, item in named.items() if not isinstance(item, bytes | Event)}
     shared = {name: item for name, item in tensors.items() if isinstance(item, Buffer) and not copy}
     arrays = _core.read_arrays(flat, {name: item for name, item in tensors.items() if name not in shared}, device)

@@ -78,7 +78,7 @@ def _find_kind(cls: type) -> Kind:
         return BYTES if issubclass(cls, bytes) else VALUE
     if (torch := sys.modules.get("torch")) and issubclass(cls, torch.nn.Module):
         return MODULE
-    if hasattr(cls, "keys"):
+    if callable(getattr(cls, "keys", None)):  # A named tuple may have a field of that name.
         return MAPPING
     if hasattr(cls, "__dlpack__") or hasattr(cls, "__array_interface__"):  # NumPy's float64 is also a float.
         return LEAF
@@ -152,7 +152,7 @@ class _Walk:
         if kind is VALUE or (kind is BYTES and not self.route.names_all_bytes):
             return _describe_value(node)
         described = ["item"]
-        self.leaves.append((path, node, described))
+        self.leaves.append((path, bytes(node) if kind is BYTES else node, described))
         return described
 
     def describe_container(self, node: Any, path: Path) -> list[Any]:
@@ -194,7 +194,7 @@ def _as_flat_dict(mapping: Any, route: Route) -> dict[str, Any] | None:
         is_leaf = kind is LEAF or (kind is BYTES and route.names_bytes_of_flat_dict)
         if not (is_leaf or (kind is CARRIER and leaf._is_one_array())) or not isinstance(key, str):
             return None
-        leaves[key] = leaf
+        leaves[key] = bytes(leaf) if kind is BYTES else leaf
     return None if DESCRIPTION in leaves else leaves
 
 

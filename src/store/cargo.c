@@ -72,6 +72,9 @@ sn_status measure_for_store(const struct parcel *parcel, uint64_t *size, sn_uuid
             return fail(SN_UNSUPPORTED,
                         "%s cannot be stored in place, since its region could then never sleep; put a snapshot",
                         QUOTED_KEY(name_of_grant(parcel, i)));
+        if (grant->kind == GRANT_EVENT)
+            return fail(SN_UNSUPPORTED, "%s is an event, which cannot be stored; leave it out",
+                        QUOTED_KEY(name_of_grant(parcel, i)));
         if (grant->kind != GRANT_VIRTUAL || grant->lease >= 0)
             return fail(SN_UNSUPPORTED,
                         "%s cannot be stored in place, since it would not outlive this process; put a snapshot, or "

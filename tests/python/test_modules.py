@@ -138,6 +138,7 @@ MISMATCHES = {
     "stored tensor 'head.bias' is not in the module": lambda: with_change(lambda m: setattr(m.head, "bias", None)),
     "attribute 'table' is not in the store": lambda: with_change(lambda m: setattr(m, "table", m.angles + 1)),
     r"gains\[1\] would stay on the meta device": lambda: with_change(lambda m: m.gains.append(m.angles + 1)),
+    r"gains\[1\]\['a'\] would stay on": lambda: with_change(lambda m: m.gains.append({"a": m.angles + 1})),
     "'head.weight' is a UninitializedParameter": lambda: with_change(lambda m: m.add_module("head", nn.LazyLinear(16))),
     "'again.bias' and 'conv.bias' are in one shared submodule": on_meta,
 }
@@ -366,6 +367,33 @@ def test_sleeping_model_raises_and_wakes_with_the_newest_version(store, attached
     attachment.wake()
     assert output(compiled) == output(model) == output(trained(2)) and len(graphs) == 1
     assert type(model.head.bias) is nn.Parameter
+
+
+def test_tensors_of_a_sleeping_module_are_refused(store, attached):
+    model, attachment = attached
+    view = model.head.bias.detach()[2:]
+    attachment.sleep()
+    for items in (model, {"view": view}):
+        with pytest.raises(sennet.Error, match="attachment is asleep"):
+            store.put("other", items)
+    store.put("other", trained(2))
+    attachment.wake()
+    store.put("other", model)
+
+
+def test_parameters_in_nested_containers_are_attached(store):
+    store.put("net", trained(1))
+    model = on_meta()
+    model.groups, model.ring = {"head": [(1, model.head.bias)]}, (ring := [])
+    ring.append(ring)
+    store.attach("net", model)
+    assert model.groups["head"][0][1] is model.head.bias and model.ring is ring
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit.script")
+def test_torchscript_is_refused(store):
+    with pytest.raises(sennet.Unsupported, match="0 is TorchScript"):
+        store.put("net", nn.Sequential(torch.jit.script(nn.Linear(1, 1))))
 
 
 def test_sleeping_module_can_be_attached_again(store, attached):

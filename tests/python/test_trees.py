@@ -24,6 +24,11 @@ class Batch(NamedTuple):
     label: object
 
 
+class Cache(NamedTuple):
+    keys: object
+    values: object
+
+
 def picture(node):
     """Spells out a tree with its types and its order, so that 1, 1.0 and True differ, and nan is itself."""
     if isinstance(node, sennet.Buffer | np.ndarray | np.generic):
@@ -59,6 +64,7 @@ TREES = {
     "list": [pattern(1, 2), [(), [], {}], ["item", "0"]],
     "tuple of one": (pattern(1, 2),),
     "named tuple": Batch(pattern(1, 2), Batch(3, pattern(2, 0))),
+    "named tuple with a dict's names": [Cache(pattern(1, 2), pattern(2, 2))],
     "ordered": collections.OrderedDict(z=collections.OrderedDict(b=pattern(1, 1), a=pattern(2, 1)), a=b"bytes"),
 }
 
@@ -260,3 +266,17 @@ def test_copy_in_another_order_can_be_written():
     assert buffer.strides == (4, 48, 16) and (host(buffer) == pattern(2, 4, 2, 3)).all()
     buffer.fill(0)
     assert not host(buffer).any()
+
+
+@each_route
+def test_subclass_of_bytes_arrives_as_bytes_do(deliver):
+    for wrap in (lambda data: {"a": data, "w": pattern(1, 2)}, lambda data: [data, pattern(1, 2)]):
+        assert picture(deliver(wrap(np.bytes_(b"text"))).tree()) == picture(deliver(wrap(b"text")).tree())
+
+
+def test_store_refuses_what_no_reader_could_get(store):
+    with pytest.raises(sennet.BadMessage, match="sennet.tree"):
+        store.put("key", {"a": pattern(1, 2)}, metadata={"sennet.tree": "mine"})
+    with pytest.raises(sennet.Unsupported, match='"ready" is an event'):
+        store.put("key", {"a": pattern(1, 2), "ready": sennet.Event(interprocess=True)})
+    assert not store.entries()
