@@ -116,11 +116,15 @@ def read(array: Any, our_stream: Callable[[int], int]) -> Array:
     try:
         view = memoryview(array)
     except TypeError:
-        raise TypeError(
-            f"{type(array).__name__!r} is not an array; convert it to one, or to a dict, list or tuple of arrays, "
-            "numbers, strings and bytes"
-        ) from None
+        raise TypeError(f"{type(array).__name__!r} is not an array; {_remedy_for(array)}") from None
     return _from_view(view)
+
+
+def _remedy_for(thing: object) -> str:
+    """Tells how to send what is neither an array nor a container."""
+    if hasattr(thing, "state_dict"):
+        return "give its state_dict()"
+    return "convert it to one, or to a dict, list or tuple of arrays, numbers, strings and bytes"
 
 
 def _from_view(view: memoryview) -> Array:

@@ -218,7 +218,10 @@ cdef class Buffer(Closing):
         if self.part is None:
             self.live()
             keys = ", ".join(map(str, self.keys()))
-            raise BufferError(f"the frame holds several arrays; take one by its name: {keys}")
+            raise BufferError(
+                "the frame holds several arrays; take them all with tree() or sennet.torch.tensors, or "
+                f"one by its name: {keys}"
+            )
         return self.part
 
     @property

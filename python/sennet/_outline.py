@@ -3,14 +3,14 @@
 import base64
 import json
 import sys
-from collections import OrderedDict, namedtuple
+from collections import namedtuple
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
 from ._errors import BadMessage, Unsupported
-from ._tree import DESCRIPTION, MAX_DEPTH, VERSION, Path, at_path
+from ._tree import DESCRIPTION, MAPPINGS, MAX_DEPTH, VERSION, Path, at_path, mapping_tag
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ def map_leaves(node: Any, cls: type, function: Callable[[Any], Any], path: Path 
             raise at_path(error, path) from None
     if isinstance(node, Mapping):
         mapped = {key: map_leaves(child, cls, function, (*path, key)) for key, child in node.items()}
-        return OrderedDict(mapped) if isinstance(node, OrderedDict) else mapped
+        return mapped if type(node) is dict else MAPPINGS[mapping_tag(node)](mapped)
     if isinstance(node, list | tuple):
         children = [map_leaves(child, cls, function, (*path, i)) for i, child in enumerate(node)]
         if isinstance(node, list):
@@ -81,9 +81,8 @@ def _decode(node: Any, used: set[str], depth: int) -> Any:
         case ["list" | "tuple" as tag, *rest]:
             children = [_decode(child, used, depth + 1) for child in rest]
             return children if tag == "list" else tuple(children)
-        case ["dict" | "ordered_dict" as tag, *rest]:
-            pairs = _pairs([_decode(child, used, depth + 1) for child in rest])
-            return pairs if tag == "dict" else OrderedDict(pairs)
+        case [str(tag), *rest] if tag in MAPPINGS:
+            return MAPPINGS[tag](_pairs([_decode(child, used, depth + 1) for child in rest]))
         case ["named_tuple", str(module), str(name), *rest]:
             pairs = _pairs([_decode(child, used, depth + 1) for child in rest])
             return tuple.__new__(_named_tuple_type(module, name, tuple(pairs)), pairs.values())

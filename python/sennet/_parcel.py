@@ -68,6 +68,13 @@ def _object_to_copy(flat: Flat, name: str, array: Array, refuses: bool) -> None:
     warnings.warn(f"{why}, so later changes will not show; pass copy=True to accept that", RuntimeWarning, 4)
 
 
+def _check_container(items: Any) -> None:
+    """Only a frame can be one array without a name."""
+    if _tree.kind_of(type(items)) is not _tree.MAPPING:
+        remedy = "give its state_dict()" if hasattr(items, "state_dict") else "give a dict, such as {'name': array}"
+        raise TypeError(f"{type(items).__name__!r} is not a dict, list or tuple; arrays need names, so {remedy}")
+
+
 def pack(
     items: Any,
     metadata: Mapping[str, str] | None,
@@ -83,6 +90,8 @@ def pack(
     named = flat.leaves
     if flat.description is None and metadata and DESCRIPTION in metadata:
         Outline(metadata[DESCRIPTION], named)  # A description that does not fit would keep every reader out.
+    if "" in named:
+        _check_container(items)
     tensors = {name: item for name, item in named.items() if not isinstance(item, bytes | Event)}
     shared = {name: item for name, item in tensors.items() if isinstance(item, Buffer) and not copy}
     arrays = _core.read_arrays(flat, {name: item for name, item in tensors.items() if name not in shared}, device)
@@ -243,8 +252,6 @@ def parcel_to_save(items: Any, metadata: Mapping[str, str] | None) -> RawParcel:
         if not items._open().bytes_items():  # A file has room for bytes only in the description.
             return items._with_metadata(metadata)
         metadata = {**items._metadata, **(metadata or {})}
-    elif _tree.kind_of(type(items)) not in (_tree.MAPPING, _tree.SEQUENCE, _tree.CARRIER, _tree.MODULE):
-        raise TypeError(f"{type(items).__name__!r} is not a Parcel, dict, list or tuple; a file's tensors need names")
     try:
         return pack(items, metadata, copy=None, route=_tree.FILE)
     except Unsupported:

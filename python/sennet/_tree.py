@@ -9,7 +9,7 @@ import numbers
 import os
 import re
 import sys
-from collections import OrderedDict
+from collections import Counter, OrderedDict
 from collections.abc import Callable, Iterable, Mapping
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -20,6 +20,7 @@ DESCRIPTION = "sennet.tree"  # the name of a frame's part, and the key in a parc
 VERSION = 1
 MAX_DEPTH = 100
 MAX_VALUES = 1 << 18
+MAPPINGS: dict[str, type] = {"counter": Counter, "ordered_dict": OrderedDict, "dict": dict}  # by their tags
 _RESERVED_NAMES = (DESCRIPTION, "sennet.arrays", "__metadata__", "")
 _UNFIT_IN_NAMES = re.compile("[\0\ud800-\udfff]")
 
@@ -115,12 +116,16 @@ def _plain_key(key: object, path: Path) -> object:
     raise TypeError(f"{spell(path)}: the key {key!r} is a {type(key).__name__}; use a string or an integer")
 
 
+def mapping_tag(mapping: object) -> str:
+    return next((tag for tag, cls in MAPPINGS.items() if isinstance(mapping, cls)), "dict")
+
+
 def _children(node: Any, path: Path) -> tuple[list[Any], Iterable[tuple[Any, Any]], bool]:
     """Gives the start of a container's description, its keys and values, and whether the description has the keys."""
     cls = type(node)
     if kind_of(cls) is MAPPING:
         pairs = ((_plain_key(key, path), node[key]) for key in node.keys())
-        return ["ordered_dict" if isinstance(node, OrderedDict) else "dict"], pairs, True
+        return [mapping_tag(node)], pairs, True
     if isinstance(node, list):
         return ["list"], enumerate(node), False
     fields = getattr(cls, "_fields", getattr(cls, "__match_args__", None))  # PyTorch's results have only the second.
