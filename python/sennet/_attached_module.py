@@ -10,7 +10,7 @@ import torch
 
 from . import _core
 from ._core import Device
-from ._errors import BadHandle, Denied, InUse, InvalidArgument
+from ._errors import BadHandle, Denied, InUse, InvalidArgument, Unsupported
 from ._modules import ATTRIBUTE, Slot, deriving_hooks, map_contained, replace_tensors, slots_of, stand_in
 from ._store import Attachment, Store
 from ._torch import is_guarded
@@ -77,6 +77,8 @@ def _match(
     map_contained(module, check)
     if faults:
         more = f" (and {len(faults) - 1} more)" if faults[1:] else ""
+        if extra:
+            more += "; build the module like the stored one, and store a loaded module rather than its checkpoint"
         raise InvalidArgument(f"the module does not match {key!r}, and is unchanged: {faults[0]}{more}")
     return matches
 
@@ -217,6 +219,11 @@ class ModuleAttachment(Attachment):
         self._synchronize()
         try:
             yield
+        except Unsupported as error:
+            raise Unsupported(
+                f"{error}, or put a module that is built like the first, without a wrapper such as "
+                "DistributedDataParallel or torch.compile"
+            ) from None
         finally:
             with suppress(BadHandle):
                 self._follow(self.version)

@@ -205,6 +205,8 @@ class Store(StoreCore):
             return Attachment(self, key, device=device, timeout=timeout)
         if kind_of(type(module)) is not MODULE:
             raise TypeError(f"a {type(module).__name__} is not a torch.nn.Module; give the module to attach")
+        if make is not None and (not callable(make) or kind_of(type(make)) is MODULE):
+            raise TypeError(f"make is a {type(make).__name__}; give a function, such as lambda: load(path)")
         from ._attached_module import ModuleAttachment
         from ._modules import get_or_move
 

@@ -81,7 +81,10 @@ def _empty_guarded(dtype: torch.dtype, device: torch.device) -> Any:
 
 
 def _denial(writer: str) -> Denied:
-    return Denied(f"{writer} would write to read-only memory; clone() the tensor, or open a writable consumer")
+    return Denied(
+        f"{writer} would write to read-only memory; clone() the tensor, or copy.deepcopy the model or the state that "
+        "has it. For a frame, you can also open a writable consumer"
+    )
 
 
 class _Writer:

@@ -198,6 +198,24 @@ def test_optimizer_goes_on_from_its_stored_state():
     assert parcel["top"].indices.dtype == "int64" and same(sennet.torch.tensors(by_frame(values(2))), values(2))
 
 
+@pytest.mark.parametrize("route", ["store", "file"])
+def test_scheduler_goes_on_from_its_stored_state(route):
+    optimizer = torch.optim.SGD([torch.nn.Parameter(values(3))], 1.0)
+    scheduler = torch.optim.lr_scheduler.MultiStepLR(optimizer, [1])
+    scheduler.load_state_dict(deliver(route, scheduler.state_dict()))
+    optimizer.step()
+    scheduler.step(1)  # This needs its milestones to be a Counter still.
+    assert scheduler.get_last_lr() == [0.1]
+    for mistake in (optimizer, {"scheduler": scheduler}):
+        with pytest.raises(TypeError, match=r"give its state_dict\(\)"):
+            deliver(route, mistake)
+
+
+def test_write_to_a_stored_state_advises_a_deep_copy():
+    with pytest.raises(sennet.Denied, match="copy.deepcopy the model or the state"):
+        sennet.torch.tensors(by_store({"step": values(3)}))["step"].add_(1)
+
+
 def test_code_in_the_manual_runs(store):
     model = torch.nn.Linear(3, 2, device=DEVICE)
     names = {"model": model, "optimizer": torch.optim.Adam(model.parameters())}

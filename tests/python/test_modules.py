@@ -290,12 +290,23 @@ def test_load_splits_a_model_into_the_allocations_that_a_put_makes():
     assert [len({bases[i] for i in batch if sizes[i]}) for batch in batches] == [1] * 5 and len({*bases} - {None}) == 5
 
 
+def test_version_of_a_wrapped_module_names_the_way_out(store, attached):
+    store.put("net", nn.ModuleDict({"module": trained(2)}))
+    with pytest.raises(sennet.Unsupported, match="without a wrapper such as"):
+        attached[1].update()
+    with pytest.raises(sennet.InvalidArgument, match="build the module like the stored one"):
+        store.attach("net", on_meta())
+
+
 def test_make_that_fails_changes_nothing(store):
     before = identities(model := on_meta())
     with pytest.raises(TypeError, match="make gave a dict"):
         store.attach("net", model, make=dict)
     with pytest.raises(TypeError, match="dict is not a torch.nn.Module"):
         store.attach("net", {}, make=pytest.fail)
+    for make in (trained(1), "folder"):
+        with pytest.raises(TypeError, match="give a function"):
+            store.attach("net", model, make=make)
     assert identities(model) == before and not store.entries()
 
 

@@ -3,6 +3,7 @@
 import asyncio
 import collections
 import json
+import pickle
 import sys
 import threading
 import types
@@ -65,6 +66,7 @@ TREES = {
     "tuple of one": (pattern(1, 2),),
     "named tuple": Batch(pattern(1, 2), Batch(3, pattern(2, 0))),
     "named tuple with a dict's names": [Cache(pattern(1, 2), pattern(2, 2))],
+    "counter": {"w": pattern(1, 2), "milestones": collections.Counter([30, 80, 80])},
     "ordered": collections.OrderedDict(z=collections.OrderedDict(b=pattern(1, 1), a=pattern(2, 1)), a=b"bytes"),
 }
 
@@ -151,6 +153,20 @@ def test_what_cannot_be_sent_is_refused_by_its_path(deliver):
         with pytest.raises(error, match=text):
             deliver(tree)
     assert picture(deliver(nest(100)).tree()) == picture(nest(100))
+
+
+@pytest.mark.parametrize("route", [name for name in ROUTES if "frame" not in name])
+def test_array_without_a_name_is_refused(route):
+    for array in (pattern(1, 2), sennet.Buffer(2), by_frame(pattern(1, 2))):
+        with pytest.raises(TypeError, match="need names, so give a dict"):
+            ROUTES[route](array)
+
+
+def test_mistakes_with_a_whole_tree_name_the_way_out():
+    with pytest.raises(BufferError, match=r"with tree\(\) or sennet.torch.tensors"):
+        np.from_dlpack(by_frame([pattern(1, 2), pattern(2, 2)]))
+    with pytest.raises(TypeError, match="^a Parcel cannot be pickled.*sennet.save"):
+        pickle.dumps(sennet.Parcel([1]))
 
 
 def test_tree_that_doubles_at_each_level_is_refused():
