@@ -8,10 +8,13 @@ for the rest. Importing this module registers all that.
 The build compiles this module with Cython. Otherwise torch.compile would try to trace its functions as they run.
 """
 
+import contextlib
 import copy
+import copyreg
 import functools
 import threading
-from collections.abc import Callable
+import types
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
@@ -20,12 +23,27 @@ from ._errors import Denied, Unsupported
 
 _C: Any = torch._C
 
+
+@contextlib.contextmanager
+def _private_interfaces() -> Iterator[None]:
+    """The guard rests on PyTorch's private interfaces, which any version may change."""
+    try:
+        yield
+    except Exception as error:
+        raise Unsupported(
+            f"tensors cannot be guarded in PyTorch {torch.__version__} ({error}); "
+            "pass guard=False to torch() or tensors()"
+        ) from error
+
+
 # PyTorch has no way to add a key. Only its own C++ tests use this one, and it comes before autograd and the transforms.
 _KEY_NAME = "TESTING_ONLY_GenericWrapper"
-_KEY = _C._dispatch_key_parse(_KEY_NAME)
-_KEYS = _C.DispatchKeySet(_KEY)
-_TRACERS = _C.DispatchKeySet(_C._dispatch_key_parse("Tracer")) | _C.DispatchKeySet(_C.DispatchKey.Python)
-_dispatch_keys, _without = _C._dispatch_keys, _C._ExcludeDispatchKeyGuard
+with _private_interfaces():
+    _KEY = _C._dispatch_key_parse(_KEY_NAME)
+    _KEYS = _C.DispatchKeySet(_KEY)
+    _TRACERS = _C.DispatchKeySet(_C._dispatch_key_parse("Tracer")) | _C.DispatchKeySet(_C.DispatchKey.Python)
+    _dispatch_keys, _without = _C._dispatch_keys, _C._ExcludeDispatchKeyGuard
+    _find_operator, _increment = _C._get_operation_overload, _C._increment_version
 
 # By their schemas these write to a tensor, but they leave its memory alone.
 _HARMLESS = {
@@ -53,9 +71,6 @@ class _ThisThread(threading.local):
 
     def __init__(self) -> None:
         self.unwatched = _without(_KEYS | _TRACERS)
-
-
-_this_thread = _ThisThread()
 
 
 def guard(tensor: torch.Tensor) -> Any:
@@ -95,7 +110,7 @@ class _Writer:
 
     @functools.cached_property
     def operator(self) -> Any:
-        return _C._get_operation_overload(self.schema.name, self.schema.overload_name)[0]
+        return _find_operator(self.schema.name, self.schema.overload_name)[0]
 
     @functools.cached_property
     def targets(self) -> list[tuple[int, str, int | None]]:
@@ -140,38 +155,49 @@ def _register_kernels() -> dict[str, Any]:
     return libraries
 
 
-# A few methods go round the dispatcher. Each gets a wrapper that changes it for guarded tensors alone.
+class _Method:
+    """Replaces a method that goes round the dispatcher, for guarded tensors alone.
+
+    Other tensors and the class give PyTorch's own, which pickle, torch.compile and torch.overrides know by identity.
+    """
+
+    def __init__(self, name: str, replacement: Callable[..., Any]) -> None:
+        self.method = getattr(torch.Tensor, name)
+        self.replacement = functools.wraps(self.method)(functools.partial(replacement, self.method))
+
+    def __get__(self, tensor: torch.Tensor | None, owner: type | None = None) -> Any:
+        if is_guarded(tensor):
+            return types.MethodType(self.replacement, tensor)
+        return self.method.__get__(tensor, owner)
+
+    # torch.compile reads the class's dictionary without calling __get__, so this object passes for the method too.
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> Any:
+        return type(self.method)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.method, name)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self.method(*args, **kwargs)
+
+    def __eq__(self, other: object) -> bool:
+        return bool(other == self.method)
+
+    def __hash__(self) -> int:
+        return hash(self.method)
 
 
-def _for_guarded(*names: str) -> Callable[[Callable[..., Any]], None]:
-    def wrap(name: str, replacement: Callable[..., Any]) -> None:
-        method = getattr(torch.Tensor, name)
-
-        @functools.wraps(method)
-        def wrapper(self: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
-            return replacement(method, self, *args, **kwargs) if is_guarded(self) else method(self, *args, **kwargs)
-
-        setattr(torch.Tensor, name, wrapper)
-
-    def wrap_each(replacement: Callable[..., Any]) -> None:
-        for name in names:
-            wrap(name, replacement)
-
-    return wrap_each
-
-
-@_for_guarded("apply_", "map_", "map2_", "share_memory_")
 def _refuse(method: Any, tensor: torch.Tensor, *args: Any, **kwargs: Any) -> None:
     raise _denial(method.__name__)
 
 
-@_for_guarded("new", "new_tensor")
 def _make_alike(method: Any, tensor: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
     """These would take the guard's key for the kind of device."""
     return method(tensor.new_empty(0), *args, **kwargs)
 
 
-@_for_guarded("numpy")
 def _read_only_array(method: Any, tensor: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
     array = method(tensor, *args, **kwargs)
     if is_guarded(array.base):  # With force=True, it may be a copy.
@@ -187,23 +213,30 @@ def _copy(tensor: torch.Tensor) -> Any:
             twin = torch.nn.Parameter(twin, False)
         vars(twin).update(vars(tensor))
         return twin.requires_grad_(tensor.requires_grad)
-    return copy._reconstruct(tensor, None, *tensor.__reduce_ex__(4))  # type: ignore[attr-defined]
+    reduce = copyreg.dispatch_table.get(type(tensor))
+    return copy._reconstruct(tensor, None, *(reduce(tensor) if reduce else tensor.__reduce_ex__(4)))  # type: ignore[attr-defined]
 
 
-def _increment_version(tensors: Any, increment: Any = _C._increment_version) -> None:
+def _increment_version(tensors: Any) -> None:
     """Compiled code and custom operators announce their writes with this, before they run."""
     is_one = isinstance(tensors, torch.Tensor)  # as before PyTorch 2.5
     tensors = tensors if is_one else tuple(tensors)
     if is_guarded(tensors) if is_one else any(map(is_guarded, tensors)):
         raise _denial("a compiled function or custom operator")
-    increment(tensors)
+    _increment(tensors)
 
 
-_libraries = _register_kernels()
-torch.Tensor.__copy__ = _copy  # type: ignore[attr-defined]
-_C._increment_version = _increment_version
+def _replace_methods() -> None:
+    refused = dict.fromkeys(("apply_", "map_", "map2_", "share_memory_"), _refuse)
+    for name, replacement in dict(refused, new=_make_alike, new_tensor=_make_alike, numpy=_read_only_array).items():
+        setattr(torch.Tensor, name, _Method(name, replacement))
+    torch.Tensor.__copy__ = _copy  # type: ignore[attr-defined]
+    _C._increment_version = _increment_version
 
-# All this rests on PyTorch's private interfaces, so a version that treats them otherwise must not go unnoticed.
-with _without(_TRACERS):
+
+with _private_interfaces(), _without(_TRACERS):
+    _this_thread = _ThisThread()
+    _libraries = _register_kernels()
     if not is_guarded(guard(torch.empty(2, device="cpu"))[1:]):
-        raise Unsupported(f"tensors cannot be guarded in PyTorch {torch.__version__}; pass guard=False")
+        raise RuntimeError("a view loses its dispatch key")
+    _replace_methods()

@@ -1,8 +1,11 @@
 """Tensors of read-only memory: each way to read one works as on a plain tensor, and each way to write raises."""
 
 import copy
+import copyreg
 import io
-import pickle  # noqa: F401
+import pickle
+import subprocess
+import sys
 import types
 from concurrent.futures import ThreadPoolExecutor  # noqa: F401
 
@@ -179,6 +182,45 @@ def test_other_tensors_are_left_as_they_were(x):
     assert plain.apply_(abs).share_memory_().is_shared()
     torch.autograd.graph.increment_version(twin := torch.ones(1))
     assert twin._version == 1
+
+
+@pytest.mark.parametrize("name", ["apply_", "map_", "map2_", "new", "new_tensor", "numpy"])
+def test_class_keeps_pytorchs_own_method(name, x):
+    """A __torch_function__ looks its function up in tables that may be older than the guard."""
+    method = getattr(torch.Tensor, name)
+    assert method is getattr(torch._C.TensorBase, name) is pickle.loads(pickle.dumps(method))
+
+
+class Subclass(torch.Tensor):
+    pass
+
+
+def test_copy_of_another_tensor_follows_copyreg(x, monkeypatch):
+    monkeypatch.setitem(copyreg.dispatch_table, Subclass, lambda tensor: (str, ("reduced",)))
+    assert copy.copy(values().as_subclass(Subclass)) == "reduced"
+
+
+def test_new_tensor_compiles_under_torch_function(x):
+    function = torch.compile(lambda t: t + t.new_tensor([1]), backend="eager", fullgraph=True)
+    assert torch.equal(function(values().as_subclass(Subclass)), x + 1)
+    with torch.device(DEVICE):
+        assert torch.equal(function(values()), x + 1) and torch.equal(function(x), x + 1)
+
+
+WITHOUT_INTERFACES = """
+import numpy, pytest, sennet, torch
+buffer = sennet.Parcel({"x": numpy.ones(2)}, copy=True, read_only=True)["x"]
+for name in "_dispatch_keys", "_get_operation_overload", "_jit_get_all_schemas", "_DisableTorchDispatch":
+    with pytest.MonkeyPatch.context() as patch:
+        patch.delattr(torch._C, name)
+        with pytest.raises(sennet.Unsupported, match=name + ".*pass guard=False"):
+            buffer.torch()
+    assert buffer.torch(guard=False).tolist() == [1, 1]
+"""
+
+
+def test_pytorch_without_an_interface_is_named():
+    subprocess.run([sys.executable, "-c", WITHOUT_INTERFACES], check=True, timeout=120)
 
 
 TRACERS = {
