@@ -60,7 +60,7 @@ static void write_shard(const char *path, const struct model *model, size_t firs
 
 static sn_parcel load_shards(const struct model *model, size_t shard_count) {
     TEXT(index);
-    char path[32];
+    char path[48];
     for (size_t shard = 0, i = 0; shard < shard_count; shard++) {
         size_t end = model->count * (shard + 1) / shard_count;
         snprintf(path, sizeof path, "%04zu.safetensors", shard);
