@@ -39,11 +39,13 @@ def _in_place(arrays: dict[str, Array]) -> dict[str, Buffer]:
     return buffers
 
 
-def _copied(flat: Flat, arrays: dict[str, Array], device: Device | int | None) -> dict[str, Buffer]:
-    """Packs copies, which keep the order of their dimensions and their overlaps."""
+def _copied(
+    flat: Flat, arrays: dict[str, Array], device: Device | int | None, any_order: bool = True
+) -> dict[str, Buffer]:
+    """Packs copies, which keep their overlaps, and the order of their dimensions as plan_parcel says."""
     if device is None:
         device = next((array.gpu for array in arrays.values() if array.gpu is not None), None)
-    blocks, buffers = plan_parcel(arrays), dict[str, Buffer]()
+    blocks, buffers = plan_parcel(arrays, any_order), dict[str, Buffer]()
     for block, memory in zip(blocks, _core.create_packed([block.size for block in blocks], device), strict=True):
         parts = {*block.parts.values(), *(part for part, _ in block.copies)}
         views = {part: memory.view(part.shape, part.dtype, part.offset, part.strides) for part in parts}
@@ -84,6 +86,7 @@ def pack(
     device: Device | int | None = None,
     route: _tree.Route = _tree.PARCEL,
     warns: bool = False,
+    any_order: bool = True,
 ) -> RawParcel:
     """Makes the C parcel for a tree, with the options of Parcel."""
     flat = _tree.flatten(items, route)
@@ -100,7 +103,7 @@ def pack(
     to_copy = next((name for name, array in rest.items() if 0 not in array.part.shape), None)
     if not copy and to_copy is not None and (warns or copy is False):
         _object_to_copy(flat, to_copy, rest[to_copy], refuses=copy is False)
-    buffers = shared | (_copied(flat, rest, device) if rest else {})
+    buffers = shared | (_copied(flat, rest, device, any_order) if rest else {})
     raw = RawParcel.create()
     for name, item in named.items():
         if isinstance(item, bytes):
@@ -140,7 +143,8 @@ class Parcel(ParcelCore, Mapping[Any, Any]):
         device: Device | int | None = None,
         metadata: Mapping[str, str] | None = None,
     ) -> None:
-        self._adopt(pack(items, metadata, copy=copy, read_only=read_only, device=device, warns=True))
+        # Programs that were written for release 0.1.0 may count on a transposed array's copy being dense.
+        self._adopt(pack(items, metadata, copy=copy, read_only=read_only, device=device, warns=True, any_order=False))
 
     @classmethod
     def from_c_handle(cls, handle: int, *, take: bool = False) -> "Parcel":

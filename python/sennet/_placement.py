@@ -40,9 +40,15 @@ def _compact_strides(part: Part) -> tuple[int, ...]:
     return tuple(stride for _, stride in sorted(zip(order, dense_strides(part.dtype, turned.shape), strict=True)))
 
 
-def _block_for_one(tied: _Tied, keeps_strides: bool) -> Block:
+def _is_channels_last(part: Part) -> bool:
+    rank = len(part.shape)
+    order = [axis for axis in memory_order(part) if part.shape[axis] > 1]
+    return rank in (4, 5) and order == [axis for axis in (0, *range(2, rank), 1) if part.shape[axis] > 1]
+
+
+def _block_for_one(tied: _Tied, keeps_order: bool) -> Block:
     part = tied.array.part
-    strides = _compact_strides(Part("", 0, *part[2:])) if keeps_strides else dense_strides(part.dtype, part.shape)
+    strides = _compact_strides(Part("", 0, *part[2:])) if keeps_order else dense_strides(part.dtype, part.shape)
     target = Part("", 0, part.dtype, part.shape, strides)
     return Block(size_of(part), dict.fromkeys(tied.names, target), [(target, tied.array)])
 
@@ -106,7 +112,7 @@ def _overlapping(arrays: list[_Tied], in_frame: bool) -> Iterator[list[_Tied]]:
             yield views
 
 
-def _plan(arrays: Mapping[str, Array], keeps_strides: bool, in_frame: bool) -> list[Block]:
+def _plan(arrays: Mapping[str, Array], keeps_strides: bool, in_frame: bool, any_order: bool = True) -> list[Block]:
     """Gives blocks in the order of `arrays`. Without `keeps_strides`, they are dense, and only ties share one."""
     distinct: dict[object, _Tied] = {}
     for name, array in arrays.items():
@@ -117,17 +123,20 @@ def _plan(arrays: Mapping[str, Array], keeps_strides: bool, in_frame: bool) -> l
     blocks: dict[int, Block] = {}
     for tied in distinct.values():
         if (views := set_of.get(tied.names[0])) is None:
-            blocks[id(tied)] = _block_for_one(tied, keeps_strides)
+            keeps_order = keeps_strides and (any_order or _is_channels_last(tied.array.part))
+            blocks[id(tied)] = _block_for_one(tied, keeps_order)
         elif id(views) not in blocks:
             blocks[id(views)] = _block_for_views(views)
     return list(blocks.values())
 
 
-def plan_parcel(arrays: Mapping[str, Array]) -> list[Block]:
-    """Gives blocks in the order that sn_parcel_copy and sn_parcel_load pack them in, which attachments depend on."""
-    return sorted(
-        _plan(arrays, keeps_strides=True, in_frame=False), key=lambda block: min(map(os.fsencode, block.parts))
-    )
+def plan_parcel(arrays: Mapping[str, Array], any_order: bool = True) -> list[Block]:
+    """Gives blocks in the order that sn_parcel_copy and sn_parcel_load pack them in, which attachments depend on.
+
+    Without `any_order`, an array of its own keeps the order of its dimensions only if that is channels_last.
+    """
+    blocks = _plan(arrays, keeps_strides=True, in_frame=False, any_order=any_order)
+    return sorted(blocks, key=lambda block: min(map(os.fsencode, block.parts)))
 
 
 def plan_frame(arrays: Mapping[str, Array], keeps_strides: bool) -> tuple[Layout, list[tuple[str, Part, Array]]]:

@@ -276,10 +276,16 @@ def test_views_stay_one_memory_only_if_they_share_a_byte(route):
     assert arrived["first"].strides == arrived["second"].strides == (4,) and arrived["reversed"].strides == (256, 4)
 
 
+def test_transposed_copy_in_a_parcel_is_dense():
+    turned = pattern(1, 2, 3, 4).transpose(2, 0, 1)
+    buffer = sennet.Parcel({"a": turned}, copy=True)["a"]
+    assert buffer.strides == (24, 12, 4) and (host(buffer) == turned).all()
+
+
 def test_copy_in_another_order_can_be_written():
-    buffer = sennet.Parcel({"a": pattern(1, 2, 3, 4).transpose(2, 0, 1)}, copy=True)["a"]
-    buffer.copy_from(pattern(2, 4, 2, 3))
-    assert buffer.strides == (4, 48, 16) and (host(buffer) == pattern(2, 4, 2, 3)).all()
+    buffer = sennet.Parcel({"a": pattern(1, 5, 2, 3, 4).transpose(0, 3, 1, 2)}, copy=True)["a"]
+    buffer.copy_from(pattern(2, 5, 4, 2, 3))
+    assert buffer.strides == (96, 4, 48, 16) and (host(buffer) == pattern(2, 5, 4, 2, 3)).all()
     buffer.fill(0)
     assert not host(buffer).any()
 
