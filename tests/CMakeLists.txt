@@ -38,6 +38,10 @@ target_compile_definitions(suite PRIVATE
     BUILT="${CMAKE_CURRENT_BINARY_DIR}" INTEROP="${CMAKE_CURRENT_SOURCE_DIR}/interop"
     IMAGES="${CMAKE_CURRENT_BINARY_DIR}/kernels" PUBLIC_FUNCTIONS="${public_functions}")
 
+if(is_instrumented)
+    target_compile_definitions(suite PRIVATE INSTRUMENTED)
+endif()
+
 include(skips/skips.cmake)
 sennet_tests_in(suite ${test_files})
 

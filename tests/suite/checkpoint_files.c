@@ -242,6 +242,8 @@ TEST(checkpoint_is_found_in_a_model_hubs_cache) {
 }
 
 static bool replace_last_shard(uint64_t done, uint64_t total, void *argument) {
+    if (done > 0) /* A second new file could get the first one's inode back. */
+        return true;
     write_checkpoint("new", "{" TENSOR("299", "U8", "4", 0, 4) "}", 4);
     return rename("new", "299") == 0;
 }
@@ -288,13 +290,8 @@ static void write_largest(const char *path, const char *head, const char *value,
 }
 
 SOFT_TEST(uninstrumented_checkpoint_with_the_largest_header_takes_little_memory) {
-#if defined(__has_feature)
-#if __has_feature(address_sanitizer) || __has_feature(thread_sanitizer)
-#define __SANITIZE_THREAD__ 1 // NOLINT(bugprone-reserved-identifier): as GCC spells it
-#endif
-#endif
-#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
-    skip_test("a sanitizer multiplies the memory that is used");
+#ifdef INSTRUMENTED
+    skip_test("a sanitizer multiplies the memory that this takes, and coverage the time");
 #endif
 #define EMPTY "{\"dtype\":\"U8\",\"shape\":[0],\"data_offsets\":[0,0]}"
     use_device();

@@ -30,7 +30,7 @@ for name in $(echo "$imports" | grep -v __wrap_ | sed -E 's/.* //; s/^__(.*)_chk
     strchr | strrchr | strcmp | strncmp | strspn | strcspn | strstr | strtol | strtoul | strtoull | snprintf | vsnprintf) ;;
     pthread_mutex* | pthread_cond* | pthread_rwlock_* | pthread_once | pthread_atfork | atexit | secure_getenv) ;;
     sigemptyset | sigfillset | sigaddset | sigismember | __sched_cpucount | getpagesize | alphasort) ;;
-    sprintf | fnmatch | qsort | tfind | tdelete | tdestroy) ;;
+    sprintf | fnmatch | qsort | bsearch | tfind | tdelete | tdestroy) ;;
     dladdr | dlerror | dlsym | __errno_location | __cmsg_nxthdr) ;;
 
     # These come from the software device, the linker, the compiler and its instruments.
