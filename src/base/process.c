@@ -104,13 +104,13 @@ void fd_close(int *fd) {
     errno = code;
 }
 
-bool descriptors_are_exhausted(void) {
-    int code = errno, probes[8];
+bool descriptors_are_fewer_than(size_t wanted) {
+    int code = errno, probes[64];
     size_t count = 0;
     LOCK(&fds_lock); /* so that no forked child inherits a probe */
-    while (count < COUNT_OF(probes) && (probes[count] = eventfd(0, EFD_CLOEXEC)) >= 0)
+    while (count < wanted && (probes[count] = eventfd(0, EFD_CLOEXEC)) >= 0)
         count++;
-    bool exhausted = count < COUNT_OF(probes) && (errno == EMFILE || errno == ENFILE);
+    bool exhausted = count < wanted && (errno == EMFILE || errno == ENFILE);
     while (count > 0)
         close(probes[--count]);
     errno = code;

@@ -37,8 +37,12 @@ static inline int fd_take(int *variable) {
     return fd;
 }
 
-/* Whether the process has room for fewer than 8 more descriptors. The driver reports that as some other error. */
-bool descriptors_are_exhausted(void);
+/* Whether the process has room for fewer than `wanted` more descriptors, which is at most 64. */
+bool descriptors_are_fewer_than(size_t wanted);
+/* The driver reports a nearly full table as some other error. */
+static inline bool descriptors_are_exhausted(void) {
+    return descriptors_are_fewer_than(8);
+}
 
 /* As ftruncate, but a size past `ulimit -f` only fails with EFBIG, and raises no SIGXFSZ. */
 int file_resize(int fd, size_t size);

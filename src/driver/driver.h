@@ -41,6 +41,9 @@ RARE sn_status driver_lacks(const char *call);
 /* Call this when `who`, which is other code such as dlopen, has failed. Returns SN_LIMIT if the process has no
  * descriptors to spare, since that is then the likely cause. */
 sn_status require_descriptors(const char *who);
+/* Call this before NVIDIA's driver or one of its contexts starts. With too few descriptors, that can hang or fail for
+ * as long as the process lives. */
+sn_status require_room_to_start(void);
 
 static inline sn_status driver_check(CUresult result, const char *call) {
     return result == CUDA_SUCCESS ? SN_OK : failure(driver_failed(result, call));

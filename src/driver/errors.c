@@ -133,6 +133,13 @@ sn_status require_descriptors(const char *who) {
     return fail(SN_LIMIT, "%s ran out of descriptors; raise the limit on open files (ulimit -n)", who);
 }
 
+sn_status require_room_to_start(void) {
+    enum { NEEDED = 40 };
+    if (!descriptors_are_fewer_than(NEEDED))
+        return SN_OK;
+    return fail(SN_LIMIT, "CUDA needs %d free descriptors to start; raise the limit on open files (ulimit -n)", NEEDED);
+}
+
 sn_status driver_lacks(const char *call) {
     return fail(SN_UNSUPPORTED,
                 "this needs %s, which the \"%s\" driver (CUDA %d.%d) lacks; use a GPU with a current driver", call,

@@ -68,7 +68,6 @@ static sn_status fill_table(struct provider provider) {
 /* Opens libcuda.so.1, never libcuda.so, which is often the toolkit's stub. The library is never closed, because a
  * driver that has started cannot be unloaded. */
 static sn_status load_cuda(void) {
-    /* If cuInit runs out of descriptors in its first steps, it fails for as long as the process lives. */
     TRY(require_descriptors("loading the NVIDIA driver"));
     void *library = dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL);
     if (!library) {
@@ -85,6 +84,7 @@ static sn_status load_cuda(void) {
     void *get_version = dlsym(library, "cuDriverGetVersion"), *look_up = dlsym(library, "cuGetProcAddress_v2");
     if (!get_version)
         return fail(SN_NO_DRIVER, "libcuda.so.1 is not an NVIDIA driver; check LD_LIBRARY_PATH");
+    TRY(require_room_to_start());
     memcpy(&provider.get_version, &get_version, sizeof get_version);
     memcpy(&provider.look_up, &look_up, sizeof look_up);
     return fill_table(provider);

@@ -51,6 +51,15 @@ static sn_status learn_virtual_memory(struct device *device) {
     return SN_OK;
 }
 
+static sn_status retain_context(struct device *device) {
+    int is_active = true; /* The software device lacks this call, and needs no room. */
+    if (driver.cuDevicePrimaryCtxGetState)
+        TRY(DRIVER(cuDevicePrimaryCtxGetState, device->native, &(unsigned){0}, &is_active));
+    if (!is_active)
+        TRY(require_room_to_start());
+    return DRIVER(cuDevicePrimaryCtxRetain, &device->context, device->native);
+}
+
 sn_status device_start(struct device *device) {
     if (device->started)
         return SN_OK;
@@ -59,7 +68,7 @@ sn_status device_start(struct device *device) {
         return SN_OK;
     WITHOUT_FILE_SIGNAL();
     if (!device->context)
-        TRY(DRIVER(cuDevicePrimaryCtxRetain, &device->context, device->native));
+        TRY(retain_context(device));
     ENTER(device);
     TRY(learn_virtual_memory(device));
     TRY(DRIVER(cuDeviceGetAttribute, &device->has_pools, CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED, device->native));

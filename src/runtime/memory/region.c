@@ -28,7 +28,7 @@ static const struct object_type block_type = {.destroy = block_destroy};
 struct block *block_of(const struct storage *storage) {
     if (storage->parent && storage->origin == &storage->parent->object)
         storage = (const struct storage *)storage->parent;
-    struct object *origin = storage->origin;
+    struct object *origin = storage->is_attached ? NULL : storage->origin; /* An attachment's can change. */
     return origin && origin->type == &block_type ? (struct block *)origin : NULL;
 }
 
