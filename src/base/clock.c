@@ -1,7 +1,6 @@
 #include "base/clock.h"
 
 #include <errno.h>
-#include <poll.h>
 #include <sched.h>
 
 int64_t now(void) {
@@ -42,11 +41,10 @@ bool pause_polling(int64_t began, int64_t deadline) {
     return true;
 }
 
-bool await_fd(int fd, short events, int64_t deadline) {
-    struct pollfd entry = {.fd = fd, .events = events};
+bool await_fds(struct pollfd *entries, size_t count, int64_t deadline) {
     for (int64_t left; (left = deadline - now()) > 0;) {
         struct timespec timeout = to_timespec(left);
-        int ready = ppoll(&entry, 1, deadline == NEVER ? NULL : &timeout, NULL);
+        int ready = ppoll(entries, count, deadline == NEVER ? NULL : &timeout, NULL);
         if (ready == 0 || (ready < 0 && errno == EINTR))
             continue;
         if (ready < 0)
@@ -54,6 +52,10 @@ bool await_fd(int fd, short events, int64_t deadline) {
         return true;
     }
     return false;
+}
+
+bool await_fd(int fd, short events, int64_t deadline) {
+    return await_fds(&(struct pollfd){.fd = fd, .events = events}, 1, deadline);
 }
 
 bool fd_has_event(int fd, short events) {

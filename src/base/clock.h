@@ -1,6 +1,7 @@
 /* Monotonic time, deadlines, and polling for things that cannot wake us. */
 #pragma once
 
+#include <poll.h>
 #include <time.h>
 
 #include "base/status.h"
@@ -42,6 +43,7 @@ bool pause_polling(int64_t began, int64_t deadline);
  * under `ulimit -n 0`, this returns true after a short pause. So try the operation, and wait again if it would block.
  */
 bool await_fd(int fd, short events, int64_t deadline);
+bool await_fds(struct pollfd *entries, size_t count, int64_t deadline);
 /* Whether `fd` is known to have one of the events now. A hang-up always counts. */
 bool fd_has_event(int fd, short events);
 

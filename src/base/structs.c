@@ -5,13 +5,14 @@
 /* Callers index arrays of these structs, and have their sizes built in. They have no `struct_size` and cannot grow. */
 #define KEEPS_STRIDE(type, size) _Static_assert(sizeof(type) == (size), #type " is used in arrays, so it cannot grow")
 KEEPS_STRIDE(sn_arg, sizeof(void *) + 8);
+KEEPS_STRIDE(sn_consumer_details, 32);
 KEEPS_STRIDE(sn_consumer_stats, 32);
 KEEPS_STRIDE(sn_header, 2 * sizeof(char *));
 KEEPS_STRIDE(sn_node, 8);
 KEEPS_STRIDE(sn_part, 256);
 KEEPS_STRIDE(sn_value_step, 32);
 _Static_assert(offsetof(sn_channel_stats, consumers) == 40 && SN_MAX_CONSUMERS == 64,
-               "a new field of sn_channel_stats goes after `consumers`, which cannot get longer");
+               "a new field of sn_channel_stats goes at its end, and its arrays cannot get longer");
 
 enum { HEAD = sizeof(uint32_t), MAX_STRUCT_SIZE = 16384 };
 

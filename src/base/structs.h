@@ -12,6 +12,7 @@ enum {
     FIRST_SIZE_sn_channel_stats = 2088,
     FIRST_SIZE_sn_compile_options = 32,
     FIRST_SIZE_sn_consumer_options = 32,
+    FIRST_SIZE_sn_description = 344,
     FIRST_SIZE_sn_device_info = 456,
     FIRST_SIZE_sn_entry_info = 64,
     FIRST_SIZE_sn_event_options = 8,

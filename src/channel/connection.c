@@ -78,10 +78,12 @@ static sn_status admit(struct connection *connection) {
     LOCK(&producer->endpoint.lock);
     TRY(ledger_add(producer, connection));
     struct message answer = {.type = WELCOME};
-    answer.first_sequence = connection->next_wanted;
-    if (channel_send(connection->socket.fd, &answer, NULL, 0))
+    answer.welcome.first_sequence = connection->next_wanted;
+    answer.welcome.worker_number = connection->worker_number;
+    if (channel_send(connection->socket.fd, &answer, &producer->queue.board_fd, connection->terms.worker ? 1 : 0))
         return SN_OK;
-    refuse(connection->socket.fd, fail_errno("it cannot send the welcome"), false);
+    bool is_temporary = errno == ETOOMANYREFS;
+    refuse(connection->socket.fd, fail_errno("it cannot send the welcome"), is_temporary);
     ledger_remove(producer, connection);
     return SN_CLOSED;
 }
@@ -89,22 +91,57 @@ static sn_status admit(struct connection *connection) {
 static sn_status welcome(struct connection *connection, const struct message *request, struct fds *fds) {
     TRY(check_terms_are_known(request));
     struct terms terms = connection->terms = request->join;
-    if (fds->count < 2 || (terms.latest && terms.max_held == 0))
+    if (fds->count < 2 || (terms.latest && (terms.max_held == 0 || terms.worker)))
         return fail(SN_BAD_MESSAGE, "the request to join is malformed");
     TRY(waker_adopt(&connection->waker, fds_take(fds, 1)));
-    TRY(peer_control_map(fds->items[0], consumer_control_size(&connection->producer->ring.geometry),
+    TRY(peer_control_map(fds->items[0], consumer_control_size(&connection->producer->ring.geometry), PROT_READ,
                          (const void **)&connection->control));
     if (fds->count > 2)
         TRY(watch_open(&connection->pidfd, fds_take(fds, 2), on_death));
     return admit(connection);
 }
 
-static sn_status send_stats(struct connection *connection) {
+/* An observer of release 0.1.0 gets the fields that it knows. */
+static bool send_first_stats(int socket, sn_channel_stats *stats) {
     struct message answer = {.type = STATS};
-    LOCK(&connection->producer->endpoint.lock);
-    ledger_stats(connection->producer, &answer.stats);
-    return channel_send(connection->socket.fd, &answer, NULL, 0) ? SN_CLOSED
-                                                                 : fail_errno("it cannot send its statistics");
+    stats->struct_size = sizeof answer.stats;
+    memcpy(answer.stats, stats, sizeof answer.stats);
+    return channel_send(socket, &answer, NULL, 0);
+}
+
+static sn_status send_report(struct connection *connection, enum topic topic) {
+    struct producer *producer = connection->producer;
+    const struct geometry *geometry = &producer->ring.geometry;
+    FREED NEW(report, report);
+    LOCK(&producer->endpoint.lock);
+    bool is_sent;
+    if (topic == TOPIC_DESCRIPTION) {
+        memcpy(&report->description, (char *)producer->control + description_offset(geometry),
+               geometry->description_size);
+        is_sent = channel_send_report(connection->socket.fd, report, geometry->description_size);
+    } else {
+        producer_stats(producer, &report->stats);
+        is_sent = topic == TOPIC_STATS ? channel_send_report(connection->socket.fd, report, sizeof report->stats)
+                                       : send_first_stats(connection->socket.fd, &report->stats);
+    }
+    return is_sent ? SN_CLOSED : fail_errno("it cannot send its report");
+}
+
+static void settle_queue(struct timer *timer) {
+    struct producer *producer = CONTAINER_OF(timer, struct producer, queue.timer);
+    LOCK(&producer->endpoint.lock);
+    ledger_count(producer); /* That removes the workers that have faulted. */
+    bool is_awaited = queue_awaits_hand_back(producer);
+    queue_settle_all(producer);
+    if (is_awaited)
+        timer_start(timer, back_off(now() - producer->queue.nudged_at), settle_queue);
+}
+
+/* A frame must reach another worker even while the producer's own threads make no call. */
+static sn_status heed_nudge(struct producer *producer) {
+    producer->queue.nudged_at = now();
+    settle_queue(&producer->queue.timer);
+    return SN_OK;
 }
 
 static sn_status serve(struct connection *connection) {
@@ -112,6 +149,8 @@ static sn_status serve(struct connection *connection) {
     RECEIVED_FDS(fds);
     struct message request;
     TRY(channel_receive(connection->socket.fd, &request, &fds));
+    if (connection->worker_number && request.type == NUDGE)
+        return heed_nudge(producer);
     if (connection->control)
         return fail(SN_BAD_MESSAGE, "a consumer sent a message after its welcome");
     bool is_admitted;
@@ -119,8 +158,8 @@ static sn_status serve(struct connection *connection) {
     if (!is_admitted)
         return fail(SN_DENIED, "it admits only its own user%s", producer->name.access.allow_group ? " and group" : "");
     if (request.type == OBSERVE)
-        return send_stats(connection);
-    if (producer->control->ending != OPEN || producer->ring.faulted)
+        return send_report(connection, request.topic);
+    if (producer_has_stopped(producer))
         return SN_CLOSED; /* The client will try again, and may find our successor. */
     if (request.type == ASK && !connection->has_asked)
         return send_ring(connection);
@@ -214,4 +253,6 @@ void producer_disconnect(struct producer *producer, bool everyone) {
     EACH(connection, connection, producer->connections)
         if (everyone || !connection->control)
             drop(connection);
+    if (everyone)
+        timer_stop(&producer->queue.timer);
 }

@@ -1,7 +1,6 @@
 #include "channel/control.h"
 
 #include <errno.h>
-#include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -29,23 +28,29 @@ static void retire(struct resource *resource, enum outcome outcome) {
     resource_free(resource);
 }
 
+sn_status control_file_create(const char *name, size_t size, bool is_shared, int *fd, void **words) {
+    *fd = FD_OPEN(memfd_create(name, MFD_CLOEXEC | MFD_ALLOW_SEALING));
+    void *mapped = MAP_FAILED;
+    if (*fd < 0 || file_resize(*fd, size) != 0 ||
+        (mapped = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, *fd, 0)) == MAP_FAILED)
+        return fail_errno("cannot create the channel's control block");
+    *words = mapped;
+    if (!is_shared)
+        fcntl(*fd, F_ADD_SEALS, F_SEAL_FUTURE_WRITE); /* only against accidents, so it may fail */
+    if (fcntl(*fd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL) != 0)
+        return fail_errno("cannot seal the channel's control block");
+    return SN_OK;
+}
+
 sn_status control_create(struct device *device, const char *name, size_t size, size_t for_device,
                          struct control_block **out) {
     static const struct resource_type type = {RESOURCE_OBJECT, .retire = retire};
     NEW_RESOURCE(control_block, control, &type, device);
     control->size = size;
-    control->fd = FD_OPEN(memfd_create(name, MFD_CLOEXEC | MFD_ALLOW_SEALING));
-    void *words = MAP_FAILED;
-    if (control->fd < 0 || file_resize(control->fd, size) != 0 ||
-        (words = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, control->fd, 0)) == MAP_FAILED)
-        return fail_errno("cannot create the channel's control block");
-    control->words = words;
-    fcntl(control->fd, F_ADD_SEALS, F_SEAL_FUTURE_WRITE); /* only against accidents, so it may fail */
-    if (fcntl(control->fd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL) != 0)
-        return fail_errno("cannot seal the channel's control block");
-    TRY(DRIVER(cuMemHostRegister, words, for_device, CU_MEMHOSTREGISTER_DEVICEMAP));
+    TRY(control_file_create(name, size, false, &control->fd, &control->words));
+    TRY(DRIVER(cuMemHostRegister, control->words, for_device, CU_MEMHOSTREGISTER_DEVICEMAP));
     control->resource.stalls = true;
-    TRY(DRIVER(cuMemHostGetDevicePointer, &control->on_device, words, 0));
+    TRY(DRIVER(cuMemHostGetDevicePointer, &control->on_device, control->words, 0));
     *out = TAKE(control);
     return SN_OK;
 }
@@ -102,14 +107,14 @@ void control_free_spares(void) {
 }
 
 /* A file that could shrink would turn a read into SIGBUS. */
-sn_status peer_control_map(int fd, size_t size, const void **out) {
+sn_status peer_control_map(int fd, size_t size, int protection, const void **out) {
     struct stat file;
     int seals = fcntl(fd, F_GET_SEALS);
     if ((seals < 0 && errno != EINVAL) || fstat(fd, &file) != 0)
         return fail_errno("cannot look at the other process's control block");
     if (seals < 0 || !(seals & F_SEAL_SHRINK) || (size_t)file.st_size < size)
         return fail(SN_BAD_MESSAGE, "the other process's control block is not a sealed file of %zu bytes", size);
-    void *words = mmap(NULL, size, PROT_READ, MAP_SHARED, fd, 0);
+    void *words = mmap(NULL, size, protection, MAP_SHARED, fd, 0);
     if (words == MAP_FAILED)
         return fail_errno("cannot map the other process's control block");
     *out = words;

@@ -1,5 +1,8 @@
-/* The memory of control blocks: one's own, which the GPU can write to, and a peer's, which can only be read. */
+/* The memory of control blocks: one's own, which the GPU can write to, a peer's, which can only be read, and a work
+ * queue's board, which all can write to. */
 #pragma once
+
+#include <sys/mman.h>
 
 #include "runtime/core/resource.h"
 
@@ -27,6 +30,11 @@ void control_keep_as_spare(struct control_block *control);
 extern atomic_size_t control_spare_count;
 void control_free_spares(void);
 
-sn_status peer_control_map(int fd, size_t size, const void **out);
+/* Makes a zeroed, sealed file that other processes can map, and write to if `is_shared`. Even on failure, `*fd` and
+ * `*words` are the caller's to give up. */
+sn_status control_file_create(const char *name, size_t size, bool is_shared, int *fd, void **words);
+
+/* `protection` is mmap's. */
+sn_status peer_control_map(int fd, size_t size, int protection, const void **out);
 /* Accepts null. */
 void peer_control_unmap(const void *words, size_t size);

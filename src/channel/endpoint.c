@@ -1,7 +1,7 @@
 #include "channel/endpoint.h"
 
-#include <poll.h>
 #include <sched.h>
+#include <sennet/channel.h>
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
 #include <sys/stat.h>
@@ -99,6 +99,13 @@ static void update_descriptor(struct endpoint *endpoint) {
     set_timer(endpoint, delay_for(readiness, now() - endpoint->pending_since));
 }
 
+static void end_sleep(struct endpoint *endpoint) {
+    endpoint->sleeping = false;
+    disarm(endpoint);
+    set_timer(endpoint, 1); /* The signal may have been meant for a thread that polls the descriptor. */
+    pthread_cond_broadcast(&endpoint->woken);
+}
+
 static void sleep_until(struct endpoint *endpoint, int64_t time) {
     if (endpoint->sleeping) {
         condition_wait(&endpoint->woken, &endpoint->lock, time);
@@ -108,51 +115,161 @@ static void sleep_until(struct endpoint *endpoint, int64_t time) {
     pthread_mutex_unlock(&endpoint->lock);
     await_fd(endpoint->wake_fd, POLLIN, time);
     pthread_mutex_lock(&endpoint->lock);
-    endpoint->sleeping = false;
-    disarm(endpoint);
-    set_timer(endpoint, 1); /* The signal may have been meant for a thread that polls the descriptor. */
-    pthread_cond_broadcast(&endpoint->woken);
+    end_sleep(endpoint);
 }
 
-static sn_status wait_until_ready(struct endpoint *endpoint, poll_function *check, void *request, int64_t deadline) {
-    int64_t since = 0;
+/* Gives the count of interrupts that are not meant for this wait. */
+static uint64_t begin_wait(struct endpoint *endpoint) {
     uint64_t interrupts = endpoint->interrupts - endpoint->interrupt_is_owed;
     endpoint->interrupt_is_owed = false;
-    for (enum readiness before = READY;;) {
-        if (endpoint->released || endpoint->interrupts != interrupts)
-            return fail(SN_INTERRUPTED,
-                        endpoint->released ? "the handle was released" : "another thread interrupted the wait");
-        enum readiness readiness = check(endpoint, request);
-        int64_t time = readiness == READY ? NEVER : now();
-        if (time >= deadline) {
-            /* A check that lets go of the lock can miss an interrupt, so the next wait gets that. */
-            endpoint->interrupt_is_owed |= endpoint->interrupts != interrupts;
-            return readiness == READY ? SN_OK : SN_TIMEOUT;
-        }
-        since = readiness == before ? since : time;
-        before = readiness;
-        if (time - since < (readiness == PENDING ? SPIN_TIME : readiness == IDLE ? IDLE_SPIN : 0)) {
-            pthread_mutex_unlock(&endpoint->lock);
-            sched_yield();
-            pthread_mutex_lock(&endpoint->lock);
-        } else if (!endpoint->armed) {
-            arm(endpoint);
-        } else {
-            sleep_until(endpoint,
-                        readiness == IDLE ? deadline : earlier(time + delay_for(readiness, time - since), deadline));
-        }
-    }
+    endpoint->waiters++;
+    return interrupts;
 }
 
-sn_status endpoint_wait(struct endpoint *endpoint, poll_function *check, void *request, int64_t deadline) {
-    endpoint->waiters++;
-    sn_status status = wait_until_ready(endpoint, check, request, deadline);
+static sn_status check_interrupts(const struct endpoint *endpoint, uint64_t interrupts) {
+    if (endpoint->released)
+        return fail(SN_INTERRUPTED, "the handle was released");
+    return endpoint->interrupts == interrupts ? SN_OK : fail(SN_INTERRUPTED, "another thread interrupted the wait");
+}
+
+static void end_wait(struct endpoint *endpoint, uint64_t interrupts, sn_status status) {
+    /* A wait can miss an interrupt while it has let go of the lock, so the next wait gets that. */
+    endpoint->interrupt_is_owed |= status != SN_INTERRUPTED && endpoint->interrupts != interrupts;
     endpoint->waiters--;
     if (status == SN_OK)
         endpoint->pending_since = 0;
     if (endpoint->armed && endpoint->waiters == 0 && endpoint->epoll < 0)
         disarm(endpoint);
     update_descriptor(endpoint);
+}
+
+/* How long a wait has found the same thing. */
+struct patience {
+    enum readiness readiness;
+    int64_t since;
+};
+
+static bool should_spin(struct patience *patience, enum readiness readiness, int64_t time) {
+    if (readiness != patience->readiness)
+        *patience = (struct patience){readiness, time};
+    return time - patience->since < (readiness == PENDING ? SPIN_TIME : readiness == IDLE ? IDLE_SPIN : 0);
+}
+
+static int64_t next_check(struct patience patience, int64_t time, int64_t deadline) {
+    int64_t delay = delay_for(patience.readiness, time - patience.since);
+    return delay ? earlier(time + delay, deadline) : deadline;
+}
+
+static sn_status wait_until_ready(struct endpoint *endpoint, uint64_t interrupts, poll_function *check, void *request,
+                                  int64_t deadline) {
+    for (struct patience patience = {READY};;) {
+        TRY(check_interrupts(endpoint, interrupts));
+        enum readiness readiness = check(endpoint, request);
+        if (readiness == READY)
+            return SN_OK;
+        int64_t time = now();
+        if (time >= deadline)
+            return SN_TIMEOUT;
+        if (should_spin(&patience, readiness, time)) {
+            pthread_mutex_unlock(&endpoint->lock);
+            sched_yield();
+            pthread_mutex_lock(&endpoint->lock);
+        } else if (!endpoint->armed) {
+            arm(endpoint);
+        } else {
+            sleep_until(endpoint, next_check(patience, time, deadline));
+        }
+    }
+}
+
+sn_status endpoint_wait(struct endpoint *endpoint, poll_function *check, void *request, int64_t deadline) {
+    uint64_t interrupts = begin_wait(endpoint);
+    sn_status status = wait_until_ready(endpoint, interrupts, check, request, deadline);
+    end_wait(endpoint, interrupts, status);
+    return status;
+}
+
+/* A wait on several endpoints. It holds one lock at a time. */
+struct group {
+    struct endpoint *const *endpoints;
+    size_t count;
+    uint64_t interrupts[SN_MAX_SOURCES];
+    struct pollfd sleeps[SN_MAX_SOURCES]; /* the `wake_fd` of each endpoint whose sleeping thread we are, or else -1 */
+};
+
+static sn_status check_group(struct group *group, poll_function *check, void *request, size_t *found,
+                             enum readiness *soonest) {
+    *soonest = FULL;
+    for (size_t i = 0; i < group->count && *soonest != READY; i++) {
+        struct endpoint *endpoint = group->endpoints[ *found = i];
+        LOCK(&endpoint->lock);
+        TRY(check_interrupts(endpoint, group->interrupts[i]));
+        *soonest = soonest_of(*soonest, check(endpoint, request));
+    }
+    return SN_OK;
+}
+
+/* Returns false if another thread already sleeps on one of the endpoints. That thread takes the signals, so we poll. */
+static bool begin_group_sleep(struct group *group) {
+    bool has_all = true;
+    for (size_t i = 0; i < group->count; i++) {
+        struct endpoint *endpoint = group->endpoints[i];
+        LOCK(&endpoint->lock);
+        group->sleeps[i] = (struct pollfd){.fd = endpoint->sleeping ? -1 : endpoint->wake_fd, .events = POLLIN};
+        has_all &= !endpoint->sleeping;
+        endpoint->sleeping = true;
+        arm(endpoint);
+    }
+    return has_all;
+}
+
+static void end_group_sleep(struct group *group) {
+    for (size_t i = 0; i < group->count; i++)
+        if (group->sleeps[i].fd >= 0) {
+            LOCK(&group->endpoints[i]->lock);
+            end_sleep(group->endpoints[i]);
+        }
+}
+
+static sn_status wait_for_group(struct group *group, poll_function *check, void *request, int64_t deadline,
+                                size_t *found) {
+    for (struct patience patience = {READY};;) {
+        enum readiness readiness;
+        TRY(check_group(group, check, request, found, &readiness));
+        if (readiness == READY || readiness == FULL)
+            return readiness == READY ? SN_OK : SN_LIMIT;
+        int64_t time = now();
+        if (time >= deadline)
+            return SN_TIMEOUT;
+        if (should_spin(&patience, readiness, time)) {
+            sched_yield();
+            continue;
+        }
+        int64_t until =
+            next_check(patience, time, begin_group_sleep(group) ? deadline : earlier(time + MILLISECOND, deadline));
+        sn_status status = check_group(group, check, request, found, &readiness);
+        if (status == SN_OK && readiness == patience.readiness)
+            await_fds(group->sleeps, group->count, until);
+        end_group_sleep(group);
+        if (status != SN_OK || readiness == READY)
+            return status;
+    }
+}
+
+sn_status endpoint_wait_any(struct endpoint *const *endpoints, size_t count, poll_function *check, void *request,
+                            int64_t deadline, size_t *found) {
+    struct group group;
+    group.endpoints = endpoints;
+    group.count = count;
+    for (size_t i = 0; i < count; i++) {
+        LOCK(&endpoints[i]->lock);
+        group.interrupts[i] = begin_wait(endpoints[i]);
+    }
+    sn_status status = wait_for_group(&group, check, request, deadline, found);
+    for (size_t i = 0; i < count; i++) {
+        LOCK(&endpoints[i]->lock);
+        end_wait(endpoints[i], group.interrupts[i], status == SN_OK && i != *found ? SN_TIMEOUT : status);
+    }
     return status;
 }
 

@@ -17,6 +17,13 @@ enum readiness {
     FULL     /* No frame can be had until the user gives one back. */
 };
 
+static inline enum readiness soonest_of(enum readiness a, enum readiness b) {
+    return a < b ? a : b;
+}
+static inline enum readiness latest_of(enum readiness a, enum readiness b) {
+    return a > b ? a : b;
+}
+
 struct endpoint;
 /* Checks the channel, with the lock held. Given a request, it also carries that out if it can. Given null, it changes
  * nothing that the user would see. */
@@ -45,7 +52,11 @@ struct endpoint {
 sn_status endpoint_init(struct endpoint *endpoint, poll_function *check);
 void endpoint_clear(struct endpoint *endpoint);
 
-/* These two take the lock themselves. */
+/* These three take the locks themselves. */
+/* As endpoint_wait, for up to SN_MAX_SOURCES endpoints, which it checks in order. It gives the one that was READY or
+ * was interrupted. Gives SN_LIMIT, with no message, if all are FULL. */
+sn_status endpoint_wait_any(struct endpoint *const *endpoints, size_t count, poll_function *check, void *request,
+                            int64_t deadline, size_t *found);
 sn_status endpoint_descriptor(struct endpoint *endpoint, int *out);
 void endpoint_interrupt(struct endpoint *endpoint);
 

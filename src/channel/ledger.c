@@ -2,13 +2,13 @@
  * block, so there is no shared count for a crash to leave wrong. Nothing read there is used as an index or a size, and
  * a member whose control block makes no sense is removed. */
 #include <sys/socket.h>
-#include <unistd.h>
 
 #include "channel/producer.h"
 
 void ledger_remove(struct producer *producer, struct connection *connection) {
     for (size_t i = 0; i < producer->member_count; i++)
         if (producer->members[i] == connection) {
+            queue_remove_worker(producer, connection);
             producer->members[i] = producer->members[--producer->member_count];
             shutdown(connection->socket.fd, SHUT_RDWR); /* That makes the watcher free it. */
             endpoint_wake(&producer->endpoint);
@@ -44,7 +44,7 @@ static uint64_t refresh_members(struct producer *producer, bool *any_latest) {
             ledger_remove(producer, member);
         else if (member->terms.latest)
             *any_latest = true;
-        else
+        else if (!member->terms.worker)
             oldest = smaller(oldest, member->next_wanted);
     }
     return oldest;
@@ -70,14 +70,23 @@ static size_t slots_needed(const struct producer *producer, const struct connect
     return latest ? producer->options.loans + 1 + latest + window : 0;
 }
 
+static sn_status check_terms(const sn_producer_options *options, struct terms terms) {
+    if (terms.writable && options->keep_last)
+        return fail(SN_UNSUPPORTED, "it keeps its last frame for late joiners, so frames cannot be writable");
+    if (terms.writable && options->queue)
+        return fail(SN_UNSUPPORTED,
+                    "it is a work queue, which may deliver a frame again, so frames cannot be writable");
+    if (terms.worker && !options->queue)
+        return fail(SN_UNSUPPORTED, "it is no work queue; give the producer the `queue` option, or join as no worker");
+    return SN_OK;
+}
+
 static sn_status check_room(const struct producer *producer, const struct connection *connection) {
     if (producer->member_count == SN_MAX_CONSUMERS)
         return fail(SN_LIMIT, "the channel has %d consumers, which is the limit", SN_MAX_CONSUMERS);
     if (producer->member_count > 0 && (connection->terms.writable || producer->members[0]->terms.writable))
         return fail(SN_IN_USE, "a consumer with writable frames must be the only one, and process %d has joined",
                     producer->members[0]->process);
-    if (connection->terms.writable && producer->options.keep_last)
-        return fail(SN_UNSUPPORTED, "it keeps its last frame for late joiners, so frames cannot be writable");
     if (slots_needed(producer, connection) > producer->ring.geometry.slots)
         return fail(SN_LIMIT,
                     "with this consumer the ring would need %zu slots, and it has %u; add slots or lower max_held",
@@ -94,6 +103,7 @@ static bool is_draining(const struct connection *member) {
 }
 
 sn_status ledger_add(struct producer *producer, struct connection *connection) {
+    TRY(check_terms(&producer->options, connection->terms));
     refresh_members(producer, &(bool){false});
     sn_status status = check_room(producer, connection);
     for (size_t i = 0; status != SN_OK && i < producer->member_count; i++)
@@ -102,23 +112,27 @@ sn_status ledger_add(struct producer *producer, struct connection *connection) {
     TRY(status);
     connection->next_wanted = producer->published + !(producer->options.keep_last && producer->published > 0);
     producer->members[producer->member_count++] = connection;
+    queue_add_worker(producer, connection);
     endpoint_wake(&producer->endpoint);
     return SN_OK;
 }
 
-static enum readiness sooner(enum readiness a, enum readiness b) {
-    return a < b ? a : b;
+static enum readiness claim_readiness(const struct consumer_slot *words) {
+    uint64_t claim = words->claim;
+    return claim == words->done ? READY : claim == words->released ? PENDING : IDLE;
 }
 
+/* Workers are left out, since their tickets speak for them. */
 static enum readiness check_claims(struct producer *producer, size_t slot) {
     enum readiness readiness = READY;
     for (size_t i = producer->member_count; i-- > 0 && readiness != IDLE;) {
+        if (producer->members[i]->terms.worker)
+            continue;
         const struct consumer_slot *words = &producer->members[i]->control->slots[slot];
-        uint64_t claim = words->claim;
-        if (claim > producer->published)
+        if (words->claim > producer->published)
             ledger_remove(producer, producer->members[i]);
-        else if (claim != words->done)
-            readiness = claim == words->released ? PENDING : IDLE;
+        else
+            readiness = latest_of(readiness, claim_readiness(words));
     }
     return readiness;
 }
@@ -157,8 +171,8 @@ static enum readiness withdraw(struct producer *producer, size_t slot) {
     return readiness;
 }
 
-/* A slot is free when nobody holds or wants its frame, and it is not on offer. The frame on offer is the newest
- * finished one, which is kept for latest-frame consumers and for `keep_last`. */
+/* A slot is free when nobody holds or wants its frame, no worker has yet to finish it, and it is not on offer. The
+ * frame on offer is the newest whole one, which is kept for latest-frame consumers and for `keep_last`. */
 enum readiness ledger_find_slot(struct producer *producer, size_t *taken) {
     bool keeps = producer->options.keep_last;
     uint64_t wanted = refresh_members(producer, &keeps), offered = keeps ? newest_finished(producer) : HAS_LEFT;
@@ -172,11 +186,12 @@ enum readiness ledger_find_slot(struct producer *producer, size_t *taken) {
             readiness = PENDING; /* When this frame finishes, either it or the one on offer becomes free. */
         else if (frame->in_use || (sequence > 0 && sequence >= smaller(wanted, offered)))
             readiness = IDLE;
-        else if ((readiness = check_claims(producer, slot)) == READY && taken)
+        else if ((readiness = queue_settle(producer, slot)) == READY &&
+                 (readiness = check_claims(producer, slot)) == READY && taken)
             readiness = withdraw(producer, *taken = slot);
         if (readiness == READY)
             return READY;
-        best = sooner(best, readiness);
+        best = soonest_of(best, readiness);
     }
     return keeps && remove_members_over_limit(producer) ? PENDING : best;
 }
@@ -192,24 +207,15 @@ void ledger_wake_for_end(struct producer *producer) {
     endpoint_wake(&producer->endpoint);
 }
 
-void ledger_stats(struct producer *producer, sn_channel_stats *stats) {
-    refresh_members(producer, &(bool){false});
-    *stats = (sn_channel_stats){.struct_size = sizeof *stats,
-                                .slots = producer->ring.geometry.slots,
-                                .frame_size = producer->ring.geometry.frame_size,
-                                .max_parts = producer->ring.geometry.max_parts,
-                                .max_user_size = producer->ring.geometry.max_user_size,
-                                .published = producer->published,
-                                .process = getpid(),
-                                .consumer_count = (uint32_t)producer->member_count};
+enum readiness ledger_find_drained(struct producer *producer) {
+    uint64_t wanted = refresh_members(producer, &(bool){false});
+    if (producer->options.queue)
+        return queue_settle_all(producer);
+    enum readiness readiness = wanted <= producer->published ? IDLE : READY;
     for (size_t i = 0; i < producer->member_count; i++) {
         const struct connection *member = producer->members[i];
-        stats->consumers[i] = (sn_consumer_stats){
-            .process = member->process,
-            .latest = member->terms.latest != 0,
-            .writable = member->terms.writable != 0,
-            .lag = member->next_wanted == HAS_LEFT ? 0 : producer->published + 1 - member->next_wanted,
-            .held = frames_held_by(member),
-            .missed = member->control->missed};
+        for (size_t slot = 0; !member->terms.latest && slot < producer->ring.geometry.slots; slot++)
+            readiness = latest_of(readiness, claim_readiness(&member->control->slots[slot]));
     }
+    return readiness;
 }

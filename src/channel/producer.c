@@ -56,6 +56,7 @@ static void on_idle(struct ring *ring) {
     struct producer *producer = producer_of(ring);
     producer_disconnect(producer, true);
     fd_close(&producer->ring_fd);
+    queue_destroy(producer);
     ring_clear(ring);
     endpoint_clear(&producer->endpoint);
     free(producer);
@@ -96,14 +97,10 @@ static void producer_closed(struct object *object) {
         await_frame(producer, i, began);
 }
 
-static bool has_stopped(const struct producer *producer) {
-    return producer->ring.faulted || producer->control->ending != OPEN;
-}
-
 static sn_status check_running(const struct producer *producer) {
     if (producer->ring.faulted)
         return fail_faulted();
-    return has_stopped(producer) ? fail(SN_CLOSED, "the channel has been ended") : SN_OK;
+    return producer_has_stopped(producer) ? fail(SN_CLOSED, "the channel has been ended") : SN_OK;
 }
 
 /* Whether the producer has fewer than `count` consumers and can never get more, because it has lost its name. */
@@ -127,9 +124,9 @@ static enum readiness poll_slot(struct endpoint *endpoint, void *argument) {
     struct loan_request *request = argument;
     bool at_limit = producer->loans_out == producer->options.loans;
     if (!request)
-        return has_stopped(producer) || is_cut_off(producer, 1) ? READY
-               : at_limit                                       ? FULL
-                                                                : ledger_find_slot(producer, NULL);
+        return producer_has_stopped(producer) || is_cut_off(producer, 1) ? READY
+               : at_limit                                                ? FULL
+                                                                         : ledger_find_slot(producer, NULL);
     request->status = check_reachable(producer, 1);
     if (request->status == SN_OK && at_limit)
         request->status = fail(SN_LIMIT, "%zu loans are out, which is the `loans` option; publish or release one",
@@ -148,18 +145,30 @@ static enum readiness poll_slot(struct endpoint *endpoint, void *argument) {
     return readiness;
 }
 
-static sn_status choose_geometry(struct producer *producer, size_t frame_size) {
+static sn_status check_queue_options(const sn_producer_options *options) {
+    if (options->queue && options->keep_last)
+        return fail(SN_INVALID_ARGUMENT, "a work queue cannot have `keep_last`");
+    if (!options->queue && options->max_deliveries)
+        return fail(SN_INVALID_ARGUMENT, "`max_deliveries` is only for a work queue; set `queue` too");
+    if (options->max_deliveries > SN_MAX_DELIVERIES)
+        return fail(SN_LIMIT, "max_deliveries is %u, and the limit is %d", options->max_deliveries, SN_MAX_DELIVERIES);
+    return SN_OK;
+}
+
+static sn_status choose_geometry(struct producer *producer, size_t frame_size, const sn_description *description) {
     sn_producer_options *options = &producer->options;
     const struct device *device = producer->ring.device;
     TRY(check_allocation_size(frame_size));
     options->loans = options->loans ? options->loans : 1;
+    options->max_deliveries = options->max_deliveries ? options->max_deliveries : 3;
     struct geometry geometry = {.slots = options->slots ? options->slots : 8,
                                 .max_parts = options->max_parts ? options->max_parts : 8,
                                 .max_user_size = options->max_user_size ? options->max_user_size : 256,
                                 .features = OUR_FEATURES,
                                 .frame_size = frame_size,
                                 .stride = round_up(frame_size, SLOT_ALIGNMENT),
-                                .device = device->uuid};
+                                .device = device->uuid,
+                                .description_size = DESCRIPTION_HEAD + description->size};
     geometry.ring_size = round_up(geometry.stride * geometry.slots, device->page_size);
     TRY(check_geometry(&geometry));
     if ((size_t)options->loans + (options->keep_last != 0) > geometry.slots)
@@ -191,15 +200,20 @@ sn_status sn_producer_create(sn_device device, const char *name, size_t frame_si
     BEGIN_WITH_OUTPUT(out);
     RESOLVE_DEVICE(d, device);
     READ_STRUCT(sn_producer_options, chosen, options);
+    READ_STRUCT(sn_description, description, chosen.description);
+    TRY(check_queue_options(&chosen));
+    TRY(description_check(&description));
     NEW_OBJECT(producer, producer, &type);
     producer->ring = (struct ring){&ring_type, &producer->endpoint.object, .device = d};
     producer->options = chosen;
     producer->name = NO_NAME;
-    producer->ring_fd = producer->spare_fd = -1;
+    producer->ring_fd = producer->spare_fd = producer->queue.board_fd = -1;
     TRY(endpoint_init(&producer->endpoint, poll_slot));
-    TRY(choose_geometry(producer, frame_size));
+    TRY(choose_geometry(producer, frame_size, &description));
     TRY(name_take(&producer->name, name, NAME_OF_CHANNEL, (struct access){chosen.allow_group, chosen.group}));
     TRY(make_ring(producer));
+    description_write(&description, (void *)((char *)producer->control + description_offset(&producer->ring.geometry)));
+    TRY(queue_create(producer));
     TRY(producer_listen(producer));
     return OPEN_HANDLE(producer, TAKE(producer), out);
 }
@@ -219,7 +233,8 @@ sn_status sn_producer_fail(sn_producer producer, const char *reason) {
 
 static enum readiness poll_consumers(struct endpoint *endpoint, void *count) {
     struct producer *producer = (struct producer *)endpoint;
-    return has_stopped(producer) || producer->name_loss || ledger_count(producer) >= *(size_t *)count ? READY : IDLE;
+    return producer_has_stopped(producer) || producer->name_loss || ledger_count(producer) >= *(size_t *)count ? READY
+                                                                                                               : IDLE;
 }
 
 sn_status sn_producer_await_consumers(sn_producer producer, int count, int timeout_ms) {
@@ -237,20 +252,8 @@ sn_status sn_producer_await_consumers(sn_producer producer, int count, int timeo
 }
 
 static sn_status explain_no_slot(struct producer *producer, int timeout_ms) {
-    sn_channel_stats stats;
-    ledger_stats(producer, &stats);
-    explain("none of the %u slots came free in %d ms", stats.slots, timeout_ms);
-    for (const sn_consumer_stats *one = stats.consumers; one < stats.consumers + stats.consumer_count; one++)
-        if (one->latest && one->held > 0)
-            explain_more("; process %d, which takes the latest, holds %zu frames", one->process, (size_t)one->held);
-        else if (!one->latest && one->held + one->lag > 0)
-            explain_more("; process %d holds %zu frames and has %zu to receive", one->process, (size_t)one->held,
-                         (size_t)one->lag);
-    size_t busy = 0;
-    for (size_t i = 0; i < stats.slots; i++)
-        busy += frame_is_busy(&producer->ring.frames[i]);
-    if (busy > 0)
-        explain_more("; the producer has yet to finish %zu frames", busy);
+    explain("none of the %u slots came free in %d ms", producer->ring.geometry.slots, timeout_ms);
+    producer_explain_delay(producer);
     return SN_TIMEOUT;
 }
 
@@ -293,8 +296,39 @@ sn_status sn_producer_publish(sn_producer producer, sn_buffer frame, const sn_fr
     handle_close(frame.id);
     close_loan(p, loan);
     p->control->slots[slot].sequence = loan->done_value = ++p->published;
+    queue_offer(p, slot);
     p->control->published = p->published;
     ledger_wake_members(p);
+    return SN_OK;
+}
+
+static enum readiness poll_drained(struct endpoint *endpoint, void *argument) {
+    struct producer *producer = (struct producer *)endpoint;
+    sn_status *status = argument;
+    enum readiness readiness = ledger_find_drained(producer);
+    *status = readiness == READY ? check_running(producer) : check_reachable(producer, 1);
+    return *status == SN_OK ? readiness : READY;
+}
+
+sn_status sn_producer_drain(sn_producer producer, int timeout_ms) {
+    BEGIN();
+    RESOLVE(producer, p, producer);
+    DEADLINE(deadline, timeout_ms);
+    LOCK(&p->endpoint.lock);
+    sn_status found = SN_OK, status = endpoint_wait(&p->endpoint, poll_drained, &found, deadline);
+    if (status == SN_TIMEOUT) {
+        explain("some frames are still unfinished after %d ms", timeout_ms);
+        producer_explain_delay(p);
+    }
+    return status ? status : found;
+}
+
+sn_status sn_producer_take_dropped(sn_producer producer, uint64_t *sequences, size_t capacity, size_t *count) {
+    BEGIN_WITH_OUTPUT(count);
+    RESOLVE(producer, p, producer);
+    REQUIRE(sequences);
+    LOCK(&p->endpoint.lock);
+    *count = queue_take_dropped(p, sequences, capacity);
     return SN_OK;
 }
 
@@ -316,7 +350,7 @@ sn_status sn_producer_stats(sn_producer producer, sn_channel_stats *stats) {
     RESOLVE(producer, p, producer);
     sn_channel_stats ours;
     LOCK(&p->endpoint.lock);
-    ledger_stats(p, &ours);
+    producer_stats(p, &ours);
     WRITE_STRUCT(stats, ours);
     return SN_OK;
 }

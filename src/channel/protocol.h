@@ -7,15 +7,16 @@
 #include <sennet/channel.h>
 #include <sennet/device.h>
 
+#include "base/structs.h"
 #include "ipc/message.h"
 
 enum { CHANNEL_MAGIC = 0x68434e53, CHANNEL_VERSION = 1, REASON_SIZE = 256 };
 
 /* What a producer can do. Release 0.1.0 ignores a term that it does not know, so a consumer checks before it asks. */
-enum feature { FEATURE_LATEST = 1, FEATURE_WRITABLE = 2 };
+enum feature { FEATURE_LATEST = 1, FEATURE_WRITABLE = 2, FEATURE_WORKER = 4 };
 enum {
     FEATURES_OF_0_1 = FEATURE_LATEST | FEATURE_WRITABLE, /* That release sends 0. */
-    OUR_FEATURES = FEATURES_OF_0_1
+    OUR_FEATURES = FEATURES_OF_0_1 | FEATURE_WORKER
 };
 
 /* The producer's description of its ring. */
@@ -26,11 +27,12 @@ struct geometry {
     uint64_t stride; /* from one slot to the next */
     uint64_t ring_size;
     sn_uuid device;
+    uint64_t description_size; /* of the `struct description` that ends its control block, or 0 */
 };
 
 /* The options of a consumer that the producer must know. A new one goes at the end, and gets a feature. */
 struct terms {
-    uint32_t latest, max_held, writable;
+    uint32_t latest, max_held, writable, worker;
 };
 
 struct refusal {
@@ -39,14 +41,18 @@ struct refusal {
 };
 
 enum message_type {
-    ASK = 1,  /* answered by RING */
-    RING = 2, /* with the ring, and the producer's control block, wake-up descriptor and pidfd, if it has one */
-    JOIN = 3, /* with the consumer's control block, wake-up descriptor and pidfd; answered by WELCOME */
-    WELCOME = 4,
-    OBSERVE = 5, /* answered by STATS */
+    ASK = 1,     /* answered by RING */
+    RING = 2,    /* with the ring, and the producer's control block, wake-up descriptor and pidfd, if it has one */
+    JOIN = 3,    /* with the consumer's control block, wake-up descriptor and pidfd; answered by WELCOME */
+    WELCOME = 4, /* to a worker, with the board */
+    OBSERVE = 5, /* answered by REPORT if it has a topic that the producer knows, or else by STATS */
     STATS = 6,
-    REFUSED = 7 /* may answer anything, or come unasked */
+    REFUSED = 7, /* may answer anything, or come unasked */
+    REPORT = 8,
+    NUDGE = 9 /* from a worker that has handed a frame back or has faulted; not answered */
 };
+
+enum topic { NO_TOPIC, TOPIC_STATS, TOPIC_DESCRIPTION };
 
 struct message {
     uint32_t magic, version, type;
@@ -55,19 +61,44 @@ struct message {
         char bytes[2560];
         struct geometry ring;
         struct terms join;
-        uint64_t first_sequence;
-        sn_channel_stats stats;
+        struct welcome {
+            uint64_t first_sequence;
+            uint32_t worker_number;
+        } welcome;
+        uint32_t topic;
+        char stats[FIRST_SIZE_sn_channel_stats];
         struct refusal refusal;
+    };
+};
+
+/* An sn_description as it is shared. Only `size` of the bytes are there. */
+struct description {
+    uint32_t size, element, rank, reserved;
+    uint64_t shape[SN_MAX_RANK];
+    char media_type[256];
+    char bytes[SN_MAX_DESCRIPTION_SIZE];
+};
+#define DESCRIPTION_HEAD offsetof(struct description, bytes)
+
+/* The only message with a body after it, in the same packet. */
+struct report {
+    struct message head;
+    union {
+        sn_channel_stats stats;
+        struct description description;
     };
 };
 
 /* Returns false and sets errno on failure. So few messages are sent that the socket always has room. */
 bool channel_send(int socket, struct message *message, const int *fds, size_t count);
+bool channel_send_report(int socket, struct report *report, size_t body_size);
 /* The same for a client. A producer that has hung up is no failure here, since it may have left a refusal to read. */
 sn_status channel_request(int socket, struct message *message, const int *fds, size_t count);
 /* Gives SN_TIMEOUT if nothing has come and SN_CLOSED if the peer has hung up, both with no message. A refusal becomes
  * its own status and message. */
 sn_status channel_receive(int socket, struct message *message, struct fds *fds);
+/* The same, but it also accepts a REPORT. */
+sn_status channel_receive_report(int socket, struct report *report, size_t *body_size);
 
 /* How long a client waits for each answer however short its timeout is. Otherwise a timeout of 0 could never succeed.
  */
@@ -87,7 +118,7 @@ struct producer_control {
         _Alignas(64) _Atomic uint64_t sequence; /* of the frame in it, or 0 while it is withdrawn or on loan */
         _Atomic uint64_t done;                  /* The frame is whole when this equals `sequence`. */
     } slots[];
-    /* Then comes a record for each slot. */
+    /* Then comes a record for each slot, and then the description. */
 };
 
 /* A frame's information. It is followed by room for `max_parts` parts, and then for `max_user_size` bytes. */
@@ -105,12 +136,43 @@ struct consumer_control {
     _Atomic uint64_t next_wanted; /* the lowest sequence number that it may still take, or HAS_LEFT */
     _Atomic uint64_t missed;
     _Atomic uint32_t magic, faulted;
+    _Atomic uint64_t received, redelivered; /* These three are only for statistics. */
+    _Atomic int64_t age_ns;
     struct consumer_slot {
-        _Alignas(64) _Atomic uint64_t claim; /* a sequence number; it holds the slot while this differs from `done` */
+        _Alignas(64) _Atomic uint64_t claim; /* It holds the slot while this differs from `done`. */
         _Atomic uint64_t released;           /* equals `claim` once the write of `done` has been queued */
         _Atomic uint64_t done;
-    } slots[];
+        _Atomic uint64_t handed_back; /* equals `claim`, before `done` does, if the frame is not to count as finished */
+    } slots[];                        /* A claim is a sequence number, or for a worker, a ticket. */
 };
+
+/* A work queue's board, which the producer and all its workers can write to. It has a ticket for each slot, which is 0
+ * unless the slot's frame is unfinished. A worker takes a frame by putting its number on the ticket with one
+ * compare-and-swap, so whenever it dies, the ticket tells whether it had the frame. Only the producer changes a ticket
+ * that has a worker. */
+struct board {
+    _Atomic uint64_t workers; /* how many there are */
+    _Alignas(64) _Atomic uint64_t tickets[];
+};
+
+/* A ticket has the low 32 bits of the frame's sequence number, 8 bits for the number of this delivery, and 24 bits for
+ * the worker's number, which are 0 while the frame waits. */
+enum { MAX_WORKER_NUMBER = 0xffffff };
+static inline uint64_t make_ticket(uint64_t sequence, uint32_t delivery) {
+    return sequence << 32 | (uint64_t)delivery << 24;
+}
+static inline uint32_t ticket_sequence(uint64_t ticket) {
+    return (uint32_t)(ticket >> 32);
+}
+static inline uint32_t ticket_delivery(uint64_t ticket) {
+    return ticket >> 24 & SN_MAX_DELIVERIES;
+}
+static inline uint32_t ticket_worker(uint64_t ticket) {
+    return ticket & MAX_WORKER_NUMBER;
+}
+static inline bool ticket_is_waiting(uint64_t ticket) {
+    return ticket != 0 && ticket_worker(ticket) == 0;
+}
 
 static inline size_t record_size(const struct geometry *geometry) {
     return round_up(sizeof(struct record) + geometry->max_parts * sizeof(sn_part) + geometry->max_user_size, 64);
@@ -118,8 +180,14 @@ static inline size_t record_size(const struct geometry *geometry) {
 static inline size_t records_offset(const struct geometry *geometry) {
     return sizeof(struct producer_control) + geometry->slots * sizeof(struct producer_slot);
 }
-static inline size_t producer_control_size(const struct geometry *geometry) {
+static inline size_t description_offset(const struct geometry *geometry) {
     return records_offset(geometry) + geometry->slots * record_size(geometry);
+}
+static inline size_t producer_control_size(const struct geometry *geometry) {
+    return description_offset(geometry) + geometry->description_size;
+}
+static inline size_t board_size(const struct geometry *geometry) {
+    return sizeof(struct board) + geometry->slots * sizeof(uint64_t);
 }
 static inline size_t consumer_control_size(const struct geometry *geometry) {
     return sizeof(struct consumer_control) + geometry->slots * sizeof(struct consumer_slot);
@@ -136,3 +204,13 @@ sn_status record_write(const struct geometry *geometry, const sn_frame_info *inf
 /* Checks another process's record, and makes a copy of it that `info` points into. */
 sn_status record_read(const struct geometry *geometry, const struct record *theirs, struct record *copy,
                       sn_frame_info *info);
+
+/* description.c */
+/* Checks a user's description. */
+sn_status description_check(const sn_description *given);
+/* Writes one that has been checked. */
+void description_write(const sn_description *given, struct description *out);
+/* Checks `size` bytes that came from another process, and gives them to the user. A size of 0 is an empty description.
+ */
+sn_status description_read(const struct description *from, size_t size, sn_description *to, void *bytes,
+                           size_t capacity);

@@ -15,6 +15,7 @@ struct frame {
     _Atomic uint64_t *done; /* in our control block */
     uint64_t done_value;    /* what `done` is to become */
     bool in_use;            /* It has buffers, or the write of `done` has yet to be queued. */
+    int64_t returned_at;    /* when a worker last handed a frame in this slot back */
     /* Only a producer has these. */
     uint64_t loan;    /* the id of its handle until it is published, and then 0 */
     uint64_t *slices; /* the ids of the loan's slices */
@@ -27,6 +28,7 @@ struct ring_type {
     void (*returned)(struct frame *); /* The write of `done` has been queued or made. This clears `in_use`. */
     void (*faulted)(struct ring *);   /* may be called more than once */
     void (*idle)(struct ring *);      /* see ring_when_idle */
+    bool is_consumers;
 };
 
 struct ring {

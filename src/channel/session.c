@@ -1,5 +1,4 @@
 /* The consumer's side of the handshake, and of leaving. */
-#include <poll.h>
 #include <stdio.h>
 #include <sys/socket.h>
 
@@ -12,17 +11,18 @@
 
 #define SILENT_OWNER "a process has the name, but it may be busy, stopped, or out of descriptors (ulimit -n)"
 
-static struct session *session_of(struct ring *ring) {
-    return CONTAINER_OF(ring, struct session, ring);
-}
-
 static void on_returned(struct frame *frame) {
     struct session *session = session_of(frame->ring);
     LOCK(&session->consumer->endpoint.lock);
     frame->in_use = false;
     session->held--;
-    session->ours->slots[frame - session->ring.frames].released = frame->done_value;
+    struct consumer_slot *words = &session->ours->slots[frame - session->ring.frames];
+    words->released = frame->done_value;
     wake_if_asleep(&session->waker, &session->theirs->asleep);
+    if (words->handed_back == frame->done_value) {
+        frame->returned_at = now();
+        worker_nudge(session);
+    }
     if (session->held + 1 == session->consumer->options.max_held)
         endpoint_wake(&session->consumer->endpoint);
 }
@@ -32,6 +32,7 @@ static void on_faulted(struct ring *ring) {
     struct session *session = session_of(ring);
     session->ours->faulted = true;
     wake_fd_signal(session->waker.fd);
+    worker_nudge(session);
     wake_fd_signal(session->consumer->endpoint.wake_fd);
 }
 
@@ -61,6 +62,7 @@ static void on_idle(struct ring *ring) {
     }
     fd_close(&session->waker.fd);
     peer_control_unmap(session->theirs, producer_control_size(&ring->geometry));
+    peer_control_unmap(session->board, board_size(&ring->geometry));
     control_keep_as_spare(TAKE(ring->control));
     ring_clear(ring);
     free(session->records);
@@ -94,7 +96,7 @@ static sn_status try_again_later(struct consumer *consumer) {
 
 static sn_status ask(struct consumer *consumer) {
     static const struct object_type type = {.destroy = session_destroy};
-    static const struct ring_type ring_type = {FRAME_TYPE(NULL), on_returned, on_faulted, on_idle};
+    static const struct ring_type ring_type = {FRAME_TYPE(NULL), on_returned, on_faulted, on_idle, true};
     if (now() < consumer->retry_at)
         return SN_CLOSED;
     CLOSED int socket = -1;
@@ -148,14 +150,15 @@ static sn_status map_ring_unlocked(struct session *session, int fd) {
 static sn_status apply(struct session *session, const struct geometry *geometry, struct fds *fds) {
     struct consumer *consumer = session->consumer;
     struct message request = {.type = JOIN};
-    request.join = (struct terms){consumer->options.latest, consumer->options.max_held, consumer->options.writable};
+    const sn_consumer_options *options = &consumer->options;
+    request.join = (struct terms){options->latest, options->max_held, options->writable, options->worker};
     if (check_geometry(geometry) != SN_OK || fds->count < 3)
         return fail(SN_BAD_MESSAGE, "the producer's description of its ring is malformed");
     TRY(waker_adopt(&session->waker, fds_take(fds, 2)));
     TRY(check_features(geometry, request.join));
     session->ring.geometry = *geometry;
     session->pidfd.fd = fds_take(fds, 3);
-    TRY(peer_control_map(fds->items[1], producer_control_size(geometry), (const void **)&session->theirs));
+    TRY(peer_control_map(fds->items[1], producer_control_size(geometry), PROT_READ, (const void **)&session->theirs));
     // NOLINTNEXTLINE(clang-analyzer-optin.portability.UnixAPI): a record is never empty
     if (!(session->records = calloc(geometry->slots, record_size(geometry))))
         return fail_no_memory();
@@ -191,6 +194,37 @@ static sn_status receive_answer(struct session *session, struct message *answer,
     return SN_OK;
 }
 
+static sn_status copy_description(struct session *session) {
+    struct consumer *consumer = session->consumer;
+    size_t size = session->ring.geometry.description_size;
+    struct description *copy = realloc(consumer->description, size + 1);
+    if (!copy)
+        return fail_no_memory();
+    consumer->description =
+        memcpy(copy, (const char *)session->theirs + description_offset(&session->ring.geometry), size);
+    consumer->description_size = size;
+    return SN_OK;
+}
+
+static sn_status accept_welcome(struct session *session, struct welcome welcome, const struct fds *fds) {
+    struct consumer *consumer = session->consumer;
+    if (consumer->options.worker) {
+        if (fds->count < 1 || welcome.worker_number == 0 || welcome.worker_number > MAX_WORKER_NUMBER)
+            return fail(SN_BAD_MESSAGE, "the producer's welcome is malformed");
+        TRY(peer_control_map(fds->items[0], board_size(&session->ring.geometry), PROT_READ | PROT_WRITE,
+                             (const void **)&session->board));
+    }
+    TRY(watch_producer(session));
+    TRY(copy_description(session));
+    session->worker_number = consumer->options.worker ? welcome.worker_number : 0;
+    session->next_wanted = welcome.first_sequence ? welcome.first_sequence : 1;
+    session->stage = JOINED;
+    consumer->device = session->ring.device;
+    strcpy(consumer->obstacle, "");
+    endpoint_set_sleep_word(&consumer->endpoint, &session->ours->asleep);
+    return SN_OK;
+}
+
 static sn_status step(struct consumer *consumer) {
     struct session *session = consumer->session;
     if (!session)
@@ -200,15 +234,7 @@ static sn_status step(struct consumer *consumer) {
     RECEIVED_FDS(fds);
     struct message answer;
     TRY(receive_answer(session, &answer, &fds));
-    if (answer.type == RING)
-        return apply(session, &answer.ring, &fds);
-    TRY(watch_producer(session));
-    session->next_wanted = answer.first_sequence ? answer.first_sequence : 1;
-    session->stage = JOINED;
-    consumer->device = session->ring.device;
-    strcpy(consumer->obstacle, "");
-    endpoint_set_sleep_word(&consumer->endpoint, &session->ours->asleep);
-    return SN_OK;
+    return answer.type == RING ? apply(session, &answer.ring, &fds) : accept_welcome(session, answer.welcome, &fds);
 }
 
 enum readiness session_advance(struct consumer *consumer, sn_status *status) {
@@ -238,4 +264,12 @@ enum readiness session_advance_last(struct consumer *consumer, sn_status *status
         return ABSENT;
     shutdown(session->socket.fd, SHUT_RD);
     return session_advance(consumer, status);
+}
+
+sn_status session_explain_absence(const struct consumer *consumer, int timeout_ms) {
+    explain("no producer has answered at %s in %d ms", consumer->address.socket.sun_path, timeout_ms);
+    if (*consumer->obstacle)
+        explain_more("; %s", consumer->obstacle);
+    explain_slash(&consumer->address);
+    return SN_TIMEOUT;
 }

@@ -159,12 +159,12 @@ static sn_status import(int route) {
     return sn_parcel_get_buffer(foreign[route], "1", NULL, &buffer);
 }
 
-static sn_status pass_a_frame(int unused) {
+static sn_status pass_a_frame(int is_queue) {
     SN_SCOPED sn_producer producer = {0};
     SN_SCOPED sn_consumer consumer = {0};
     SN_SCOPED sn_buffer frame = {0}, part = {0};
-    TRY(sn_producer_create(device, "frames", KiB, NULL, &producer));
-    TRY(sn_consumer_open("frames", NULL, PATIENCE, &consumer));
+    TRY(sn_producer_create(device, "frames", KiB, OPTIONS(sn_producer_options, .queue = is_queue != 0), &producer));
+    TRY(sn_consumer_open("frames", OPTIONS(sn_consumer_options, .worker = is_queue != 0), PATIENCE, &consumer));
     TRY(sn_consumer_descriptor(consumer, &(int){0}));
     TRY(sn_producer_loan(producer, 0, &frame));
     TRY(sn_buffer_slice(frame, 0, 1, &part));
@@ -300,7 +300,7 @@ SOFT_TEST(failed_creation_and_export_leak_nothing) {
     sweep(export_and_send, 1);
     sweep(export_raw, 1);
     sweep(adopt, 1);
-    sweep(pass_a_frame, 1);
+    sweep(pass_a_frame, 2);
     sweep(use_details, 1);
     sweep(capture_and_replay, 1);
 }

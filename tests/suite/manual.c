@@ -82,6 +82,18 @@ TEST(manual_polls_for_every_frame) {
     int fd;
     publish(producer, 3);
     sn_release(producer);
+#include "manual/channels.2.c"
+    EQUAL(processed, 3);
+}
+
+TEST(manual_receives_from_several_sources) {
+    sn_producer producer = new_producer(NULL);
+    SN_SCOPED sn_consumer consumer = new_consumer(NULL);
+    sn_consumer cameras[] = {{0}, consumer};
+    size_t count = COUNT_OF(cameras);
+    sn_buffer frame;
+    publish(producer, 3);
+    sn_release(producer);
 #include "manual/channels.1.c"
     EQUAL(processed, 3);
 }

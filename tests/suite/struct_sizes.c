@@ -165,6 +165,13 @@ static void use_channels(void) {
     OK(sn_producer_stats(producer, own));
     OK(sn_channel_observe("frames", PATIENCE, observed));
     CHECK(own->slots == 3 && own->consumers[0].writable && observed->slots == 3 && observed->consumers[0].writable);
+
+    SN_SCOPED sn_producer described = {0};
+    sn_description *description = FENCED(sn_description, 0);
+    OK(sn_producer_create(device, "described", 1,
+                          OPTIONS(sn_producer_options, .description = FENCED(sn_description, .rank = 1)), &described));
+    OK(sn_channel_description("described", PATIENCE, description, NULL, 0));
+    EQUAL(description->rank, 1);
 }
 
 /* The library owns an sn_entry_info, so a program may read all of the first release's fields from it. */

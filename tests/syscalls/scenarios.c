@@ -106,10 +106,11 @@ static sn_status admit_group_member(int unused) {
 
 /* Channels */
 
-static sn_status produce(int unused) {
+static sn_status produce(int is_queue) {
     RELEASED(sn_producer, producer);
     int fd;
-    TRY(sn_producer_create(device, "frames", FRAME_SIZE, NULL, &producer));
+    TRY(sn_producer_create(device, "frames", FRAME_SIZE, OPTIONS(sn_producer_options, .queue = is_queue != 0),
+                           &producer));
     TRY(sn_producer_descriptor(producer, &fd));
     CHECK(is_readable(fd, PATIENCE));
     return refused(SN_TIMEOUT, "0 of 1", sn_producer_await_consumers(producer, 1, 1));
@@ -126,11 +127,11 @@ static sn_status pass_frame(sn_producer producer, sn_consumer consumer) {
     return SN_OK;
 }
 
-static sn_status consume(int unused) {
+static sn_status consume(int is_queue) {
     RELEASED(sn_producer, producer);
     SN_SCOPED sn_consumer consumer = {0};
-    SPARED(producer = new_producer(NULL));
-    TRY(sn_consumer_open("frames", NULL, PATIENCE, &consumer));
+    SPARED(producer = PRODUCER(.queue = is_queue != 0));
+    TRY(sn_consumer_open("frames", OPTIONS(sn_consumer_options, .worker = is_queue != 0), PATIENCE, &consumer));
     TRY(pass_frame(producer, consumer));
     SPARED(OK(sn_release(producer)));
     return refused(SN_CLOSED, "has ended", sn_consumer_receive(consumer, PATIENCE, &(sn_buffer){0}, NULL));
@@ -409,8 +410,8 @@ const struct scenario scenarios[] = {
     SCENARIO(refuse_names, 1),
     SCENARIO(refuse_folders, 1),
     SCENARIO(repair_name, 1),
-    SCENARIO(produce, 1),
-    SCENARIO(consume, 1),
+    SCENARIO(produce, 2),
+    SCENARIO(consume, 2),
     SCENARIO(reconnect, 1),
     SCENARIO(outlive_producer, 1),
     SCENARIO(observe, 1),

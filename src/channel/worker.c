@@ -1,0 +1,71 @@
+/* A worker's side of a work queue: taking frames from the board, and handing them back. */
+#include "channel/consumer.h"
+
+/* How long a worker leaves a frame that it has handed back to the others. Otherwise a broken worker, which is always
+ * the first to ask, would use up the frame's deliveries alone. The time is limited because the others may all be
+ * stopped. */
+#define OTHERS_FIRST (100 * MILLISECOND)
+
+static bool can_take(const struct session *session, size_t slot, uint64_t ticket) {
+    const struct frame *frame = &session->ring.frames[slot];
+    bool was_ours = frame->done_value != 0 && ticket_sequence(frame->done_value) == ticket_sequence(ticket);
+    return !frame->in_use && !(was_ours && session->board->workers > 1 && now() - frame->returned_at < OTHERS_FIRST);
+}
+
+/* Sequence numbers on tickets wrap around. */
+static bool is_older(uint64_t ticket, uint64_t other) {
+    return (int32_t)(ticket_sequence(ticket) - ticket_sequence(other)) < 0;
+}
+
+enum readiness worker_find_frame(const struct session *session, bool is_gone, struct offer *offer, bool *any_left) {
+    enum readiness readiness = IDLE;
+    *any_left = false;
+    for (size_t slot = 0; slot < session->ring.geometry.slots; slot++) {
+        uint64_t ticket = session->board->tickets[slot];
+        if (!ticket_is_waiting(ticket) || (readiness == READY && !is_older(ticket, offer->claim)))
+            continue;
+        const struct producer_slot *theirs = &session->theirs->slots[slot];
+        uint64_t sequence = theirs->sequence;
+        bool is_whole = (uint32_t)sequence == ticket_sequence(ticket) && sequence == theirs->done;
+        *any_left = true;
+        if (is_whole && can_take(session, slot, ticket)) {
+            *offer = (struct offer){slot, sequence, ticket | session->worker_number};
+            readiness = READY;
+        } else if (is_whole || !is_gone) {
+            readiness = soonest_of(readiness, PENDING);
+        }
+    }
+    return readiness;
+}
+
+bool worker_claim(struct session *session, struct offer offer) {
+    uint64_t waiting = offer.claim & ~(uint64_t)MAX_WORKER_NUMBER;
+    if (!atomic_compare_exchange_strong(&session->board->tickets[offer.slot], &waiting, offer.claim))
+        return false;
+    session->ours->slots[offer.slot].claim = offer.claim;
+    return true;
+}
+
+void worker_disown(struct frame *frame) {
+    struct session *session = session_of(frame->ring);
+    if (session->board)
+        session->ours->slots[frame - session->ring.frames].handed_back = frame->done_value;
+}
+
+/* If the socket is full, the producer has nudges yet to read. If it is closed, there is nobody to tell. */
+void worker_nudge(struct session *session) {
+    if (session->worker_number)
+        channel_send(session->socket.fd, &(struct message){.type = NUDGE}, NULL, 0);
+}
+
+sn_status sn_frame_hand_back(sn_buffer frame) {
+    BEGIN();
+    RESOLVE_STORAGE(storage, frame);
+    struct frame *held = (struct frame *)storage;
+    if (!storage->is_frame || !held->ring->type->is_consumers || !session_of(held->ring)->board)
+        return fail(SN_INVALID_ARGUMENT, "`frame` is not a worker's frame, so nobody else could get it; release it");
+    if (!handle_close(frame.id))
+        return fail(SN_BAD_HANDLE, "`frame` has just been released");
+    worker_disown(held); /* This call's pin keeps the frame until it returns. */
+    return SN_OK;
+}
