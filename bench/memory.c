@@ -4,8 +4,11 @@
 static struct {
     size_t size;
     bool upward;
+    bool is_cold; /* Each round takes the next stretch of the memory, which has long left the cache. */
     sn_buffer buffer;
     void *address;
+    uint64_t *sources, *targets; /* `capacity` bytes each */
+    size_t capacity;
     uint64_t *source, *target, serial;
 } copy;
 
@@ -30,10 +33,15 @@ static void move(bool upward, bool by_cudart) {
 /* Small copies are timed in a batch, until the last has arrived. */
 static double time_copies(bool by_cudart) {
     size_t count = copy.size <= MiB ? 32 : 1;
+    size_t at = copy.is_cold ? copy.serial % (copy.capacity / copy.size) * copy.size / 8 : 0;
+    copy.source = copy.sources + at;
+    copy.target = copy.targets + at;
     mark_pages();
     if (!copy.upward)
         move(true, false);
     check(sn_stream_synchronize(stream, SN_FOREVER));
+    if (copy.is_cold)
+        usleep(5000); /* As between two video frames, every thread goes to sleep. */
     double start = now_us();
     for (size_t i = 0; i < count; i++)
         move(copy.upward, by_cudart);
@@ -57,12 +65,14 @@ static double their_copy(void) {
 static struct row compare_copies(bool upward, size_t size) {
     char name[32];
     size_t unit = size >= GiB ? GiB : size >= MiB ? MiB : KiB;
-    snprintf(name, sizeof name, "%s_%zu%c", upward ? "upload" : "download", size / unit,
+    snprintf(name, sizeof name, "%s%s_%zu%c", copy.is_cold ? "cold_" : "", upward ? "upload" : "download", size / unit,
              unit == GiB   ? 'g'
              : unit == MiB ? 'm'
                            : 'k');
     copy.upward = upward;
     copy.size = size;
+    for (int i = 0; i < 6 && size <= 64 * MiB; i++) /* sennet tries both of its ways on the first copies of a size. */
+        our_copy();
     struct row row = compare(name, our_copy, "cudaMemcpy", their_copy,
                              size > 64 * MiB    ? 7
                              : size > 256 * KiB ? 21
@@ -75,24 +85,69 @@ static struct row compare_copies(bool upward, size_t size) {
     return row;
 }
 
+static struct row worse_of(struct row one, struct row other) {
+    return ratio_of(&one) > ratio_of(&other) ? one : other;
+}
+
+static void compare_middling_copies(void) {
+    struct row worst = {0};
+    copy.is_cold = true;
+    for (int upward = 1; upward >= 0; upward--)
+        for (size_t size = 2 * MiB; size <= 32 * MiB && size <= copy.capacity; size *= 2) {
+            struct row row = compare_copies(upward, size);
+            report(row, 0);
+            worst = size >= 8 * MiB ? worse_of(row, worst) : worst;
+        }
+    copy.is_cold = false;
+    report_as("copy_middle", worst, 0.60);
+}
+
+static void *pinned;
+
+static double pinned_copy(void) {
+    if (!cudart)
+        return 0;
+    double start = now_us();
+    copy.upward ? cudart->upload(copy.address, pinned, copy.size) : cudart->download(pinned, copy.address, copy.size);
+    cudart->synchronize();
+    return now_us() - start;
+}
+
+static void compare_with_link(void) {
+    SN_SCOPED sn_buffer buffer = {0};
+    check(sn_buffer_create(device, SN_MEMORY_PINNED, copy.capacity, &buffer));
+    check(sn_buffer_host(buffer, &pinned));
+    struct row worst = {0};
+    copy.size = copy.capacity;
+    for (int upward = 1; upward >= 0; upward--) {
+        copy.upward = upward;
+        struct row row = compare(upward ? "upload_link" : "download_link", our_copy, "pinned memory", pinned_copy, 7);
+        report(row, 0);
+        worst = worse_of(row, worst);
+    }
+    report_as("copy_link", worst, 1.15);
+}
+
 void bench_copies(void) {
-    size_t most = on_gpu ? GiB : 16 * MiB;
+    size_t most = copy.capacity = on_gpu ? GiB : 16 * MiB;
     check(sn_buffer_create(device, SN_MEMORY_DEVICE, most, &copy.buffer));
     check(sn_buffer_address(copy.buffer, stream, &copy.address));
-    expect((copy.source = malloc(most)) && (copy.target = malloc(most)), "malloc");
+    expect((copy.sources = malloc(most)) && (copy.targets = malloc(most)), "malloc");
     for (size_t i = 0; i < most / 8; i++)
-        copy.source[i] = copy.target[i] = i * 0x9e3779b97f4a7c15, copy.target[i]++;
+        copy.sources[i] = copy.targets[i] = i * 0x9e3779b97f4a7c15, copy.targets[i]++;
     struct row worst = {0};
     for (int upward = 1; upward >= 0; upward--)
         for (size_t size = 4 * KiB; size <= most; size *= size < 64 * MiB ? 2 : 4) {
             struct row row = compare_copies(upward, size);
             report(row, size < GiB ? 0 : upward ? 0.17 : 0.45);
-            worst = ratio_of(&row) > ratio_of(&worst) ? row : worst;
+            worst = worse_of(row, worst);
         }
     report_as("copy_worst", worst, 1.10);
+    compare_middling_copies();
+    compare_with_link();
     sn_release(copy.buffer);
-    free(copy.source);
-    free(copy.target);
+    free(copy.sources);
+    free(copy.targets);
 }
 
 enum { STEPS = 64 };

@@ -2,19 +2,25 @@
 
 #include <limits.h>
 #include <sched.h>
+#include <semaphore.h>
 #include <signal.h>
 #include <stdio.h>
 #include <unistd.h>
 
+#include "base/clock.h"
 #include "base/process.h"
 
+/* A worker counts itself in `working` and then looks for a seat. The caller takes the seats away and then waits for
+ * `working` to be 0. So no worker can be in a job that has ended. None of this takes a lock, because a thread that
+ * slept on one would need waking again, which can take longer than the job. */
 static struct {
-    pthread_mutex_t lock;
-    pthread_cond_t called, finished;
-    size_t threads, wanted, joined, working;
+    sem_t called;
+    size_t threads;
+    atomic_size_t seats, joined, working;
+    atomic_long uncalled; /* how many more threads to wake */
     void (*work)(void *, size_t);
     void *job;
-} pool = {PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER, PTHREAD_COND_INITIALIZER};
+} pool;
 
 static bool read_file(const char *path, char *text, size_t capacity) {
     CLOSED int fd = FD_OPEN(open(path, O_RDONLY | O_CLOEXEC));
@@ -60,47 +66,45 @@ size_t worker_pool_size(void) {
     return smaller(most_workers, process_cpus(&(cpu_set_t){0}));
 }
 
+/* Waking a thread takes time, so the threads share that work too. */
+static void call_two_more(void) {
+    for (int i = 0; i < 2 && pool.uncalled-- > 0; i++)
+        sem_post(&pool.called);
+}
+
 static void *help(void *unused) {
     sigset_t faults; /* Workers touch the caller's memory, and the caller may handle faults in it. */
     sigemptyset(&faults), sigaddset(&faults, SIGSEGV), sigaddset(&faults, SIGBUS);
     pthread_sigmask(SIG_UNBLOCK, &faults, NULL);
-    cpu_set_t had = {0}, cpus;
-    LOCK(&pool.lock);
-    for (;;) {
-        while (pool.joined >= pool.wanted)
-            pthread_cond_wait(&pool.called, &pool.lock);
-        size_t worker = pool.joined++;
-        bool more = pool.joined < pool.wanted;
+    for (cpu_set_t had = {0}, cpus;;) {
+        sem_wait(&pool.called);
         pool.working++;
-        pthread_mutex_unlock(&pool.lock);
-        for (int i = 0; more && i < 2; i++) /* Waking a thread takes time, so each wakes two more. */
-            pthread_cond_signal(&pool.called);
-        if (process_cpus(&cpus) && !CPU_EQUAL(&cpus, &had) && sched_setaffinity(0, sizeof cpus, &cpus) == 0)
-            had = cpus;
-        pool.work(pool.job, worker);
-        pthread_mutex_lock(&pool.lock);
-        pool.wanted = 0; /* All the work has been taken, so no more workers need to join. */
-        if (--pool.working == 0)
-            pthread_cond_signal(&pool.finished);
+        size_t seats = pool.seats, worker = seats ? pool.joined++ : 0;
+        if (worker < seats) {
+            call_two_more();
+            if (process_cpus(&cpus) && !CPU_EQUAL(&cpus, &had) && sched_setaffinity(0, sizeof cpus, &cpus) == 0)
+                had = cpus;
+            pool.work(pool.job, worker);
+        }
+        pool.working--;
     }
     return unused;
 }
 
 void worker_pool_run(size_t workers, void (*work)(void *job, size_t worker), void *job) {
+    if (pool.threads == 0)
+        sem_init(&pool.called, 0, 0);
     while (pool.threads + 1 < workers && thread_start("sennet-copy", help, NULL))
         pool.threads++;
-    {
-        LOCK(&pool.lock);
-        pool.work = work;
-        pool.job = job;
-        pool.wanted = workers;
-        pool.joined = 1;
-    }
-    for (size_t i = 1; i < workers && i <= 2; i++)
-        pthread_cond_signal(&pool.called);
+    pool.work = work;
+    pool.job = job;
+    pool.joined = 1;
+    pool.uncalled = (long)smaller(workers - 1, pool.threads);
+    pool.seats = workers;
+    call_two_more();
     work(job, 0);
-    LOCK(&pool.lock);
-    pool.wanted = 0;
-    while (pool.working > 0)
-        pthread_cond_wait(&pool.finished, &pool.lock);
+    pool.seats = 0;
+    pool.uncalled = 0;
+    for (int64_t began = now(); pool.working > 0;)
+        pause_polling(began, NEVER);
 }

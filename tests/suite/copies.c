@@ -40,11 +40,33 @@ static void need_two_cpus(void) {
 TEST(large_copies_of_any_size_and_alignment_arrive_whole) {
     need_two_cpus();
     SN_SCOPED sn_buffer buffer = new_buffer(SN_MEMORY_DEVICE, 72 * MiB);
-    size_t least = staging_threshold(false), sizes[] = {least - 1, least, least + 4096, 32 * MiB + 4097, 71 * MiB - 3};
+    size_t least = STAGING_MIN_SIZE, sizes[] = {least - 1, least, least + 4096, 32 * MiB + 4097, 71 * MiB - 3};
     for (size_t i = 0; i < COUNT_OF(sizes); i++) {
         OK(round_trip(buffer, sizes[i], 11 * i + 1, stream));
-        EQUAL(staging_buffer != NULL, i > 0);
+        EQUAL(staging_buffer != NULL, i > 1);
     }
+}
+
+/* Makes `count` copies on a pretended host, and tells how many of them were staged. */
+static unsigned count_staged(unsigned count, size_t size, bool upload, int64_t staged_time, int64_t plain_time) {
+    unsigned staged = 0;
+    while (count-- > 0) {
+        bool stages = chooser_says_stage(size, upload);
+        chooser_note(size, upload, stages, stages ? staged_time : plain_time);
+        staged += stages;
+    }
+    return staged;
+}
+
+COLD_TEST(middling_copies_go_the_quicker_way_and_follow_a_change) {
+    EQUAL(count_staged(2, 8 * MiB, true, SECOND, 2 * MILLISECOND), 1); /* That one starts the workers. */
+    count_staged(4, 8 * MiB, true, MILLISECOND, 2 * MILLISECOND);
+    EQUAL(count_staged(64, 9 * MiB, true, MILLISECOND, 2 * MILLISECOND), 62);
+    CHECK(count_staged(64, 8 * MiB, false, 2 * MILLISECOND, MILLISECOND) < 8);
+    CHECK(count_staged(64, 8 * MiB, true, 3 * MILLISECOND, 2 * MILLISECOND) < 8);
+    count_staged(64, 8 * MiB, true, MILLISECOND, 2 * MILLISECOND);
+    EQUAL(count_staged(64, 8 * MiB, true, MILLISECOND, 2 * MILLISECOND), 62);
+    EQUAL(count_staged(64, STAGING_SURE_SIZE, true, SECOND, 1), 64);
 }
 
 TEST(uploads_keep_their_order_and_are_finished_with_the_pointer) {
@@ -131,7 +153,7 @@ COLD_TEST(worker_pool_keeps_to_the_tightest_quota_above_it) {
 SOFT_TEST(staged_copy_survives_each_failing_call) {
     need_two_cpus();
     use_device();
-    size_t size = staging_threshold(true);
+    size_t size = STAGING_SURE_SIZE;
     SN_SCOPED sn_buffer buffer = new_buffer(SN_MEMORY_DEVICE, size + MiB);
     FREED void *host = calloc(size, 1);
     unsigned failures = 0;

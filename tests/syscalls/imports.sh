@@ -17,8 +17,8 @@ for name in $(echo "$imports" | grep -v __wrap_ | sed -E 's/.* //; s/^__(.*)_chk
     ioctl) ;;
     # These are hints, whose results the library never looks at.
     posix_fadvise | sync_file_range) ;;
-    # A signal can cut this short, and the library then sleeps again.
-    clock_nanosleep) ;;
+    # A signal can cut these short, and the library then sleeps again.
+    clock_nanosleep | sem_wait) ;;
     # These fail only if the eventfd is already as the call would leave it: empty, or readable.
     eventfd_read | eventfd_write) ;;
 
@@ -29,6 +29,7 @@ for name in $(echo "$imports" | grep -v __wrap_ | sed -E 's/.* //; s/^__(.*)_chk
     memchr | memcmp | memcpy | memmove | mempcpy | memset | bcmp | stpcpy | strcpy | strlen | strnlen | strerror) ;;
     strchr | strrchr | strcmp | strncmp | strspn | strcspn | strstr | strtol | strtoul | strtoull | snprintf | vsnprintf) ;;
     pthread_mutex* | pthread_cond* | pthread_rwlock_* | pthread_once | pthread_atfork | atexit | secure_getenv) ;;
+    sem_init | sem_post) ;;
     sigemptyset | sigfillset | sigaddset | sigismember | __sched_cpucount | getpagesize | alphasort) ;;
     sprintf | fnmatch | qsort | bsearch | tfind | tdelete | tdestroy) ;;
     dladdr | dlerror | dlsym | __errno_location | __cmsg_nxthdr) ;;

@@ -393,7 +393,7 @@ static sn_status produce_first(int unused) {
 }
 
 static sn_status copy_with_workers(int unused) {
-    size_t size = staging_threshold(true) + MiB;
+    size_t size = STAGING_SURE_SIZE + MiB;
     SN_SCOPED sn_buffer buffer = {0};
     FREED char *bytes = malloc(size);
     CHECK(bytes);

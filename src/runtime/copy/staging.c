@@ -13,8 +13,8 @@
 #include "base/worker_pool.h"
 
 enum { CHUNKS = 8, MAX_CHUNK = STAGING_SIZE / CHUNKS, PIECE = 128 << 10, HUGE_PAGE = 2 << 20 };
-/* This many workers fill a PCIe 5 link. A download needs fewer, and more would only slow each other. */
-enum { UPLOAD_WORKERS = 12, DOWNLOAD_WORKERS = 8, MIN_WORKERS = 4 };
+/* This many workers fill a PCIe 5 link, and more would only slow each other. */
+enum { MOST_WORKERS = 12, MIN_WORKERS = 4 };
 
 static pthread_mutex_t staging_lock = PTHREAD_MUTEX_INITIALIZER; /* held through a copy */
 char *staging_buffer;
@@ -77,8 +77,8 @@ struct copy {
     atomic_size_t done[CHUNKS];      /* how many bytes of each chunk the workers have moved */
 };
 
-/* A memcpy with non-temporal stores, for downloads. A plain store would first fetch each cache line that it overwrites.
- * Uploads do not need this, since the staging buffer stays in the cache. */
+/* A memcpy with non-temporal stores. A plain store would first fetch each cache line that it overwrites. Only a long
+ * upload is quicker without these, since it goes round the staging buffer, which then stays in the cache. */
 static void copy_past_cache(char *to, const char *from, size_t size) {
     size_t done = 0;
 #ifdef __SSE2__
@@ -104,8 +104,10 @@ static bool move_piece(struct copy *copy) {
             return false;
     while (!atomic_compare_exchange_weak(&copy->next, &at, at + PIECE));
     size_t size = smaller(PIECE, copy->size - at);
-    if (copy->upload)
+    if (copy->upload && copy->size / 2 > STAGING_SIZE)
         memcpy(staged(copy, at), copy->on_host + at, size);
+    else if (copy->upload)
+        copy_past_cache(staged(copy, at), copy->on_host + at, size);
     else
         copy_past_cache(copy->on_host + at, staged(copy, at), size);
     copy->done[at / copy->chunk % CHUNKS] += size;
@@ -182,8 +184,8 @@ static void copy_end(struct copy *copy) {
         driver.cuEventDestroy(copy->moved[i]);
 }
 
-static sn_status copy_with_workers(CUstream stream, CUdeviceptr on_device, char *on_host, size_t size, bool upload,
-                                   size_t workers) {
+static sn_status copy_with_workers(CUstream stream, CUdeviceptr on_device, char *on_host, size_t size, bool upload) {
+    size_t workers = smaller(worker_pool_size(), MOST_WORKERS);
     size_t chunk = smaller(round_up(size / CHUNKS, PIECE), MAX_CHUNK);
     __attribute__((cleanup(copy_end))) struct copy copy = {stream, on_device, on_host, size, chunk, upload};
     for (size_t i = 0; i < CHUNKS; i++)
@@ -192,25 +194,34 @@ static sn_status copy_with_workers(CUstream stream, CUdeviceptr on_device, char 
     return driver_check(copy.result, "cuMemcpyAsync");
 }
 
-static sn_status copy_plainly(CUstream stream, CUdeviceptr on_device, char *on_host, size_t size, bool upload) {
+/* The driver may return before an upload has arrived, or before it has even read from pinned memory, so this always
+ * waits for the stream. */
+sn_status copy_plainly(CUstream stream, CUdeviceptr on_device, char *on_host, size_t size, bool upload) {
     CUdeviceptr here = to_address(on_host);
     TRY(DRIVER(cuMemcpyAsync, upload ? on_device : here, upload ? here : on_device, size, stream));
     return DRIVER(cuStreamSynchronize, stream);
 }
 
-/* The first page is copied without staging, which waits for the stream. So a busy stream never keeps the workers from
- * other threads' copies. While another copy has the workers, this one goes on without them, a chunk at a time. If the
- * staging buffer cannot be allocated, the driver copies everything. */
-sn_status copy_staged(CUstream stream, CUdeviceptr on_device, char *on_host, size_t size, bool upload) {
-    size_t workers = smaller(worker_pool_size(), upload ? UPLOAD_WORKERS : DOWNLOAD_WORKERS);
-    for (size_t step = 4096; workers > 1 && size >= staging_threshold(upload); step = MAX_CHUNK) {
-        TRY(copy_plainly(stream, on_device, on_host, step, upload));
-        on_device += step, on_host += step, size -= step;
+/* While another copy has the workers, this one goes on without them, a chunk at a time. If the staging buffer cannot be
+ * had at all, the driver copies everything. */
+static sn_status copy_staged(CUstream stream, CUdeviceptr on_device, char *on_host, size_t size, bool upload) {
+    while (size > 0) {
         TAKE_STAGING(staging);
         if (staging == STAGING_TAKEN)
-            return copy_with_workers(stream, on_device, on_host, size, upload, workers);
-        if (staging == STAGING_UNAVAILABLE)
-            break;
+            return copy_with_workers(stream, on_device, on_host, size, upload);
+        size_t step = staging == STAGING_BUSY && size >= MAX_CHUNK + STAGING_MIN_SIZE ? MAX_CHUNK : size;
+        TRY(copy_plainly(stream, on_device, on_host, step, upload));
+        on_device += step, on_host += step, size -= step;
     }
-    return copy_plainly(stream, on_device, on_host, size, upload);
+    return SN_OK;
+}
+
+/* This waits for the stream first. So earlier work is not timed, and never keeps the workers from other threads. */
+sn_status copy_pageable(CUstream stream, CUdeviceptr on_device, char *on_host, size_t size, bool upload) {
+    TRY(DRIVER(cuStreamSynchronize, stream));
+    bool stages = chooser_says_stage(size, upload);
+    int64_t began = now();
+    TRY((stages ? copy_staged : copy_plainly)(stream, on_device, on_host, size, upload));
+    chooser_note(size, upload, stages, now() - began);
+    return SN_OK;
 }

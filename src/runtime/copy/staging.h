@@ -2,11 +2,7 @@
 #pragma once
 
 #include "driver/driver.h"
-
-/* The smallest copy that is staged. Waking the workers can take a millisecond, and a smaller copy is over by then. */
-static inline size_t staging_threshold(bool upload) {
-    return (size_t)(upload ? 32 : 16) << 20;
-}
+#include "runtime/copy/chooser.h"
 
 enum { STAGING_SIZE = 32 << 20 };
 
@@ -21,5 +17,7 @@ void staging_give_back(const enum staging *staging);
  * waits for another thread. Use it in a device's context. */
 #define TAKE_STAGING(name) __attribute__((cleanup(staging_give_back))) enum staging name = staging_take()
 
-/* Returns when the bytes have arrived. Call it in the device's context. */
-sn_status copy_staged(CUstream stream, CUdeviceptr on_device, char *on_host, size_t size, bool upload);
+/* Both return when the bytes have arrived. Call them in the device's context. */
+sn_status copy_plainly(CUstream stream, CUdeviceptr on_device, char *on_host, size_t size, bool upload);
+/* For pageable memory: stages the copy if that is the quicker way. */
+sn_status copy_pageable(CUstream stream, CUdeviceptr on_device, char *on_host, size_t size, bool upload);

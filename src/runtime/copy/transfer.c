@@ -67,8 +67,6 @@ static sn_status is_pageable(const void *host, bool *out) {
     return SN_OK;
 }
 
-/* The driver may return before an upload has arrived, or before it has even read from pinned memory, so this always
- * waits for the stream. */
 static sn_status copy_with_host(struct span *span, const void *host, size_t size, struct stream *stream, bool upload) {
     TRY(check_within("the buffer", 0, size, span->size));
     if (size == 0)
@@ -79,14 +77,10 @@ static sn_status copy_with_host(struct span *span, const void *host, size_t size
     span->size = size;
     TRY(begin_host_copy(span, stream, upload));
     HOST_COPY(span);
-    CUdeviceptr to = upload ? span->address : to_address(host), from = upload ? to_address(host) : span->address;
-    bool staged = false;
-    if (size >= staging_threshold(upload))
-        TRY(is_pageable(host, &staged));
-    if (staged)
-        return copy_staged(stream->native, span->address, (char *)host, size, upload);
-    TRY(DRIVER(cuMemcpyAsync, to, from, size, stream->native));
-    return DRIVER(cuStreamSynchronize, stream->native);
+    bool may_stage = false;
+    if (size >= STAGING_MIN_SIZE)
+        TRY(is_pageable(host, &may_stage));
+    return (may_stage ? copy_pageable : copy_plainly)(stream->native, span->address, (char *)host, size, upload);
 }
 
 sn_status sn_buffer_upload(sn_buffer to, const void *from, size_t size, sn_stream stream) {
