@@ -136,7 +136,9 @@ typedef struct sn_consumer_options {
      * Joining is SN_LIMIT unless the ring has this many slots: the producer's `loans`, plus 1, plus the `max_held` of
      * each such consumer, plus the largest `max_held` of the other consumers. */
     uint32_t latest;
-    uint32_t max_held; /**< How many frames it may hold at once. The default is 2 with `latest`, or else no limit. */
+    /** How many frames it may hold at once. The default is 2 with `latest`, or else no limit. With `latest` or
+     * `worker`, a released frame counts until its work has run, and receiving waits for that. */
+    uint32_t max_held;
     uint32_t writable; /**< Nonzero asks for frames to write to. It must be the only consumer, or gets SN_IN_USE. */
     /** Nonzero makes opening return at once, and receiving join whichever producer has the name. Each producer's end is
      * reported once. The next producer's frame size may differ. If a producer refuses the consumer, receiving says so.
@@ -177,7 +179,8 @@ SN_API sn_status sn_consumer_description(sn_consumer consumer, sn_description *d
  * ended in good order, and SN_PEER_GONE if not. Asking while you hold `max_held` frames is SN_LIMIT.
  *
  * A worker's frame is finished once it has been released and that work has run. If the worker dies or faults before
- * then, another gets the frame. */
+ * then, another gets the frame. So that slow kernels do not gather frames, a worker with no `max_held` waits while the
+ * work on its share of the slots is still running. The work on a frame that is delivered again runs alone. */
 SN_API sn_status sn_consumer_receive(sn_consumer consumer, int timeout_ms, sn_buffer *frame, sn_frame_info *info);
 
 /** Receives from whichever consumer has a frame, taking them in turns, and gives its index in `source`.

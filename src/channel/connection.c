@@ -149,7 +149,7 @@ static sn_status serve(struct connection *connection) {
     RECEIVED_FDS(fds);
     struct message request;
     TRY(channel_receive(connection->socket.fd, &request, &fds));
-    if (connection->worker_number && request.type == NUDGE)
+    if (connection->control && connection->terms.worker && request.type == NUDGE)
         return heed_nudge(producer);
     if (connection->control)
         return fail(SN_BAD_MESSAGE, "a consumer sent a message after its welcome");

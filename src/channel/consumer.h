@@ -44,6 +44,7 @@ struct consumer {
     _Atomic uint64_t served; /* when sn_consumer_receive_any last chose it, on a count that the whole process shares */
     atomic_bool is_spent;    /* sn_consumer_receive_any has reported its end. */
     int64_t retry_at;        /* after a refusal */
+    int64_t next_pause;      /* after the next hang-up on JOIN */
     char obstacle[2 * REASON_SIZE]; /* why the latest try to join did not succeed, if there was a producer */
 };
 

@@ -193,7 +193,7 @@ sn_status sn_consumer_receive(sn_consumer consumer, int timeout_ms, sn_buffer *f
     return deliver(&request, frame, info);
 }
 
-/* The consumers of one sn_consumer_receive_any that have not ended, from the one whose turn it is. */
+/* The consumers of one sn_consumer_receive_any, from the one whose turn it is. */
 struct sources {
     size_t count;
     struct handle *pins[SN_MAX_SOURCES];
@@ -213,8 +213,6 @@ static uint64_t served_at(const struct endpoint *endpoint) {
 /* Keeps the sources sorted, so that the one that has waited longest comes first. */
 static sn_status add_source(struct sources *sources, sn_consumer consumer, size_t index) {
     RESOLVE(consumer, c, consumer);
-    if (c->is_spent)
-        return SN_OK;
     size_t at = sources->count++;
     sources->pins[at] = TAKE(c_pin);
     for (; at > 0 && served_at(sources->endpoints[at - 1]) > c->served; at--) {
@@ -226,11 +224,19 @@ static sn_status add_source(struct sources *sources, sn_consumer consumer, size_
     return SN_OK;
 }
 
+static size_t count_unspent(const struct sources *sources) {
+    size_t count = 0;
+    for (size_t i = 0; i < sources->count; i++)
+        count += !((const struct consumer *)sources->endpoints[i])->is_spent;
+    return count;
+}
+
+/* A consumer whose end has been reported stays in the wait, so that interrupting it still ends that. */
 static enum readiness poll_in_turn(struct endpoint *endpoint, void *argument) {
     static _Atomic uint64_t turns;
     struct consumer *consumer = (struct consumer *)endpoint;
     struct request *request = argument;
-    enum readiness readiness = consumer_poll(endpoint, request);
+    enum readiness readiness = consumer->is_spent ? FULL : consumer_poll(endpoint, request);
     if (readiness == READY) {
         consumer->served = ++turns;
         consumer->is_spent =
@@ -257,13 +263,14 @@ sn_status sn_consumer_receive_any(const sn_consumer *consumers, size_t count, in
         if (consumers[i].id)
             TRY(add_source(&sources, consumers[i], i));
     }
-    if (sources.count == 0)
-        return fail(SN_NOT_FOUND, "no consumer is left whose producer has not ended");
     struct request request = {0};
     size_t found;
     sn_status status = endpoint_wait_any(sources.endpoints, sources.count, poll_in_turn, &request, deadline, &found);
     if (status == SN_TIMEOUT)
-        return fail(SN_TIMEOUT, "no frame has come from any of %zu consumers in %d ms", sources.count, timeout_ms);
+        return fail(SN_TIMEOUT, "no frame has come from any of %zu consumers in %d ms", count_unspent(&sources),
+                    timeout_ms);
+    if (status == SN_LIMIT && count_unspent(&sources) == 0)
+        return fail(SN_NOT_FOUND, "no consumer is left whose producer has not ended");
     if (status == SN_LIMIT)
         return fail(SN_LIMIT, "every consumer holds its max_held frames; release one");
     *source = sources.indices[found];

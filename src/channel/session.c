@@ -220,6 +220,7 @@ static sn_status accept_welcome(struct session *session, struct welcome welcome,
     session->next_wanted = welcome.first_sequence ? welcome.first_sequence : 1;
     session->stage = JOINED;
     consumer->device = session->ring.device;
+    consumer->next_pause = 0;
     strcpy(consumer->obstacle, "");
     endpoint_set_sleep_word(&consumer->endpoint, &session->ours->asleep);
     return SN_OK;
@@ -237,14 +238,23 @@ static sn_status step(struct consumer *consumer) {
     return answer.type == RING ? apply(session, &answer.ring, &fds) : accept_welcome(session, answer.welcome, &fds);
 }
 
+/* A producer that hangs up on JOIN has no room yet, or has just died. Its successor must not be kept waiting, so the
+ * pause begins at nothing, and grows each time. */
+static void pause_after_hang_up(struct consumer *consumer) {
+    consumer->retry_at = later(consumer->retry_at, now() + consumer->next_pause);
+    consumer->next_pause = earlier(later(2 * consumer->next_pause, NAME_RETRY), PAUSE_AFTER_REFUSAL);
+}
+
 enum readiness session_advance(struct consumer *consumer, sn_status *status) {
     sn_status result = SN_OK;
     while (result == SN_OK && (!consumer->session || consumer->session->stage != JOINED))
         result = step(consumer);
     if (result == SN_TIMEOUT)
         return PENDING;
-    if (result != SN_OK && (result != SN_CLOSED || (consumer->session && consumer->session->stage == APPLIED)))
+    if (result != SN_OK && result != SN_CLOSED)
         consumer->retry_at = now() + PAUSE_AFTER_REFUSAL;
+    if (result == SN_CLOSED && consumer->session && consumer->session->stage == APPLIED)
+        pause_after_hang_up(consumer);
     if (result != SN_OK)
         session_leave(consumer);
     if (result == SN_CLOSED)

@@ -17,11 +17,37 @@ static bool is_older(uint64_t ticket, uint64_t other) {
     return (int32_t)(ticket_sequence(ticket) - ticket_sequence(other)) < 0;
 }
 
+/* The frames that a worker has released, and whose work is still running. */
+struct backlog {
+    size_t count;
+    bool has_redelivery;
+};
+
+/* Releasing returns at once, so without a limit a worker with slow kernels would gather the whole ring. Its share is
+ * as large as it can be, because a GPU is fastest when each process runs many frames in its turn.
+ *
+ * A frame that has come back runs alone. If its work kills workers, it then uses up no other frame's deliveries. */
+static bool has_room(const struct session *session, struct backlog backlog, uint64_t ticket) {
+    if (backlog.count == 0)
+        return true;
+    if (backlog.has_redelivery || ticket_delivery(ticket) > 1)
+        return false;
+    size_t max_held = session->consumer->options.max_held;
+    return max_held ? session->held + backlog.count < max_held
+                    : (backlog.count + 1) * session->board->workers <= session->ring.geometry.slots;
+}
+
 enum readiness worker_find_frame(const struct session *session, bool is_gone, struct offer *offer, bool *any_left) {
     enum readiness readiness = IDLE;
+    struct backlog backlog = {0};
     *any_left = false;
     for (size_t slot = 0; slot < session->ring.geometry.slots; slot++) {
         uint64_t ticket = session->board->tickets[slot];
+        const struct frame *frame = &session->ring.frames[slot];
+        if (ticket_worker(ticket) == session->worker_number && !frame->in_use && frame_is_busy(frame)) {
+            backlog.count++;
+            backlog.has_redelivery |= ticket_delivery(ticket) > 1;
+        }
         if (!ticket_is_waiting(ticket) || (readiness == READY && !is_older(ticket, offer->claim)))
             continue;
         const struct producer_slot *theirs = &session->theirs->slots[slot];
@@ -35,7 +61,7 @@ enum readiness worker_find_frame(const struct session *session, bool is_gone, st
             readiness = soonest_of(readiness, PENDING);
         }
     }
-    return readiness;
+    return readiness == READY && !has_room(session, backlog, offer->claim) ? PENDING : readiness;
 }
 
 bool worker_claim(struct session *session, struct offer offer) {

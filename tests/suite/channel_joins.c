@@ -1,5 +1,6 @@
 /* The handshake, when one side gives up, is of another release, or has run into a limit of its process. */
 #include <sys/stat.h>
+#include <sys/wait.h>
 
 #include "channel/protocol.h"
 #include "frames.h"
@@ -291,4 +292,36 @@ TEST(consumers_that_leave_stall_no_launch) {
     EQUAL(registrations, COUNT_OF(consumers));
     open_gate(gate);
     EVENTUALLY(unregistrations == 4); /* Once the device is idle, only a few spares are kept. */
+}
+
+PEER(producer_to_stop) {
+    SN_SCOPED sn_producer producer = new_producer(NULL);
+    tell(PARENT, 0);
+    hear(PARENT);
+}
+
+static void stop(struct peer peer) {
+    CHECK(kill(peer.pid, SIGSTOP) == 0 && waitpid(peer.pid, NULL, WUNTRACED) == peer.pid);
+}
+
+/* The message of a timeout tells whether the consumer has connected to a stopped producer, or is still pausing. */
+TEST(a_producers_death_during_a_join_does_not_delay_the_next_join) {
+    struct peer peer = peer_start(producer_to_stop);
+    hear(peer.socket);
+    stop(peer);
+    SN_SCOPED sn_consumer consumer = CONSUMER(.reconnect = true);
+    sn_buffer frame;
+    FAILS(SN_TIMEOUT, "a process has the name", sn_consumer_receive(consumer, 0, &frame, NULL));
+    CHECK(kill(peer.pid, SIGCONT) == 0);
+    for (int i = 0; i < 2; i++) /* By the second answer, it has sent the ring. */
+        OK(sn_channel_observe("frames", PATIENCE, OPTIONS(sn_channel_stats, .slots = 0)));
+    stop(peer);
+    FAILS(SN_TIMEOUT, "no producer", sn_consumer_receive(consumer, 0, &frame, NULL));
+    peer_kill(peer);
+    peer = peer_start(producer_to_stop);
+    hear(peer.socket);
+    stop(peer);
+    FAILS(SN_TIMEOUT, "no producer", sn_consumer_receive(consumer, 0, &frame, NULL));
+    FAILS(SN_TIMEOUT, "a process has the name", sn_consumer_receive(consumer, 0, &frame, NULL));
+    peer_kill(peer);
 }

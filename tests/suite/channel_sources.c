@@ -57,6 +57,8 @@ TEST(each_sources_end_is_reported_once_and_stops_no_other) {
     expect_frame_from(0);
     expect_from(0, SN_CLOSED, "left", PATIENCE);
     expect_from(SOURCES, SN_TIMEOUT, "any of 1", 0);
+    OK(sn_consumer_interrupt(consumers[0]));
+    expect_from(0, SN_INTERRUPTED, "", PATIENCE);
     OK(sn_release(consumers[2]));
     expect_from(SOURCES, SN_BAD_HANDLE, "", 0);
     consumers[2] = (sn_consumer){0};

@@ -67,6 +67,28 @@ PEER(queue_to_kill) {
     hear(PARENT);
 }
 
+/* Queues work on every frame that it can get, behind a kernel that faults. */
+PEER(poisoned_worker) {
+    SN_SCOPED sn_consumer worker = WORKER();
+    struct gate gate = shut_gate(stream);
+    fault_the_device(stream);
+    for (sn_buffer frame; sn_consumer_receive(worker, 0, &frame, NULL) == SN_OK; OK(sn_release(frame)))
+        OK(sn_buffer_address(frame, stream, &(void *){0}));
+    open_gate(gate);
+    tell(PARENT, 0);
+    hear(PARENT);
+}
+
+/* Takes the frames that it is given at once, and releases each behind the work on a stream. Gives how many. */
+static size_t take_all_behind(sn_consumer worker, sn_stream on) {
+    size_t count = 0;
+    for (sn_buffer frame; sn_consumer_receive(worker, 0, &frame, NULL) == SN_OK; count++) {
+        OK(sn_buffer_address(frame, on, &(void *){0}));
+        OK(sn_release(frame));
+    }
+    return count;
+}
+
 TEST(each_frame_goes_to_one_worker_and_to_every_watcher) {
     SN_SCOPED sn_producer producer = QUEUE(.slots = 4);
     SN_SCOPED sn_consumer first = WORKER(), second = WORKER(), watcher = new_consumer(NULL);
@@ -195,6 +217,59 @@ TEST(a_frame_that_kills_every_worker_is_dropped_and_the_rest_flow) {
     EQUAL(next_dropped(producer), 1);
     SN_SCOPED sn_consumer worker = WORKER();
     OK(sn_release(take_delivery(worker, 2, 1)));
+}
+
+TEST(a_frame_whose_kernel_faults_is_dropped_without_those_behind_it) {
+    SN_SCOPED sn_producer producer = QUEUE(0);
+    publish(producer, 4);
+    for (int i = 0; i < 3; i++) {
+        struct peer peer = peer_start(poisoned_worker);
+        hear(peer.socket);
+        EVENTUALLY(stats_of(producer).consumer_count == 0);
+        peer_kill(peer);
+    }
+    EQUAL(next_dropped(producer), 1);
+    EQUAL(next_dropped(producer), 0);
+    SN_SCOPED sn_consumer worker = WORKER();
+    for (uint64_t sequence = 2; sequence <= 4; sequence++)
+        OK(sn_release(take_delivery(worker, sequence, 2)));
+}
+
+TEST(slow_workers_leave_the_rest_of_the_ring_to_a_fast_one) {
+    SN_SCOPED sn_producer producer = QUEUE(.slots = 9);
+    SN_SCOPED sn_consumer slow_gpu = WORKER(), slow_host = WORKER(), fast = WORKER();
+    SN_SCOPED sn_stream slow = new_stream();
+    publish(producer, 9);
+    struct gate gate = shut_gate(slow);
+    EQUAL(take_all_behind(slow_gpu, slow), 3);
+    sn_buffer held = take(slow_host, 4);
+    for (uint64_t sequence = 5; sequence < 40; sequence++) {
+        EQUAL(take_all_behind(slow_gpu, slow), 0);
+        expect_frames(fast, sequence, sequence);
+        publish(producer, 1);
+    }
+    int fd;
+    OK(sn_consumer_descriptor(slow_gpu, &fd));
+    open_gate(gate);
+    CHECK(is_readable(fd, PATIENCE));
+    expect_frames(slow_gpu, 40, 44);
+    OK(sn_release(held));
+    OK(sn_producer_drain(producer, PATIENCE));
+}
+
+TEST(a_workers_max_held_counts_running_work_and_replaces_its_share) {
+    SN_SCOPED sn_producer producer = QUEUE(.slots = 9);
+    SN_SCOPED sn_consumer modest = CONSUMER(.worker = true, .max_held = 2),
+                          greedy = CONSUMER(.worker = true, .max_held = 6);
+    SN_SCOPED sn_stream slow = new_stream();
+    publish(producer, 9);
+    SN_SCOPED sn_buffer held = take(modest, 1);
+    struct gate gate = shut_gate(slow);
+    EQUAL(take_all_behind(modest, slow), 1);
+    EQUAL(take_all_behind(greedy, slow), 6);
+    expect_no_frame(modest);
+    open_gate(gate);
+    expect_frames(modest, 9, 9);
 }
 
 TEST(a_stopped_worker_keeps_its_frame_is_named_and_delays_no_other) {
