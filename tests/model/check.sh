@@ -71,8 +71,16 @@ check_join() {
     needs failed_join_is_uncounted SHUTDOWN LAST_READ WELCOME_UNDER_LOCK REMOVE_IF_UNWELCOMED
 }
 
+check_queue() {
+    holds -DFRAMES=2
+    needs one_worker_at_a_time COMPARE_AND_SWAP AWAIT_DONE
+    needs no_frame_is_lost MARK_BEFORE_DONE READ_ORDER DROP_AFTER_END
+    needs no_frame_is_repeated SETTLE_BEFORE_REMOVAL QUARANTINE
+    needs no_wake_up_is_lost WAKE_ON_PUT_BACK TIMER
+}
+
 searches=
-for model in slots wake_consumer wake_producer wake_threads join; do
+for model in slots wake_consumer wake_producer wake_threads join queue; do
     mkdir "$work/$model"
     cp "$(dirname "$0")"/*.pml "$work/$model"
     (cd "$work/$model" && "check_$model") &
