@@ -31,6 +31,7 @@ bench: configure
 torture: configure
 	@$(build) --target suite
 	$(if $(filter channel,$(or $(ONLY),channel)),$(torture) torture)
+	$(if $(filter queue,$(or $(ONLY),queue)),$(torture) queue_torture)
 	$(if $(filter store,$(or $(ONLY),store)),$(torture) store_torture)
 
 model:

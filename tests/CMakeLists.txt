@@ -2,7 +2,8 @@ sennet_kernels(test_kernels)
 
 # The harness links the library's objects, not the library, so that it can count calls and make them fail.
 add_library(harness OBJECT
-    main.c peers.c hooks.c leaks.c driver_objects.c work.c routes.c frames.c stand_ins.c pictures.c rlimits.c stores.c)
+    main.c peers.c hooks.c leaks.c driver_objects.c work.c routes.c frames.c stand_ins.c pictures.c rlimits.c stores.c
+    torment.c)
 target_compile_definitions(harness PRIVATE IMAGE_KERNELS="${CMAKE_CURRENT_BINARY_DIR}/images.fatbin")
 target_include_directories(harness PUBLIC . ${PROJECT_BINARY_DIR})
 target_link_libraries(harness PUBLIC sennet_objects test_kernels)
