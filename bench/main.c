@@ -69,6 +69,7 @@ static const struct part {
              {"fan-out", bench_fan_out},
              {"idle", bench_idle},
              {"rings", bench_rings},
+             {"queue_balance", bench_queue_balance},
              {"python", bench_python},
              {"sharing", bench_sharing},
              {"scale", bench_scale},
@@ -79,6 +80,7 @@ static const struct part {
              {"--camera", play_camera_consumer},
              {"--fan-out", play_fan_out_consumer},
              {"--idle", play_idle_consumer},
+             {"--queue-worker", play_queue_worker},
              {"--parcels", play_parcel_receiver}};
 
 static const struct part *part_named(const char *name) {
