@@ -2,7 +2,7 @@
 
 _Static_assert(sizeof(struct message) == 2576 && sizeof(struct geometry) == 64 && sizeof(sn_part) == 256 &&
                    sizeof(struct record) == 32 && sizeof(struct producer_control) == 320 &&
-                   sizeof(struct consumer_control) == 64 && sizeof(struct board) == 64 && DESCRIPTION_HEAD == 336,
+                   sizeof(struct consumer_control) == 64 && sizeof(struct board) == 320 && DESCRIPTION_HEAD == 336,
                "these layouts are version 1 of the protocol");
 
 static struct message *stamped(struct message *message) {

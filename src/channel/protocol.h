@@ -152,6 +152,8 @@ struct consumer_control {
  * that has a worker. */
 struct board {
     _Atomic uint64_t workers; /* how many there are */
+    /* Each worker's number, at that number modulo the count. One that the producer has dropped is no longer here. */
+    _Atomic uint32_t seats[SN_MAX_CONSUMERS];
     _Alignas(64) _Atomic uint64_t tickets[];
 };
 

@@ -31,14 +31,24 @@ static const struct connection *find_worker(const struct producer *producer, uin
     return NULL;
 }
 
+static bool is_seat_taken(const struct producer *producer, uint32_t number) {
+    for (size_t i = 0; i < producer->member_count; i++) {
+        uint32_t other = producer->members[i]->worker_number;
+        if (other != 0 && other % SN_MAX_CONSUMERS == number % SN_MAX_CONSUMERS)
+            return true;
+    }
+    return false;
+}
+
 void queue_add_worker(struct producer *producer, struct connection *worker) {
     struct queue *queue = &producer->queue;
     if (!worker->terms.worker)
         return;
     do
         queue->last_worker_number = queue->last_worker_number % MAX_WORKER_NUMBER + 1;
-    while (find_worker(producer, queue->last_worker_number));
+    while (is_seat_taken(producer, queue->last_worker_number));
     worker->worker_number = queue->last_worker_number;
+    queue->board->seats[worker->worker_number % SN_MAX_CONSUMERS] = worker->worker_number;
     queue->board->workers++;
 }
 
@@ -46,6 +56,8 @@ void queue_add_worker(struct producer *producer, struct connection *worker) {
 void queue_remove_worker(struct producer *producer, struct connection *worker) {
     if (!worker->worker_number)
         return;
+    if (!producer_has_stopped(producer)) /* After the end, workers go on with what remains. */
+        producer->queue.board->seats[worker->worker_number % SN_MAX_CONSUMERS] = 0;
     queue_settle_all(producer);
     worker->worker_number = 0;
     producer->queue.board->workers--;

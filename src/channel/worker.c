@@ -40,7 +40,9 @@ static bool has_room(const struct session *session, struct backlog backlog, uint
 enum readiness worker_find_frame(const struct session *session, bool is_gone, struct offer *offer, bool *any_left) {
     enum readiness readiness = IDLE;
     struct backlog backlog = {0};
-    *any_left = false;
+    /* A worker that has been dropped must take nothing, since the producer would deliver that again at once. */
+    if ((*any_left = session->board->seats[session->worker_number % SN_MAX_CONSUMERS] != session->worker_number))
+        return IDLE;
     for (size_t slot = 0; slot < session->ring.geometry.slots; slot++) {
         uint64_t ticket = session->board->tickets[slot];
         const struct frame *frame = &session->ring.frames[slot];

@@ -1,6 +1,7 @@
 /* Work queues: who gets a frame, when it counts as finished, and what happens when it does not. */
 #include <sys/wait.h>
 
+#include "channel/protocol.h"
 #include "frames.h"
 
 #define QUEUE(...) PRODUCER(.queue = true, __VA_ARGS__)
@@ -270,6 +271,16 @@ TEST(a_workers_max_held_counts_running_work_and_replaces_its_share) {
     expect_no_frame(modest);
     open_gate(gate);
     expect_frames(modest, 9, 9);
+}
+
+TEST(a_worker_that_has_been_dropped_takes_no_more_frames) {
+    SN_SCOPED sn_producer producer = QUEUE(0);
+    SN_SCOPED sn_consumer broken = WORKER();
+    ((struct consumer_control *)own_control("consumer"))->magic = 0;
+    publish(producer, 1);
+    FAILS(SN_PEER_GONE, "dropped this consumer", sn_consumer_receive(broken, PATIENCE, &(sn_buffer){0}, NULL));
+    SN_SCOPED sn_consumer worker = WORKER();
+    OK(sn_release(take_delivery(worker, 1, 1)));
 }
 
 TEST(a_stopped_worker_keeps_its_frame_is_named_and_delays_no_other) {
