@@ -1,7 +1,7 @@
 """GPU arrays shared between processes with no copy: as channels of frames, as parcels, and in a store."""
 
 from . import torch as torch
-from ._channel import ChannelStats, ConsumerStats, observe
+from ._channel import ChannelStats, ConsumerStats
 from ._core import (
     Buffer,
     Consumer,
@@ -14,11 +14,14 @@ from ._core import (
     StoreServer,
     Stream,
     connect,
+    describe,
     device_count,
     driver,
+    observe,
     save,
 )
 from ._core import __version__ as __version__
+from ._description import Description
 from ._errors import (
     BadHandle,
     BadMessage,
@@ -58,6 +61,7 @@ __all__ = [
     "Consumer",
     "ConsumerStats",
     "Denied",
+    "Description",
     "Device",
     "DeviceFault",
     "DriverError",
@@ -91,6 +95,7 @@ __all__ = [
     "Timeout",
     "Unsupported",
     "connect",
+    "describe",
     "device_count",
     "driver",
     "get_cmake_dir",

@@ -4,7 +4,7 @@ from libc.stdint cimport int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
 cdef extern from "<sennet/sennet.h>" nogil:
     ctypedef bint c_bool "bool"
     enum:
-        SN_FOREVER, SN_MAX_RANK, SN_MAX_CONSUMERS, SN_TENSOR_MAX_RANK
+        SN_FOREVER, SN_MAX_RANK, SN_MAX_CONSUMERS, SN_TENSOR_MAX_RANK, SN_MAX_DESCRIPTION_SIZE, SN_MAX_SOURCES
         SN_EVENT_NO_TIMING, SN_EVENT_INTERPROCESS
 
     ctypedef enum sn_status:
@@ -201,22 +201,35 @@ cdef extern from "<sennet/sennet.h>" nogil:
         uint32_t struct_size, part_count
         const sn_part *parts
         const void *user
-        uint64_t user_size, size, sequence, missed
+        uint64_t user_size, size, sequence, missed, deliveries
         int64_t time_ns
+    ctypedef struct sn_description:
+        uint32_t struct_size, size, rank
+        const void *bytes
+        char media_type[256]
+        sn_element element
+        uint64_t shape[SN_MAX_RANK]
     ctypedef struct sn_producer_options:
         uint32_t struct_size, slots, loans, max_parts, max_user_size, keep_last, allow_group, group
+        uint32_t queue, max_deliveries
+        const sn_description *description
     ctypedef struct sn_consumer_options:
-        uint32_t struct_size, latest, max_held, writable, reconnect
+        uint32_t struct_size, latest, max_held, writable, reconnect, worker
         sn_device device
     ctypedef struct sn_consumer_stats:
         int32_t process
         uint16_t latest, writable
         uint64_t lag, held, missed
+    ctypedef struct sn_consumer_details:
+        uint32_t worker, blocking
+        uint64_t received, redelivered
+        int64_t age_ns
     ctypedef struct sn_channel_stats:
-        uint32_t struct_size, slots, max_parts, max_user_size, consumer_count
-        uint64_t frame_size, published
+        uint32_t struct_size, slots, max_parts, max_user_size, consumer_count, full, queue
+        uint64_t frame_size, published, memory, waiting, finished, dropped, redelivered
         int32_t process
         sn_consumer_stats consumers[SN_MAX_CONSUMERS]
+        sn_consumer_details details[SN_MAX_CONSUMERS]
     sn_status sn_producer_create(sn_device, const char *, size_t, const sn_producer_options *, sn_producer *)
     sn_status sn_producer_fail(sn_producer, const char *)
     sn_status sn_producer_await_consumers(sn_producer, int, int)
@@ -229,6 +242,8 @@ cdef extern from "<sennet/sennet.h>" nogil:
     sn_status sn_consumer_descriptor(sn_consumer, int *)
     sn_status sn_consumer_device(sn_consumer, sn_device *)
     sn_status sn_consumer_interrupt(sn_consumer)
+    sn_status sn_consumer_description(sn_consumer, sn_description *, void *, size_t)
+    sn_status sn_channel_description(const char *, int, sn_description *, void *, size_t)
     sn_status sn_channel_observe(const char *, int, sn_channel_stats *)
 
     const uint64_t SN_STORE_MISSING

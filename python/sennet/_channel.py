@@ -1,23 +1,29 @@
-"""A channel's statistics."""
+"""A channel's statistics. The fields that have a default are unknown to a producer of release 0.1.0."""
 
-import os
 from dataclasses import dataclass
-
-from . import _core
 
 
 @dataclass(frozen=True)
 class ConsumerStats:
+    """The fields of sn_consumer_stats and sn_consumer_details."""
+
     process: int
     latest: bool
     writable: bool
     lag: int
     held: int
     missed: int
+    worker: bool = False
+    blocking: bool = False
+    received: int = 0
+    redelivered: int = 0
+    age_ns: int = 0
 
 
 @dataclass(frozen=True)
 class ChannelStats:
+    """The fields of sn_channel_stats."""
+
     process: int
     frame_size: int
     slots: int
@@ -25,9 +31,10 @@ class ChannelStats:
     max_user_size: int
     published: int
     consumers: list[ConsumerStats]
-
-
-def observe(name: str | os.PathLike[str], timeout: float | None = 0) -> ChannelStats:
-    """Asks a producer how it is doing, without joining or starting CUDA. It has `timeout` to start and to answer."""
-    stats = _core.observe(name, timeout)
-    return ChannelStats(*stats[:6], [ConsumerStats(*one) for one in stats[6]])
+    memory: int = 0
+    full: bool = False
+    queue: bool = False
+    waiting: int = 0
+    finished: int = 0
+    dropped: int = 0
+    redelivered: int = 0

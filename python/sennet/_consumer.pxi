@@ -1,32 +1,5 @@
 # The reading side of a channel.
 
-cdef int attempt_observe(object path, void *stats, int timeout_ms) except -1:
-    cdef const char *c_path = <bytes>path
-    with nogil:
-        status = sn_channel_observe(c_path, timeout_ms, <sn_channel_stats *>stats)
-    return poll_once(-1, 0, min(timeout_ms, 10)) if status == SN_NOT_FOUND else status
-
-
-cdef int observe_into(sn_channel_stats *stats, object name, Deadline deadline) except -1:
-    init_struct(stats)
-    try:
-        return wait_for(attempt_observe, c_string(name), stats, deadline)
-    except Timeout as cause:  # The C library's message has the socket's path, and advice for a mistaken name.
-        raise Timeout(f"no producer has answered at {os.fspath(name)!r} in {deadline.timeout:g} s ({cause})") from None
-
-
-def observe(name: object, timeout: float | None) -> tuple:
-    """Gives the fields of a ChannelStats."""
-    cdef sn_channel_stats stats
-    cdef sn_consumer_stats one
-    observe_into(&stats, name, deadline_after(timeout))
-    cdef list consumers = []
-    for one in stats.consumers[: stats.consumer_count]:
-        consumers.append((one.process, one.latest != 0, one.writable != 0, one.lag, one.held, one.missed))
-    ring = stats.frame_size, stats.slots, stats.max_parts, stats.max_user_size
-    return stats.process, *ring, stats.published, consumers
-
-
 cdef struct Joining:
     const char *path
     sn_consumer_options options
@@ -112,6 +85,15 @@ cdef class Consumer(Handle):
         cdef Consumer consumer = Consumer.__new__(Consumer)
         consumer.id, consumer.is_borrowed = handle, not take
         return consumer
+
+    @property
+    def description(self) -> Description:
+        """That of the producer that was joined last. It is NotFound while a reconnecting consumer has met none."""
+        cdef DescriptionRoom room = DescriptionRoom()
+        with nogil:
+            status = sn_consumer_description(sn_consumer(self.id), &room.head, room.data, sizeof(room.data))
+        check(status)
+        return room.unpack()
 
     def receive(self, timeout: float | None = None) -> Frame:
         """Takes the next whole frame. After the last, it raises Closed, or PeerGone if the producer died or failed.

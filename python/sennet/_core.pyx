@@ -40,8 +40,10 @@ import time
 import warnings
 import weakref
 
-from sennet import _arrays, _dlpack, _elements, _errors, _exiting, _files, _frameworks
+from sennet import _arrays, _description, _dlpack, _elements, _errors, _exiting, _files, _frameworks
 from sennet import _layout, _outline, _placement, _tree
+from sennet._channel import ChannelStats, ConsumerStats
+from sennet._description import Description
 from sennet._errors import (
     BadHandle,
     BadMessage,
@@ -164,6 +166,7 @@ include "_exports.pxi"
 include "_copy.pxi"
 include "_frame.pxi"
 include "_garbage.pxi"
+include "_observer.pxi"
 include "_producer.pxi"
 include "_consumer.pxi"
 include "_sharing.pxi"

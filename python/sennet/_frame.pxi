@@ -100,6 +100,11 @@ cdef class Frame(Buffer):
         return self.info.missed
 
     @property
+    def deliveries(self) -> int:
+        """1, plus the number of times that a worker has taken the frame and not finished it."""
+        return self.info.deliveries
+
+    @property
     def user(self) -> bytes:
         """The producer's own bytes, which travel with the frame."""
         with cython.critical_section(self):

@@ -20,6 +20,13 @@ cdef int attempt_loan(object subject, void *frame, int timeout_ms) except -1:
         return sn_producer_loan(sn_producer(producer.id), 0, <sn_buffer *>frame)
 
 
+cdef int read_stats(sn_producer producer, sn_channel_stats *stats) except -1:
+    init_struct(stats)
+    with nogil:
+        status = sn_producer_stats(producer, stats)
+    return check(status)
+
+
 cdef int attempt_lock(object lock, void *_, int timeout_ms) except -1:
     return SN_OK if lock.acquire(True, timeout_ms / 1000.0) else SN_TIMEOUT
 
@@ -57,7 +64,8 @@ cdef class Producer(Handle):
     """Publishes frames on a channel.
 
     Each frame holds an array of `shape` and `dtype`, or what `like` holds: an array, a tree of arrays, a frame or a
-    Layout. Anything smaller can be sent too. The other options are those of sn_producer_options.
+    Layout. Anything smaller can be sent too. If that is one array, its shape and type are added to the `description`.
+    The other options are those of sn_producer_options.
 
     An exception that leaves its `with` block reaches the consumers as PeerGone, after the frames before it.
     """
@@ -86,8 +94,9 @@ cdef class Producer(Handle):
         uint32_t max_user_size=256,
         bint keep_last=False,
         group: int | None = None,
+        description: Description | None = None,
     ) -> None:
-        layout, description = _arrays.layout_of(shape, dtype, like)
+        layout, tree_description = _arrays.layout_of(shape, dtype, like)
         max_parts = max(8, len(layout.parts)) if max_parts is None else max_parts
         if min(slots, loans, max_parts) < 1:
             raise InvalidArgument(f"slots, loans and max_parts must be 1 or more, not {slots}, {loans} and {max_parts}")
@@ -96,11 +105,15 @@ cdef class Producer(Handle):
         options.slots, options.loans, options.max_parts = slots, loans, max_parts
         options.max_user_size, options.keep_last = max_user_size, keep_last
         options.allow_group, options.group = group is not None, group or 0
+        cdef sn_description packed_description
+        description = _description.completed(description, layout)
+        pack_description(&packed_description, description)
+        options.description = &packed_description
         cdef bytes path = c_string(name)
         cdef const char *c_path = path
         check_new(self.id != 0)
         self.prepare(device, layout, _layout.capacity_for(layout))
-        self.default_description = description
+        self.default_description = tree_description
         with nogil:
             status = sn_producer_create(self.device.handle, c_path, self.frame_size, &options, <sn_producer *>&self.id)
         check(status)
@@ -110,10 +123,7 @@ cdef class Producer(Handle):
     def from_c_handle(uint64_t handle, *, device: Device | int | None = None, bint take=False) -> Producer:
         """Wraps the sn_producer with this `id`, which is on `device`. C code releases it, unless `take` is true."""
         cdef sn_channel_stats stats
-        init_struct(&stats)
-        with nogil:
-            status = sn_producer_stats(sn_producer(handle), &stats)
-        check(status)
+        read_stats(sn_producer(handle), &stats)
         cdef Producer producer = Producer.__new__(Producer)
         producer.prepare(device, _arrays.layout_of(stats.frame_size, "uint8", None)[0], stats.frame_size)
         producer.id, producer.is_borrowed = handle, not take
@@ -129,6 +139,12 @@ cdef class Producer(Handle):
     def await_consumers(self, int count=1, timeout: float | None = None) -> None:
         """Waits until `count` consumers have joined. A consumer gets only the frames published after it joins."""
         wait_for(attempt_await_consumers, self, &count, deadline_after(timeout))
+
+    def stats(self) -> ChannelStats:
+        """Gives what sennet.observe gives to other processes."""
+        cdef sn_channel_stats stats
+        read_stats(sn_producer(self.id), &stats)
+        return unpack_stats(&stats)
 
     def loan(
         self, shape: object = None, dtype: object = None, *, like: object = None, timeout: float | None = None

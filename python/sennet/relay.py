@@ -67,7 +67,9 @@ class Ranks:
 def run_source(ranks: Ranks, options: argparse.Namespace) -> None:
     stats = sennet.observe(options.name, None)
     limits = {"max_parts": stats.max_parts, "max_user_size": stats.max_user_size}
-    ranks.send_message(size=stats.frame_size, slots=stats.slots, **limits)
+    description = sennet.describe(options.name, None)
+    described = vars(description) | {"data": description.data.hex()}
+    ranks.send_message(size=stats.frame_size, slots=stats.slots, description=described, **limits)
     ranks.barrier()
     failure = None
     try:
@@ -88,7 +90,9 @@ def run_destination(ranks: Ranks, options: argparse.Namespace) -> None:
     ring = ranks.receive_message()
     name = (options.to or options.name).replace("{rank}", str(ranks.rank))
     device = int(os.environ.get("LOCAL_RANK", 0)) % sennet.device_count() if options.device is None else options.device
-    with sennet.Producer(name, ring.pop("size"), device=device, **ring) as producer:
+    if described := ring.get("description"):
+        ring["description"] = sennet.Description(**described | {"data": bytes.fromhex(described["data"])})
+    with sennet.Producer(name, like=sennet.Layout(ring.pop("size"), ()), device=device, **ring) as producer:
         producer.await_consumers(options.consumers)
         ranks.barrier()
         while "layout" in (message := ranks.receive_message()):
