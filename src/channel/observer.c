@@ -66,5 +66,5 @@ sn_status sn_channel_description(const char *name, int timeout_ms, sn_descriptio
 sn_status sn_channel_list(void (*found)(const char *name, void *argument), void *argument) {
     BEGIN();
     REQUIRE(found);
-    return list_channels(found, argument);
+    return list_names(NAME_OF_CHANNEL, found, argument);
 }

@@ -125,17 +125,17 @@ sn_status check_name_is_for_store(const struct address *address) {
                 kind == NAME_OF_CHANNEL ? "channel" : "listener");
 }
 
-static sn_status list_if_channel(const char *folder, const char *name, void (*found)(const char *, void *),
-                                 void *argument) {
+static sn_status list_if_of_kind(enum name_kind wanted, const char *folder, const char *name,
+                                 void (*found)(const char *, void *), void *argument) {
     off_t kind = kind_of(folder, name);
     if (kind < 0 && errno != ENOENT && errno != ENAMETOOLONG)
         return fail_errno("cannot look at the lock file of %s%s", folder, name);
-    if (kind == NAME_OF_CHANNEL)
+    if (kind == wanted)
         found(name, argument);
     return SN_OK;
 }
 
-sn_status list_channels(void (*found)(const char *name, void *argument), void *argument) {
+sn_status list_names(enum name_kind kind, void (*found)(const char *name, void *argument), void *argument) {
     struct address any;
     char folder[NAME_SIZE];
     TRY(name_resolve("x", &any));
@@ -146,7 +146,7 @@ sn_status list_channels(void (*found)(const char *name, void *argument), void *a
         return fail_errno("cannot read the folder %s", folder);
     sn_status status = SN_OK;
     for (int i = 0; i < count; i++) {
-        status = status ? status : list_if_channel(folder, entries[i]->d_name, found, argument);
+        status = status ? status : list_if_of_kind(kind, folder, entries[i]->d_name, found, argument);
         free(entries[i]);
     }
     return status;

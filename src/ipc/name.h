@@ -47,4 +47,4 @@ void explain_if_store(const struct address *address);
 /* Fails with SN_IN_USE if a living channel or listener has the name. Its owner notices nothing. */
 sn_status check_name_is_for_store(const struct address *address);
 
-sn_status list_channels(void (*found)(const char *name, void *argument), void *argument);
+sn_status list_names(enum name_kind kind, void (*found)(const char *name, void *argument), void *argument);

@@ -223,3 +223,9 @@ sn_status sn_server_wait(sn_server server, int timeout_ms) {
     }
     return s->is_running ? fail(SN_TIMEOUT, "the server is still running") : fail(s->ending, "%s", s->ending_reason);
 }
+
+sn_status sn_server_list(void (*found)(const char *name, void *argument), void *argument) {
+    BEGIN();
+    REQUIRE(found);
+    return list_names(NAME_OF_STORE, found, argument);
+}

@@ -395,6 +395,7 @@ static sn_status make_empty(void *argument, sn_parcel *out) {
 static void misuse_store(void) {
     ROW(sn_server_create, NULL, NULL, OUT(sn_server));
     ROW(sn_server_release, H(server));
+    ROW(sn_server_list, IN("") ? ignore_name : NULL, NULL);
     ROW(sn_server_wait, H(server), 0);
     ROW(sn_store_open, NULL, 0, OUT(sn_store));
     ROW(sn_store_release, H(store));

@@ -243,6 +243,8 @@ TEST(store_is_neither_a_channel_nor_a_listener) {
     size_t count = 0;
     OK(sn_channel_list(count_name, &count));
     EQUAL(count, 0);
+    OK(sn_server_list(count_name, &count));
+    EQUAL(count, 1);
     FAILS(SN_IN_USE, "still running", sn_server_create("store", NULL, &(sn_server){0}));
     FAILS(SN_BAD_MESSAGE, "channel protocol", sn_consumer_open("store", NULL, PATIENCE, &(sn_consumer){0}));
     FAILS(SN_TIMEOUT, "no store at", sn_store_open("nothing", 0, &(sn_store){0}));
