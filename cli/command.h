@@ -24,6 +24,11 @@ enum option_flag {
     OPTION_DETACH = 1 << 15,
     OPTION_INCLUDE = 1 << 16,
     OPTION_EXCLUDE = 1 << 17,
+    OPTION_QUEUE = 1 << 18,
+    OPTION_MAX_DELIVERIES = 1 << 19,
+    OPTION_WORKER = 1 << 20,
+    OPTION_MEDIA_TYPE = 1 << 21,
+    OPTION_DESCRIPTION = 1 << 22,
 };
 
 enum { MAX_PATTERNS = 64 };
@@ -41,6 +46,9 @@ struct request {
     sn_part part;     /* from --shape and --dtype */
     int consumers;
     uint32_t slots;
+    uint32_t max_deliveries;
+    const char *media_type;       /* This fits in an sn_description, and is never null. */
+    const char *description_path; /* or null */
     uint64_t count;
     int device;
     int timeout_ms;
@@ -54,12 +62,13 @@ struct command {
     const char *name; /* A subcommand's has both words, as in "store ls". */
     const char *synopsis, *summary, *details;
     const struct command *const *subcommands; /* These end with null. A command has either them or `run`. */
-    enum { NO_ARGUMENTS, NAME_AND_FILE, ANY_NAMES, KEY_OR_NOTHING, KEY, KEY_AND_PATH } arguments;
+    enum { NO_ARGUMENTS, NAME, NAME_AND_FILE, ANY_NAMES, KEY_OR_NOTHING, KEY, KEY_AND_PATH } arguments;
     unsigned options;
     bool (*run)(const struct request *request); /* If this gives false, failure() says why. */
 };
 
-extern const struct command info_command, ls_command, doctor_command, send_command, receive_command, store_command;
+extern const struct command info_command, ls_command, top_command, describe_command, doctor_command, send_command,
+    receive_command, store_command;
 
 /* `argv[0]` is the command's name. Bad usage ends the process. */
 struct request parse_request(const struct command *command, int argc, char **argv);

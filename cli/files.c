@@ -5,6 +5,7 @@
 #include <poll.h>
 #include <string.h>
 #include <strings.h>
+#include <sys/ioctl.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -18,7 +19,7 @@ static size_t smaller(size_t a, size_t b) {
     return a < b ? a : b;
 }
 
-static bool is_standard(const char *path) {
+bool is_standard(const char *path) {
     return !path || strcmp(path, "-") == 0;
 }
 
@@ -86,17 +87,45 @@ uint64_t input_remaining(const struct input *input) {
 bool output_open(struct output *output, const char *path) {
     *output = is_standard(path) ? (struct output){STDOUT_FILENO, "standard output"}
                                 : (struct output){open(path, O_WRONLY | O_CREAT | O_NOCTTY | O_CLOEXEC, 0666), path};
-    return output->fd >= 0 || fail_system(errno, "cannot create \"%s\"", path);
+    struct stat file;
+    if (output->fd < 0 || fstat(output->fd, &file) != 0)
+        return fail_system(errno, "cannot create \"%s\"", output->name);
+    output->is_file = S_ISREG(file.st_mode);
+    output->is_pipe = S_ISFIFO(file.st_mode);
+    return true;
 }
 
 static bool fail_to_write(const struct output *output) {
     return fail_system(errno, "cannot write to %s", output->name);
 }
 
+/* This kind of lock belongs to a process, so it also separates workers that inherited one descriptor. */
+static bool set_lock(const struct output *output, int command, short type) {
+    return fcntl(output->fd, command, &(struct flock){.l_type = type}) == 0;
+}
+
+static bool check_unclaimed(const struct output *output) {
+    struct flock lock = {.l_type = F_RDLCK};
+    return fcntl(output->fd, F_GETLK, &lock) != 0 || lock.l_type == F_UNLCK ||
+           fail("process %d is writing to %s; give each worker a file of its own", lock.l_pid, output->name);
+}
+
+bool output_claim(const struct output *output) {
+    if (!output->is_file)
+        return true;
+    if (!set_lock(output, F_SETLK, F_WRLCK)) {
+        fail_system(errno, "cannot lock %s", output->name);
+        check_unclaimed(output); /* This has the better message, if another worker is the cause. */
+        return false;
+    }
+    return output->fd == STDOUT_FILENO || lseek(output->fd, 0, SEEK_END) == 0 ||
+           fail("%s is not empty, and a worker never replaces frames; name a new file, or append to this one with >>",
+                output->name);
+}
+
 bool output_clear(const struct output *output) {
-    struct stat file;
-    bool is_our_file = output->fd != STDOUT_FILENO && fstat(output->fd, &file) == 0 && S_ISREG(file.st_mode);
-    return !is_our_file || ftruncate(output->fd, 0) == 0 || fail_to_write(output);
+    return !output->is_file || output->fd == STDOUT_FILENO ||
+           (check_unclaimed(output) && (ftruncate(output->fd, 0) == 0 || fail_to_write(output)));
 }
 
 bool output_write(struct output *output, const void *bytes, size_t size) {
@@ -112,6 +141,39 @@ bool output_write(struct output *output, const void *bytes, size_t size) {
         }
     }
     return true;
+}
+
+bool output_begin_frame(struct output *output) {
+    if (output->is_pipe)
+        set_lock(output, F_SETLKW, F_WRLCK); /* Some sandboxes cannot lock a pipe, which one worker does not need. */
+    return !output->is_file || (output->frame_start = lseek(output->fd, 0, SEEK_END)) >= 0 || fail_to_write(output);
+}
+
+/* What is still in a pipe is lost when its reader leaves. No event tells that a pipe is empty, so this polls. */
+static void await_reader(struct output *output) {
+    enum { FIRST_PAUSE_NS = 20000, LONGEST_PAUSE_NS = 5000000 };
+    struct pollfd end = {.fd = output->fd};
+    struct timespec pause = {.tv_nsec = FIRST_PAUSE_NS};
+    for (int unread; !output->reader_has_left && ioctl(output->fd, FIONREAD, &unread) == 0 && unread > 0;) {
+        output->reader_has_left = end.revents != 0;
+        ppoll(&end, 1, &pause, NULL);
+        pause.tv_nsec += pause.tv_nsec < LONGEST_PAUSE_NS ? pause.tv_nsec / 2 : 0;
+    }
+}
+
+bool output_end_frame(struct output *output, bool is_written) {
+    if (output->is_pipe) {
+        if (is_written)
+            await_reader(output);
+        set_lock(output, F_SETLK, F_UNLCK);
+    }
+    if (!output->is_file)
+        return is_written;
+    if (is_written && (fdatasync(output->fd) == 0 || fail_to_write(output)))
+        return true;
+    if (ftruncate(output->fd, output->frame_start) != 0)
+        note("%s may end in part of a frame, since it cannot be cut back: %s", output->name, strerror(errno));
+    return false;
 }
 
 bool output_close(const struct output *output) {

@@ -4,6 +4,9 @@
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
+#include <sys/types.h>
+
+bool is_standard(const char *path);
 
 struct input {
     int fd;
@@ -31,16 +34,29 @@ struct output {
     int fd;
     const char *name;
     bool reader_has_left; /* The output is a pipe whose other end was closed, which is no failure. */
+    bool is_file, is_pipe;
+    off_t frame_start; /* the file's size at output_begin_frame() */
 };
 
 /* Creates the file if need be, but leaves its contents for output_clear(). */
 bool output_open(struct output *output, const char *path);
 
-/* Empties a regular file that output_open() opened. */
+/* Keeps other processes of the tool off a worker's file. This fails if the file has a worker, or was named and is not
+ * empty: finished frames are never delivered again, so it may have their only copy. */
+bool output_claim(const struct output *output);
+
+/* Empties a regular file that output_open() opened, unless a worker has claimed it. */
 bool output_clear(const struct output *output);
 
 /* Writes all `size` bytes, or sets `reader_has_left`. */
 bool output_write(struct output *output, const void *bytes, size_t size);
+
+/* A worker writes each frame between these two calls. Workers that share a pipe take turns. */
+bool output_begin_frame(struct output *output);
+
+/* If the frame `is_written`, this waits until the disk or the pipe's reader has it, or sets `reader_has_left`.
+ * After any failure it gives false, and cuts a file back to its last whole frame. */
+bool output_end_frame(struct output *output, bool is_written);
 
 /* Some file systems, such as NFS, report a failed write only here. */
 bool output_close(const struct output *output);

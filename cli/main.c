@@ -14,8 +14,9 @@ static const struct command tool = {
     .synopsis = "COMMAND [OPTIONS]\n       sennet --help | --version",
     .details = "SENNET_DRIVER chooses the driver: cuda, soft (needs no GPU) or auto, the default.\n"
                "SENNET_DIR is the folder that holds the names of channels and stores.",
-    .subcommands = (const struct command *const[]){&info_command, &ls_command, &doctor_command, &send_command,
-                                                   &receive_command, &store_command, NULL},
+    .subcommands =
+        (const struct command *const[]){&info_command, &ls_command, &top_command, &describe_command, &doctor_command,
+                                        &send_command, &receive_command, &store_command, NULL},
 };
 
 static const char *last_word(const struct command *command) {
@@ -30,7 +31,7 @@ static const char *space_after(const struct command *group) {
 static void print_help(const struct command *group, FILE *to) {
     fprintf(to, "usage: sennet %s%s%s\n\n", group->name, space_after(group), group->synopsis);
     for (const struct command *const *command = group->subcommands; *command; command++)
-        fprintf(to, "  %-9s%s\n", last_word(*command), (*command)->summary);
+        fprintf(to, "  %-10s%s\n", last_word(*command), (*command)->summary);
     fprintf(to, "\nEach command has its own --help.\n%s\n", group->details);
 }
 

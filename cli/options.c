@@ -21,8 +21,14 @@ static const struct known_option {
     {OPTION_SHAPE, "shape", "N,N,...", "a frame's dimensions, outermost first, as in 1080,1920,3 or 1080x1920x3"},
     {OPTION_DTYPE, "dtype", "TYPE", "the type of a frame's elements, such as float16, bf16 or int32 (default uint8)"},
     {OPTION_RAW, "raw", "", "take the input as raw frames, even if it looks like a NumPy file"},
-    {OPTION_CONSUMERS, "consumers", "N", "wait for this many consumers before the first frame (default 1)"},
+    {OPTION_CONSUMERS, "consumers", "N",
+     "wait for this many consumers before the first frame (default 1, or 0 for a queue)"},
     {OPTION_SLOTS, "slots", "N", "how many frames the channel's ring holds (default 8)"},
+    {OPTION_QUEUE, "queue", "", "make a work queue, which keeps each frame until one worker has finished it"},
+    {OPTION_MAX_DELIVERIES, "max-deliveries", "N", "how often a queue delivers a frame before dropping it (default 3)"},
+    {OPTION_DESCRIPTION, "description", "FILE", "up to 64 KiB that describe the frames, such as a calibration"},
+    {OPTION_MEDIA_TYPE, "media-type", "TYPE", "the description's media type, such as application/json"},
+    {OPTION_WORKER, "worker", "", "take a share of a work queue, and finish each frame once it is safely written"},
     {OPTION_DENSE, "dense", "", "write the elements of each part in turn, with no padding"},
     {OPTION_LATEST, "latest", "", "skip to the newest frame, and never hold the producer back"},
     {OPTION_COUNT, "count", "N", "stop after this many frames"},
@@ -77,6 +83,16 @@ static uint32_t parse_group(const char *text) {
     return group ? group->gr_gid : (uint32_t)parse_number("--group", text, 0, UINT32_MAX - 1);
 }
 
+static const char *parse_media_type(const char *text) {
+    size_t most = sizeof((sn_description *)0)->media_type - 1;
+    if (strlen(text) > most)
+        refuse_usage("--media-type has more than %zu characters; put the details in a file for --description", most);
+    for (const char *c = text; *c; c++)
+        if (*c < ' ' || *c > '~')
+            refuse_usage("--media-type must be printable ASCII, such as application/json, not \"%s\"", text);
+    return text;
+}
+
 static void add_pattern(struct patterns *patterns, const char *option, const char *pattern) {
     if (patterns->count == MAX_PATTERNS)
         refuse_usage("%s may be given at most %d times; a * in a pattern matches any text", option, MAX_PATTERNS);
@@ -104,6 +120,15 @@ static void apply(struct request *request, enum option_flag flag, const char *va
     case OPTION_SLOTS:
         request->slots = (uint32_t)parse_number("--slots", value, 1, SN_MAX_SLOTS);
         break;
+    case OPTION_MAX_DELIVERIES:
+        request->max_deliveries = (uint32_t)parse_number("--max-deliveries", value, 1, SN_MAX_DELIVERIES);
+        break;
+    case OPTION_MEDIA_TYPE:
+        request->media_type = parse_media_type(value);
+        break;
+    case OPTION_DESCRIPTION:
+        request->description_path = value;
+        break;
     case OPTION_COUNT:
         request->count = parse_number("--count", value, 1, UINT64_MAX);
         break;
@@ -128,6 +153,8 @@ static void apply(struct request *request, enum option_flag flag, const char *va
     case OPTION_EXCLUDE:
         add_pattern(&request->exclude, "--exclude", value);
         break;
+    case OPTION_QUEUE:
+    case OPTION_WORKER:
     case OPTION_DETACH:
     case OPTION_JSON:
     case OPTION_RAW:
@@ -147,8 +174,12 @@ static const struct {
     size_t least, most;
     const char *needs;
 } arguments[] = {
-    [NO_ARGUMENTS] = {0, 0, NULL}, [NAME_AND_FILE] = {1, 2, "a channel's name"},     [KEY_OR_NOTHING] = {0, 1, NULL},
-    [KEY] = {1, 1, "a key"},       [KEY_AND_PATH] = {2, 2, "a key and then a path"},
+    [NO_ARGUMENTS] = {0, 0, NULL},
+    [NAME] = {1, 1, "a channel's name"},
+    [NAME_AND_FILE] = {1, 2, "a channel's name"},
+    [KEY_OR_NOTHING] = {0, 1, NULL},
+    [KEY] = {1, 1, "a key"},
+    [KEY_AND_PATH] = {2, 2, "a key and then a path"},
 };
 
 static void take_arguments(const struct command *command, struct request *request) {
@@ -174,12 +205,13 @@ struct request parse_request(const struct command *command, int argc, char **arg
         if (takes(command, option))
             *next++ = (struct option){option->name, *option->value ? required_argument : no_argument, NULL,
                                       (int)option->flag};
-    if (command->options & OPTION_DENSE) { /* These abbreviate --device, though --dense begins with them too. */
+    /* These abbreviate --device, though --dense and --description begin with them too. */
+    if (command->options & OPTION_DENSE)
         *next++ = (struct option){"d", required_argument, NULL, OPTION_DEVICE};
+    if (command->options & (OPTION_DENSE | OPTION_DESCRIPTION))
         *next++ = (struct option){"de", required_argument, NULL, OPTION_DEVICE};
-    }
 
-    struct request request = {.part.element = SN_U8, .consumers = 1, .count = UINT64_MAX, .timeout_ms = SN_FOREVER};
+    struct request request = {.part.element = SN_U8, .media_type = "", .count = UINT64_MAX, .timeout_ms = SN_FOREVER};
     bool takes_key =
         command->arguments == KEY_OR_NOTHING || command->arguments == KEY || command->arguments == KEY_AND_PATH;
     argv[0] = "sennet"; /* getopt begins its messages with this. */
@@ -189,6 +221,8 @@ struct request parse_request(const struct command *command, int argc, char **arg
                          command->name);
         apply(&request, found == 'h' ? OPTION_HELP : (enum option_flag)found, optarg, argv);
     }
+    if (!(request.given & (OPTION_CONSUMERS | OPTION_QUEUE)))
+        request.consumers = 1;
     request.names = argv + optind;
     request.name_count = (size_t)(argc - optind);
     if (!(request.given & OPTION_HELP))

@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "report.h"
+#include "terminal.h"
 
 #define SECONDS_BEFORE_SHOWING 1.0
 #define SECONDS_BETWEEN_UPDATES 0.25
@@ -52,11 +53,6 @@ static void draw(const char *ending) {
 }
 
 /* A background job would write over the shell's prompt, so it shows only its final figures. */
-static bool is_in_background(void) {
-    pid_t foreground = tcgetpgrp(STDERR_FILENO);
-    return foreground > 0 && foreground != getpgrp();
-}
-
 void progress_add_bytes(size_t count) {
     if (!progress.verb)
         return;
@@ -68,7 +64,7 @@ void progress_add_bytes(size_t count) {
     progress.bytes += count;
     if (now >= progress.next_update) {
         progress.next_update = now + SECONDS_BETWEEN_UPDATES;
-        if (!is_in_background())
+        if (!is_in_background(STDERR_FILENO))
             draw("");
     }
 }
@@ -85,8 +81,14 @@ void progress_show_bar(const char *verb, uint64_t bytes, uint64_t total_bytes) {
         progress.began = seconds_now();
     progress.has_bar = true;
     progress.bytes = bytes;
-    if (!is_in_background())
+    if (!is_in_background(STDERR_FILENO))
         draw("");
+}
+
+void progress_break_line(void) {
+    if (progress.width > 0)
+        fputc('\n', stderr);
+    progress.width = 0;
 }
 
 void progress_end(void) {

@@ -14,5 +14,8 @@ void progress_add_frame(void);
 /* Shows a bar at once, for a transfer that has no frames. The first call has 0 for `bytes`. */
 void progress_show_bar(const char *verb, uint64_t bytes, uint64_t total_bytes);
 
+/* Ends the line, if one is showing, so that a note can follow. */
+void progress_break_line(void);
+
 /* Leaves the final figures on a line of their own, if the transfer was long enough to be shown. */
 void progress_end(void);

@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <time.h>
+#include <wchar.h>
 
 #include "command.h"
 
@@ -146,9 +147,26 @@ const char *quote(const char *name, char out[static QUOTED_SIZE]) {
     return out;
 }
 
-void print_last_column(const char *name) {
-    const char *quoted = QUOTED(name);
-    puts(strlen(quoted) == strlen(name) + 2 && !strchr(name, ' ') ? name : quoted);
+const char *as_word(const char *name, char out[static QUOTED_SIZE]) {
+    return strlen(quote(name, out)) == strlen(name) + 2 && !strchr(name, ' ') ? name : out;
+}
+
+const char *make_printable(const char *text, char *out, size_t size) {
+    escape(text, "", out, size);
+    return out;
+}
+
+int fit_text(const char *line, int *columns) {
+    int size = 0, used = 0;
+    uint32_t code;
+    for (int length; (length = read_character(line + size, &code)) > 0 && !is_control(code); size += length) {
+        int width = abs(wcwidth((wchar_t)code)); /* That is -1 for a character that the locale lacks. */
+        if (width > *columns - used)
+            break;
+        used += width;
+    }
+    *columns = used;
+    return size;
 }
 
 const char *format_size(double bytes, char out[static 32]) {

@@ -42,8 +42,16 @@ enum { QUOTED_SIZE = 6 * SN_STORE_MAX_KEY + 16 };
 const char *quote(const char *name, char out[static QUOTED_SIZE]);
 #define QUOTED(name) quote(name, (char[QUOTED_SIZE]){0})
 
-/* Ends a row of a table with a name, which is quoted unless it is one plain word. */
-void print_last_column(const char *name);
+/* Gives the name itself if it is one plain word, or else quotes it. */
+const char *as_word(const char *name, char out[static QUOTED_SIZE]);
+#define WORD(name) as_word(name, (char[QUOTED_SIZE]){0})
+
+/* Copies as much of `text` as fits, with its control characters escaped. */
+const char *make_printable(const char *text, char *out, size_t size);
+
+/* Gives how many bytes of a printable line fit in `*columns` of a terminal, and sets that to the columns that they
+ * take. */
+int fit_text(const char *line, int *columns);
 
 /* Writes a size or a rate such as "1.5 GB". */
 const char *format_size(double bytes, char out[static 32]);

@@ -15,6 +15,7 @@ enum { SECONDS_TO_DEFER = 1, SECONDS_TO_CLEAN_UP = 2 };
 static sigset_t stop_signals;
 static atomic_int received; /* the first stop signal, or 0 */
 static atomic_bool is_deferred;
+static void (*_Atomic undo_function)(void);
 static void (*clean_up_function)(const char *reason);
 
 static void set_handler(int number, void (*handler)(int)) {
@@ -32,6 +33,8 @@ static void unblock(int number) {
  * exits with the status that a shell would have reported. */
 static _Noreturn void stop(void) {
     int number = received;
+    if (undo_function)
+        undo_function();
     if (number == SIGXCPU) {
         static const char message[] = "sennet: the limit on processor time (ulimit -t) was reached\n";
         __attribute__((unused)) ssize_t written = write(STDERR_FILENO, message, sizeof message - 1);
@@ -89,6 +92,10 @@ void allow_stop(void) {
 
 bool stop_is_pending(void) {
     return received != 0;
+}
+
+void undo_on_stop(void (*undo)(void)) {
+    undo_function = undo;
 }
 
 /* Cleaning up calls the library, which a signal handler must not do. */

@@ -14,6 +14,10 @@ void allow_stop(void);
 /* Tells whether a stop signal has been deferred. */
 bool stop_is_pending(void);
 
+/* Makes a stop signal first call `undo`, which must be safe in a signal handler. If it hangs, it is called once more.
+ */
+void undo_on_stop(void (*undo)(void));
+
 /* Makes a stop signal first run `clean_up`, on a thread of its own, for up to two seconds. `reason` names the signal.
  *
  * Call this before the driver starts its threads, so that they inherit a mask that blocks the stop signals. */

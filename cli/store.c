@@ -1,6 +1,7 @@
 /* sennet store, and its commands park and rm. */
 #include "store.h"
 
+#include <stdio.h>
 #include <string.h>
 #include <sys/resource.h>
 
@@ -22,6 +23,16 @@ bool open_store(const struct request *request, sn_store *store) {
 
 int answer_timeout(const struct request *request) {
     return request->given & OPTION_TIMEOUT ? request->timeout_ms : DEFAULT_TIMEOUT_MS;
+}
+
+const char *format_totals(const sn_store_stats *stats, char out[static TOTALS_SIZE]) {
+    char limit[48] = "";
+    if (stats->max_bytes)
+        snprintf(limit, sizeof limit, " (limit %s)", SIZE_TEXT(stats->max_bytes));
+    snprintf(out, TOTALS_SIZE, "%u key%s: %s on GPUs%s, %s parked. The server is process %d.", stats->key_count,
+             stats->key_count == 1 ? "" : "s", SIZE_TEXT(stats->device_bytes), limit, SIZE_TEXT(stats->parked_bytes),
+             stats->process);
+    return out;
 }
 
 static void note_holders(const sn_entry_info *entry, void *key) {

@@ -13,3 +13,8 @@ bool open_store(const struct request *request, sn_store *store);
 
 /* Gives the timeout for a call that waits only for the server. */
 int answer_timeout(const struct request *request);
+
+/* Writes a store's keys, memory and process as a line of text. */
+enum { TOTALS_SIZE = 256 };
+const char *format_totals(const sn_store_stats *stats, char out[static TOTALS_SIZE]);
+#define TOTALS_TEXT(stats) format_totals(stats, (char[TOTALS_SIZE]){0})

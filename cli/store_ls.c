@@ -37,7 +37,7 @@ static void print_row(const sn_entry_info *entry, bool is_first) {
     for (uint32_t i = 0; i < entry->holder_count; i++) /* 0 is any process that the server cannot see. */
         width += entry->holders[i] ? printf("%s%d", i ? "," : "", entry->holders[i]) : printf("%s?", i ? "," : "");
     printf("%*s ", width < HOLDERS_WIDTH ? HOLDERS_WIDTH - width : 0, "");
-    print_last_column(entry->key);
+    puts(WORD(entry->key));
 }
 
 static void print_json_entry(const sn_entry_info *entry, bool is_first) {
@@ -72,7 +72,7 @@ static void print_tensor(const sn_item_info *item, const sn_tensor_info *tensor,
         if (is_first)
             printf("%-13s  %-20s  %9s  TENSOR\n", "TYPE", "SHAPE", "SIZE");
         printf("%-13s  %-20s  %9s  ", type, shape, SIZE_TEXT(item->size));
-        print_last_column(item->name);
+        puts(WORD(item->name));
         return;
     }
     printf("%s{\"name\": ", is_first ? "" : ", ");
@@ -114,13 +114,6 @@ static bool print_current(sn_store store, const struct listing *listing) {
     return succeeded;
 }
 
-static void print_totals(const sn_store_stats *stats) {
-    printf("%u key%s: %s on GPUs", stats->key_count, stats->key_count == 1 ? "" : "s", SIZE_TEXT(stats->device_bytes));
-    if (stats->max_bytes)
-        printf(" (limit %s)", SIZE_TEXT(stats->max_bytes));
-    printf(", %s parked. The server is process %d.\n", SIZE_TEXT(stats->parked_bytes), stats->process);
-}
-
 static bool run(const struct request *request) {
     struct listing listing = {request->name_count ? request->names[0] : NULL, request->given & OPTION_JSON};
     sn_store_stats stats = {.struct_size = sizeof stats};
@@ -138,7 +131,7 @@ static bool run(const struct request *request) {
                listing.count ? "" : "{\"entries\": [", stats.process, stats.device_bytes, stats.parked_bytes,
                stats.max_bytes);
     else if (!listing.key)
-        print_totals(&stats);
+        puts(TOTALS_TEXT(&stats));
     bool succeeded = !listing.is_on_gpu || print_current(store, &listing);
     printf("%s", listing.is_json ? "}\n" : "");
     return succeeded;

@@ -3,6 +3,7 @@
 import json
 import os
 import random
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -108,6 +109,14 @@ def test_tool_lists_a_channel(one, other):
     assert try_to_own(one, "channel")[1] == "owned"
     listing = json.dumps(json.loads(output_of(other.tool("ls --json", stdout=PIPE))))
     assert '"name": "name"' in listing and '"frame_size": 16' in listing
+
+
+def test_top_shows_only_what_a_producer_reports(one, other):
+    assert try_to_own(one, "channel")[1] == "owned"
+    headings, row = output_of(TODAY.tool("top", stdout=PIPE, text=True)).splitlines()
+    cells = dict(zip(headings.split(), re.split("  +", row), strict=True))
+    assert (cells["NAME"], cells["FRAMES/S"], cells["LAG"]) == ("name", "0.0", "0")
+    assert [cells["MEMORY"] == "-", cells["WAITS_FOR"] == "-"] == [one is RELEASE] * 2
 
 
 @pytest.mark.parametrize("kind", ["channel", "listener"])

@@ -28,7 +28,7 @@ tool_ls_shows_rate_and_lag() {
     json '[c["name"] for c in j["channels"]] == ["a", "busy"] and j["channels"][1]["frames_per_second"] > 0'
     json "[(c['process'], c['lag']) for c in j['channels'][0]['consumers']] == [($consumer, 3)]"
     exits 0 "$sennet" ls "$SENNET_DIR/a"
-    has out "/a +$producer +4 +5 +5 +0.0 +1 +3$"
+    has out "/a +$producer +4 +5 +5 +0.0 +1 +3 +- +- +- +-$"
 }
 
 tool_ls_tells_stopped_from_dead() {

@@ -6,7 +6,7 @@
 tool_gives_help_and_version() {
     exits 0 "$sennet" --version
     has out '^sennet [0-9]+\.[0-9]+\.[0-9]+$'
-    for command in info ls doctor send receive store; do
+    for command in info ls top describe doctor send receive store; do
         "$sennet" --help | has - "^  $command "
         exits 0 "$sennet" $command --help
         has out "^usage: sennet $command "
