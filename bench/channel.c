@@ -205,6 +205,11 @@ static struct row compare_python(const char *name, const char *ours, const char 
     return compare(name, our_python_round, peer, their_python_round, rounds);
 }
 
+void bench_queue_workers(void) {
+    const char *peer = "torch.multiprocessing.Queue, four workers";
+    report(compare_python("queue_workers", "workers_of_sennet", peer, "workers_of_torch", 5), 0.25);
+}
+
 void bench_python(void) {
     report(compare_python("channel_python", "channel", "an expert's PyTorch ring", "ring", 21), 0.65);
     report(compare_python("python_by_torch", "torch_channel", "an expert's PyTorch ring", "ring", 21), 0);

@@ -71,6 +71,7 @@ static const struct part {
              {"rings", bench_rings},
              {"queue_balance", bench_queue_balance},
              {"python", bench_python},
+             {"queue_workers", bench_queue_workers},
              {"sharing", bench_sharing},
              {"scale", bench_scale},
              {"weights", bench_weights},

@@ -20,6 +20,7 @@ if importlib.util.find_spec("torch"):
     import torch
     import torch.multiprocessing
     from torch.utils.dlpack import from_dlpack
+    from workers import Workers
 
 
 class Link(NamedTuple):
@@ -279,6 +280,7 @@ def lacks(name: str) -> str | None:
 
 def main() -> None:
     jobs: dict[str, Job | None] = {}
+    workers = None
     if not lacks(""):
         torch.multiprocessing.set_start_method("spawn")
         ours, theirs = torch.multiprocessing.Pipe()
@@ -288,6 +290,10 @@ def main() -> None:
         theirs.close()
     with socket.socket(fileno=3) as bench:
         while name := bench.recv(64).decode():
+            if name.startswith("workers_of_") and not lacks(name):
+                workers = workers or Workers()
+                bench.send(struct.pack("d", workers.lead(name.removeprefix("workers_of_")) * 1e6))
+                continue
             if name not in jobs and (missing := lacks(name)):
                 print(f"The {name} job is left out, since it needs {missing}.", flush=True)
                 jobs[name] = None
@@ -296,6 +302,8 @@ def main() -> None:
                 jobs[name] = jobs.get(name) or JOBS[name](link, leads=True)
             job = jobs[name]
             bench.send(struct.pack("d", job.lead() * 1e6 if job else 0))
+    if workers:
+        workers.stop()
     if not lacks(""):
         ours.send(None)
         follower.join()

@@ -112,6 +112,10 @@ SN_API sn_status sn_producer_loan(sn_producer producer, int timeout_ms, sn_buffe
  * that means a forgotten sn_buffer_address(). `info` may be null. */
 SN_API sn_status sn_producer_publish(sn_producer producer, sn_buffer frame, const sn_frame_info *info);
 
+/** As sn_producer_publish(), and gives the frame's sequence number, by which a queue reports a dropped frame. */
+SN_API sn_status sn_producer_publish_numbered(sn_producer producer, sn_buffer frame, const sn_frame_info *info,
+                                              uint64_t *sequence);
+
 /** Waits until every published frame is finished or dropped. SN_TIMEOUT names who has the rest, or says that there is
  * no worker. If the channel is no queue, this waits until its every-frame consumers have finished with every frame. */
 SN_API sn_status sn_producer_drain(sn_producer producer, int timeout_ms);
@@ -198,6 +202,13 @@ SN_API sn_status sn_consumer_receive_any(const sn_consumer *consumers, size_t co
  *
  * Handing back a slice releases that slice, and marks the whole frame. Any other buffer is refused, and stays yours. */
 SN_API sn_status sn_frame_hand_back(sn_buffer frame);
+
+/** Finishes a worker's frame that you go on holding: waits for the work queued on it, and then tells the producer.
+ *
+ * From then on it is never delivered again, and sn_producer_drain() does not wait for it. It keeps its slot until you
+ * release it. You need this only where you cannot release a frame when you are done, as in a language with a collector.
+ */
+SN_API sn_status sn_frame_finish(sn_buffer frame, int timeout_ms);
 
 /** As sn_producer_descriptor(): readable while there is a frame or an end to receive. It stays the same when
  * the consumer reconnects. */

@@ -10,6 +10,7 @@ from ._core import (
     Frame,
     Listener,
     Loan,
+    Merge,
     Producer,
     StoreServer,
     Stream,
@@ -17,6 +18,7 @@ from ._core import (
     describe,
     device_count,
     driver,
+    merge,
     observe,
     save,
 )
@@ -76,6 +78,7 @@ __all__ = [
     "Limit",
     "Listener",
     "Loan",
+    "Merge",
     "NoDevice",
     "NoDriver",
     "NotFound",
@@ -102,6 +105,7 @@ __all__ = [
     "get_include",
     "get_library",
     "load",
+    "merge",
     "observe",
     "save",
 ]

@@ -10,6 +10,10 @@ cdef int attempt_buffer_synchronize(object memory, void *_, int timeout_ms) exce
         return sn_buffer_synchronize((<Memory>memory).buffer, timeout_ms)
 
 
+cdef enum Verdict:  # on a worker's frame. One that is still undecided when it goes is handed back.
+    NOT_A_WORKERS, UNDECIDED, FINISHED, HANDED_BACK
+
+
 @cython.final
 @cython.internal
 cdef class Counter:
@@ -29,6 +33,7 @@ cdef class Memory:
     cdef bint read_only, pinned
     cdef bint is_constant  # a received frame that nobody can write, so no stream needs to wait for another
     cdef bint is_used  # by any stream
+    cdef Verdict verdict
     cdef long exports
     cdef Counter held_frames  # of the consumer that received it, or None
     cdef set extra_streams  # those given to use_on(), on which work may be queued at any time
@@ -86,7 +91,10 @@ cdef class Memory:
         return 0
 
     def __dealloc__(self) -> None:
-        release(self.buffer.id)
+        if self.verdict == NOT_A_WORKERS:
+            release(self.buffer.id)
+        else:
+            release_settled(self.buffer, self.verdict)
         if self.held_frames is not None:
             atomic_add(&self.held_frames.count, -1)
             atomic_add(&frames_in_process, -1)
@@ -371,10 +379,14 @@ cdef class Buffer(Closing):
 
     def close(self) -> None:
         """Drops this reference to the memory. Views and arrays that were made from it stay valid."""
+        self.drop_memory()
+
+    cdef int drop_memory(self) except -1:
         with cython.critical_section(self):
             dropped = self.memory, self.c_slice
             self.memory = self.c_slice = None
         del dropped  # outside the critical section, since releasing can wait
+        return 0
 
     def __repr__(self) -> str:
         cdef Memory memory = self.memory_or_none()

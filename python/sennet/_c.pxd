@@ -9,7 +9,7 @@ cdef extern from "<sennet/sennet.h>" nogil:
 
     ctypedef enum sn_status:
         SN_OK, SN_TIMEOUT, SN_INTERRUPTED, SN_BAD_HANDLE, SN_OUT_OF_RANGE, SN_LIMIT, SN_NOT_FOUND, SN_DEVICE_FAULT
-        SN_OUTCOME_UNKNOWN
+        SN_OUTCOME_UNKNOWN, SN_CLOSED, SN_PEER_GONE, SN_IN_USE
     ctypedef enum sn_memory:
         SN_MEMORY_PINNED
     ctypedef enum sn_item_kind:
@@ -234,11 +234,16 @@ cdef extern from "<sennet/sennet.h>" nogil:
     sn_status sn_producer_fail(sn_producer, const char *)
     sn_status sn_producer_await_consumers(sn_producer, int, int)
     sn_status sn_producer_loan(sn_producer, int, sn_buffer *)
-    sn_status sn_producer_publish(sn_producer, sn_buffer, const sn_frame_info *)
+    sn_status sn_producer_publish_numbered(sn_producer, sn_buffer, const sn_frame_info *, uint64_t *)
+    sn_status sn_producer_drain(sn_producer, int)
+    sn_status sn_producer_take_dropped(sn_producer, uint64_t *, size_t, size_t *)
     sn_status sn_producer_descriptor(sn_producer, int *)
     sn_status sn_producer_stats(sn_producer, sn_channel_stats *)
     sn_status sn_consumer_open(const char *, const sn_consumer_options *, int, sn_consumer *)
     sn_status sn_consumer_receive(sn_consumer, int, sn_buffer *, sn_frame_info *)
+    sn_status sn_consumer_receive_any(const sn_consumer *, size_t, int, size_t *, sn_buffer *, sn_frame_info *)
+    sn_status sn_frame_finish(sn_buffer, int)
+    sn_status sn_frame_hand_back(sn_buffer)
     sn_status sn_consumer_descriptor(sn_consumer, int *)
     sn_status sn_consumer_device(sn_consumer, sn_device *)
     sn_status sn_consumer_interrupt(sn_consumer)

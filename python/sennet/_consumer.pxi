@@ -31,12 +31,15 @@ cdef class Consumer(Handle):
 
     `for` and `async for` give the frames until the producer ends in good order, and raise PeerGone if it does not.
     With `reconnect`, they go on to the next producer in either case.
+
+    A `worker` takes its share of a work queue. Asking its loop for the next frame finishes and closes the last one, and
+    leaving the loop in any other way hands that frame back.
     """
 
     cdef PackedLayout last_layout
     cdef Counter held
     cdef long slots, max_held  # 0 where unknown or unlimited
-    cdef bint reconnect
+    cdef bint reconnect, is_worker
     cdef Stall stall
     cdef long pollers  # how often fileno() has been called
     cdef list undelivered  # frames of calls that were interrupted after the C library had handed them over
@@ -55,6 +58,7 @@ cdef class Consumer(Handle):
         max_held: int | None = None,
         bint writable=False,
         bint reconnect=False,
+        bint worker=False,
         device: Device | int | None = None,
     ) -> None:
         cdef Deadline deadline = deadline_after(timeout)
@@ -66,6 +70,7 @@ cdef class Consumer(Handle):
         init_struct(&joining.options)
         joining.options.latest, joining.options.max_held = latest, max_held or 0
         joining.options.writable, joining.options.reconnect = writable, reconnect
+        joining.options.worker = self.is_worker = worker
         if device is not None:
             joining.options.device = as_device(device).handle
         self.reconnect, self.max_held = reconnect, joining.options.max_held
@@ -76,14 +81,14 @@ cdef class Consumer(Handle):
         wait_for(attempt_open, self, &joining, deadline, None, 1.0)
 
     @staticmethod
-    def from_c_handle(uint64_t handle, *, bint take=False) -> Consumer:
-        """Wraps the sn_consumer with this `id`. C code releases it, unless `take` is true."""
+    def from_c_handle(uint64_t handle, *, bint worker=False, bint take=False) -> Consumer:
+        """Wraps the sn_consumer with this `id`, which may be a `worker`. C code releases it, unless `take` is true."""
         cdef sn_device device
         with nogil:
             status = sn_consumer_device(sn_consumer(handle), &device)
         check(SN_OK if status == SN_NOT_FOUND else status)
         cdef Consumer consumer = Consumer.__new__(Consumer)
-        consumer.id, consumer.is_borrowed = handle, not take
+        consumer.id, consumer.is_borrowed, consumer.is_worker = handle, not take, worker
         return consumer
 
     @property
@@ -102,7 +107,9 @@ cdef class Consumer(Handle):
         """
         cdef list taken = []
         wait_for(attempt_receive, self, <void *>taken, deadline_after(timeout))
-        cdef Frame frame = taken[0]
+        return self.deliver(taken[0])
+
+    cdef Frame deliver(self, Frame frame):
         try:
             self.describe(frame)
             PyErr_CheckSignals()  # A signal that came during the wait would otherwise raise just after we return.
@@ -113,29 +120,36 @@ cdef class Consumer(Handle):
 
     cdef sn_status take_frame(self, list taken, int timeout_ms) except *:
         """Runs no Python code, so nothing can interrupt it."""
-        cdef Frame frame = Frame.__new__(Frame)
-        cdef Memory memory = Memory.__new__(Memory)
+        cdef Frame frame
         cdef sn_status status
         cdef long sent, seen
-        init_struct(&frame.info)
         while True:
             with cython.critical_section(self):
                 sent, seen = self.wake_ups_sent, self.wake_ups_seen
-                if self.undelivered:
-                    taken.append(self.undelivered.pop(0))
-            if taken:
+            if (frame := self.take_undelivered()) is not None:
+                taken.append(frame)
                 return SN_OK
+            frame = empty_frame()
             with nogil:
-                status = sn_consumer_receive(sn_consumer(self.id), timeout_ms, &memory.buffer, &frame.info)
+                status = sn_consumer_receive(sn_consumer(self.id), timeout_ms, &frame.memory.buffer, &frame.info)
             self.wake_ups_seen = sent
             if status != SN_INTERRUPTED or self.wake_ups_sent == seen:
                 break
         if status == SN_OK:
-            memory.count_in(self.held)
-            frame.memory = memory
+            self.count_frame(frame)
             taken.append(frame)
-            self.stall.began, self.stall.has_warned = 0, False
         return status
+
+    cdef Frame take_undelivered(self):
+        with cython.critical_section(self):
+            frame = self.undelivered.pop(0) if self.undelivered else None
+        return frame
+
+    cdef int count_frame(self, Frame frame) except -1:
+        frame.memory.count_in(self.held)
+        frame.memory.verdict = UNDECIDED if self.is_worker else NOT_A_WORKERS
+        self.stall.began, self.stall.has_warned = 0, False
+        return 0
 
     cdef int describe(self, Frame frame) except -1:
         cdef PackedLayout layout
@@ -185,10 +199,10 @@ cdef class Consumer(Handle):
         return await _retry_in_loop(functools.partial(self.receive, 0), self._descriptor, timeout)
 
     def __iter__(self) -> object:
-        return FrameIterator(self)
+        return FrameIterator(self.receive, self.receive_async, (Closed, PeerGone) if self.reconnect else ())
 
     def __aiter__(self) -> object:
-        return FrameIterator(self)
+        return self.__iter__()
 
     def _descriptor(self) -> int:
         cdef int fd
@@ -213,49 +227,3 @@ cdef class Consumer(Handle):
         Handle.close(self)
         with cython.critical_section(self):
             self.undelivered = []
-
-
-@cython.final
-@cython.internal
-cdef class FrameIterator:
-    """What `for` and `async for` use. Unlike a generator, it can go on after an exception such as KeyboardInterrupt."""
-
-    cdef Consumer consumer
-    cdef tuple ignored  # the ends of a producer that a reconnecting consumer reads past
-    cdef bint is_closed
-
-    def __cinit__(self, Consumer consumer not None) -> None:
-        self.consumer, self.ignored = consumer, (Closed, PeerGone) if consumer.reconnect else ()
-
-    def __iter__(self) -> object:
-        return self
-
-    def __next__(self) -> Frame:
-        while not self.is_closed:
-            try:
-                return self.consumer.receive()
-            except self.ignored:
-                pass
-            except (Closed, Interrupted, BadHandle):
-                break
-        raise StopIteration
-
-    def close(self) -> None:
-        """Ends this iterator, as a generator's close does. The consumer stays open."""
-        self.is_closed = True
-
-    def __aiter__(self) -> object:
-        return self
-
-    async def __anext__(self) -> Frame:
-        while not self.is_closed:
-            try:
-                return await self.consumer.receive_async()
-            except self.ignored:
-                pass
-            except (Closed, Interrupted, BadHandle):
-                break
-        raise StopAsyncIteration
-
-    async def aclose(self) -> None:
-        self.close()

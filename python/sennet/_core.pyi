@@ -1,16 +1,18 @@
 import os
 import socket
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Mapping
-from typing import Any, Literal, NoReturn, Protocol, TypeAlias, TypeVar, final
+from typing import Any, Generic, Literal, NoReturn, Protocol, TypeAlias, TypeVar, final, overload
 
 from ._arrays import Array
 from ._channel import ChannelStats
 from ._description import Description
+from ._errors import PeerGone
 from ._layout import Layout, Shape
 from ._tree import Flat
 
 _Self = TypeVar("_Self")
 _Result = TypeVar("_Result")
+_Source = TypeVar("_Source")
 _Name = str | os.PathLike[str]
 _Device: TypeAlias = Device | int | None
 _Filter: TypeAlias = Callable[[str], object] | None
@@ -148,9 +150,10 @@ class Frame(Buffer):
     def __iter__(self) -> Iterator[Any]: ...
     def __getitem__(self, key: Any, /) -> Any: ...
     def raw(self) -> Buffer: ...
+    def hand_back(self) -> None: ...
 
 class Loan(Frame):
-    def publish(self, *, check_arrays: bool = True) -> None: ...
+    def publish(self, *, check_arrays: bool = True) -> int: ...
 
 class Producer(Handle):
     def __init__(
@@ -167,6 +170,8 @@ class Producer(Handle):
         max_user_size: int = 256,
         keep_last: bool = False,
         group: int | None = None,
+        queue: bool = False,
+        max_deliveries: int | None = None,
         description: Description | None = None,
     ) -> None: ...
     @staticmethod
@@ -188,7 +193,7 @@ class Producer(Handle):
         time_ns: int = 0,
         keep_strides: bool = False,
         timeout: float | None = None,
-    ) -> None: ...
+    ) -> int: ...
     async def send_async(
         self,
         data: object,
@@ -197,7 +202,10 @@ class Producer(Handle):
         time_ns: int = 0,
         keep_strides: bool = False,
         timeout: float | None = None,
-    ) -> None: ...
+    ) -> int: ...
+    def drain(self, timeout: float | None = None) -> None: ...
+    async def drain_async(self, timeout: float | None = None) -> None: ...
+    def take_dropped(self) -> list[int]: ...
     def fail(self, reason: str) -> None: ...
     def fileno(self) -> int: ...
     def __del__(self) -> None: ...
@@ -212,10 +220,11 @@ class Consumer(Handle):
         max_held: int | None = None,
         writable: bool = False,
         reconnect: bool = False,
+        worker: bool = False,
         device: _Device = None,
     ) -> None: ...
     @staticmethod
-    def from_c_handle(handle: int, *, take: bool = False) -> Consumer: ...
+    def from_c_handle(handle: int, *, worker: bool = False, take: bool = False) -> Consumer: ...
     @property
     def description(self) -> Description: ...
     def receive(self, timeout: float | None = None) -> Frame: ...
@@ -224,6 +233,29 @@ class Consumer(Handle):
     def __aiter__(self) -> AsyncIterator[Frame]: ...
     def fileno(self) -> int: ...
 
+@final
+class Merge(Generic[_Source]):
+    @property
+    def ended(self) -> dict[_Source, PeerGone | None]: ...
+    def receive(self, timeout: float | None = None) -> tuple[_Source, Frame]: ...
+    async def receive_async(self, timeout: float | None = None) -> tuple[_Source, Frame]: ...
+    def __iter__(self) -> Iterator[tuple[_Source, Frame]]: ...
+    def __aiter__(self) -> AsyncIterator[tuple[_Source, Frame]]: ...
+
+@overload
+def merge(
+    consumers: Mapping[_Source, Consumer],
+    *,
+    timeout: float | None = None,
+    on_end: Callable[[_Source, PeerGone | None], object] | None = None,
+) -> Merge[_Source]: ...
+@overload
+def merge(
+    consumers: Iterable[Consumer],
+    *,
+    timeout: float | None = None,
+    on_end: Callable[[Consumer, PeerGone | None], object] | None = None,
+) -> Merge[Consumer]: ...
 @final
 class RawParcel(Handle):
     @staticmethod

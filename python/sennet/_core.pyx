@@ -33,12 +33,14 @@ import functools
 import gc
 import os
 import re
+import select
 import socket
 import sys
 import threading
 import time
 import warnings
 import weakref
+from collections.abc import Mapping
 
 from sennet import _arrays, _description, _dlpack, _elements, _errors, _exiting, _files, _frameworks
 from sennet import _layout, _outline, _placement, _tree
@@ -168,7 +170,9 @@ include "_frame.pxi"
 include "_garbage.pxi"
 include "_observer.pxi"
 include "_producer.pxi"
+include "_worker.pxi"
 include "_consumer.pxi"
+include "_merge.pxi"
 include "_sharing.pxi"
 include "_sockets.pxi"
 include "_checkpoint.pxi"

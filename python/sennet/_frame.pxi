@@ -78,9 +78,13 @@ cdef PackedLayout unpack_layout(const sn_frame_info *info):
 
 
 cdef class Frame(Buffer):
-    """A slot of a channel, holding one array or a tree of them. The slot is freed when it and its arrays are gone."""
+    """A slot of a channel, holding one array or a tree of them. The slot is freed when it and its arrays are gone.
+
+    A worker finishes its frame by leaving `with frame:` normally, by close(), or by asking its loop for the next one.
+    """
 
     cdef PackedLayout packed
+    cdef bint is_seen  # Its information has been read.
     cdef sn_frame_info info  # as received
     cdef object user_bytes
     cdef bytes description  # of a tree. A received frame's is fetched when it is first needed.
@@ -91,7 +95,8 @@ cdef class Frame(Buffer):
 
     @property
     def sequence(self) -> int:
-        """The frame's number, from 1, in the order of publishing."""
+        """The frame's number, from 1, in the order of publishing. A loan has it once it is published."""
+        self.is_seen = True
         return self.info.sequence
 
     @property
@@ -102,13 +107,14 @@ cdef class Frame(Buffer):
     @property
     def deliveries(self) -> int:
         """1, plus the number of times that a worker has taken the frame and not finished it."""
+        self.is_seen = True
         return self.info.deliveries
 
     @property
     def user(self) -> bytes:
         """The producer's own bytes, which travel with the frame."""
         with cython.critical_section(self):
-            user = self.user_bytes
+            user, self.is_seen = self.user_bytes, True
         return user
 
     @user.setter
@@ -175,14 +181,35 @@ cdef class Frame(Buffer):
         """Gives the whole frame as an array of bytes, whatever it holds."""
         return bytes_view_of(self.live(), self.packed.size)
 
+    def close(self) -> None:
+        """Drops this reference to the slot, and finishes a worker's frame. Its views and arrays stay valid."""
+        settle(self, FINISHED)
+
+    def hand_back(self) -> None:
+        """Closes a worker's frame unfinished. It is delivered again once its views and arrays are gone too."""
+        if self.live().verdict == NOT_A_WORKERS:
+            raise InvalidArgument("this is not a worker's frame, so nobody else could get it; close it")
+        settle(self, HANDED_BACK)
+
+    def __exit__(self, kind: object, error: object, traceback: object) -> None:
+        settle(self, FINISHED if kind is None else HANDED_BACK)
+
+
+cdef Frame empty_frame():
+    """Gives a frame for the library to receive into."""
+    cdef Frame frame = Frame.__new__(Frame)
+    frame.memory = Memory.__new__(Memory)
+    init_struct(&frame.info)
+    return frame
+
 
 cdef class Loan(Frame):
     """A frame to write. Leaving its `with` block with no exception publishes it, with its `user` and `time_ns`."""
 
     cdef sn_producer producer
 
-    def publish(self, *, bint check_arrays=True) -> None:
-        """Hands the frame to the consumers, behind the work queued on it.
+    def publish(self, *, bint check_arrays=True) -> int:
+        """Hands the frame to the consumers, behind the work queued on it, and gives its sequence number.
 
         It is refused while an array made from the loan is alive, since a write to that would change a published frame.
         """
@@ -204,7 +231,9 @@ cdef class Loan(Frame):
                 ((len(self.description), 1),),
                 thread_stream(memory.device),
             )
-        cdef bytes user = memoryview(self.user).tobytes()
+        given = self.user
+        cdef bytes user = given if type(given) is bytes else memoryview(given).tobytes()
+        cdef uint64_t sequence
         cdef sn_frame_info info
         init_struct(&info)
         info.size, info.time_ns = self.packed.size, self.time_ns
@@ -212,15 +241,17 @@ cdef class Loan(Frame):
         info.part_count = len(self.packed.records) // sizeof(sn_part)
         info.user, info.user_size = <char *>user, len(user)
         with nogil:
-            status = sn_producer_publish(self.producer, memory.buffer, &info)
+            status = sn_producer_publish_numbered(self.producer, memory.buffer, &info, &sequence)
         if status == SN_LIMIT and self.description is not None and "max_parts" in (message := last_error()):
             raise Limit(f"{message}; a tree takes a part for each array, and one for its description")
         check(status)
-        Buffer.close(self)
+        self.info.sequence = sequence
+        self.drop_memory()
+        return sequence
 
     def __exit__(self, kind: object, error: object, traceback: object) -> None:
         try:
             if kind is None and self.memory_or_none() is not None:
                 self.publish()
         finally:
-            self.close()
+            self.drop_memory()

@@ -20,6 +20,18 @@ cdef int attempt_loan(object subject, void *frame, int timeout_ms) except -1:
         return sn_producer_loan(sn_producer(producer.id), 0, <sn_buffer *>frame)
 
 
+cdef int attempt_drain(object subject, void *_, int timeout_ms) except -1:
+    cdef Producer producer = <Producer>subject
+    if frames_in_process:
+        collect_if_due(&producer.stall, False)
+    with nogil:
+        return sn_producer_drain(sn_producer(producer.id), timeout_ms)
+
+
+cdef bint lacks_worker(object stats) except -1:
+    return stats.waiting > 0 and not any([one.worker for one in stats.consumers])
+
+
 cdef int read_stats(sn_producer producer, sn_channel_stats *stats) except -1:
     init_struct(stats)
     with nogil:
@@ -67,7 +79,8 @@ cdef class Producer(Handle):
     Layout. Anything smaller can be sent too. If that is one array, its shape and type are added to the `description`.
     The other options are those of sn_producer_options.
 
-    An exception that leaves its `with` block reaches the consumers as PeerGone, after the frames before it.
+    An exception that leaves its `with` block reaches the consumers as PeerGone, after the frames before it. If the
+    block ends normally, a `queue` is drained first.
     """
 
     cdef PackedLayout default_layout, last_layout
@@ -75,6 +88,7 @@ cdef class Producer(Handle):
     cdef object sending  # a lock, with which threads take turns to send
     cdef BackgroundCall closing
     cdef bint ends_at_exit
+    cdef bint is_queue, has_warned_of_losses
     cdef Stall stall
     cdef readonly Device device
     cdef readonly size_t frame_size
@@ -94,17 +108,22 @@ cdef class Producer(Handle):
         uint32_t max_user_size=256,
         bint keep_last=False,
         group: int | None = None,
+        bint queue=False,
+        max_deliveries: int | None = None,
         description: Description | None = None,
     ) -> None:
         layout, tree_description = _arrays.layout_of(shape, dtype, like)
         max_parts = max(8, len(layout.parts)) if max_parts is None else max_parts
         if min(slots, loans, max_parts) < 1:
             raise InvalidArgument(f"slots, loans and max_parts must be 1 or more, not {slots}, {loans} and {max_parts}")
+        if max_deliveries is not None and max_deliveries < 1:
+            raise InvalidArgument(f"max_deliveries must be 1 or more, not {max_deliveries}")
         cdef sn_producer_options options
         init_struct(&options)
         options.slots, options.loans, options.max_parts = slots, loans, max_parts
         options.max_user_size, options.keep_last = max_user_size, keep_last
         options.allow_group, options.group = group is not None, group or 0
+        options.queue, options.max_deliveries = queue, min(max_deliveries or 0, 0xFFFFFFFF)
         cdef sn_description packed_description
         description = _description.completed(description, layout)
         pack_description(&packed_description, description)
@@ -117,6 +136,7 @@ cdef class Producer(Handle):
         with nogil:
             status = sn_producer_create(self.device.handle, c_path, self.frame_size, &options, <sn_producer *>&self.id)
         check(status)
+        self.is_queue = queue
         open_producers[self.id] = forget_when_dropped(self, open_producers, self.id)
 
     @staticmethod
@@ -126,7 +146,7 @@ cdef class Producer(Handle):
         read_stats(sn_producer(handle), &stats)
         cdef Producer producer = Producer.__new__(Producer)
         producer.prepare(device, _arrays.layout_of(stats.frame_size, "uint8", None)[0], stats.frame_size)
-        producer.id, producer.is_borrowed = handle, not take
+        producer.id, producer.is_borrowed, producer.is_queue = handle, not take, stats.queue
         if take:
             open_producers[handle] = forget_when_dropped(producer, open_producers, handle)
         return producer
@@ -185,8 +205,8 @@ cdef class Producer(Handle):
         int64_t time_ns=0,
         bint keep_strides=False,
         timeout: float | None = None,
-    ) -> None:
-        """Copies an array, or a tree of arrays and plain values, into a slot and publishes it.
+    ) -> int:
+        """Copies an array, or a tree of arrays and plain values, into a slot. Publishes it, and gives its number.
 
         The arrays arrive dense, unless `keep_strides` asks for the order of their dimensions, such as channels_last,
         and for their overlaps. They may be changed or dropped as soon as this returns. If it raises, nothing was
@@ -220,7 +240,7 @@ cdef class Producer(Handle):
                 except InvalidArgument as error:
                     raise _tree.at_path(error, flat.path(name)) from None
             PyErr_CheckSignals()
-            loan.publish()
+            return loan.publish()
         finally:
             loan = None  # An unpublished loan goes back before the next sender's turn.
             self.sending.release()
@@ -233,10 +253,72 @@ cdef class Producer(Handle):
         time_ns: int = 0,
         keep_strides: bool = False,
         timeout: float | None = None,
-    ) -> None:
+    ) -> int:
         """As send, but the event loop runs while it waits for a slot or for a Buffer's earlier work."""
         attempt = functools.partial(self.send, data, user=user, time_ns=time_ns, keep_strides=keep_strides, timeout=0)
-        await _retry_in_loop(attempt, self.fileno, timeout, buffers_to_await(_tree.flatten(data, _tree.FRAME).leaves))
+        buffers = buffers_to_await(_tree.flatten(data, _tree.FRAME).leaves)
+        return await _retry_in_loop(attempt, self.fileno, timeout, buffers)
+
+    def drain(self, timeout: float | None = None) -> None:
+        """Waits until every published frame is finished or dropped. On a channel that is no queue, it waits until the
+        every-frame consumers have released them."""
+        wait_for(attempt_drain, self, NULL, deadline_after(timeout))
+        self.stall.began = 0
+
+    async def drain_async(self, timeout: float | None = None) -> None:
+        """As drain, but the event loop runs meanwhile."""
+        await _retry_in_loop(functools.partial(self.drain, 0), None, timeout)
+
+    def take_dropped(self) -> list[int]:
+        """Gives the sequence numbers of the frames that have used up their deliveries since the last call.
+
+        Any that are never taken get a RuntimeWarning when the producer ends.
+        """
+        cdef uint64_t[256] sequences
+        cdef size_t count = 256
+        cdef list dropped = []
+        while count == 256:
+            with nogil:
+                status = sn_producer_take_dropped(sn_producer(self.id), sequences, 256, &count)
+            check(status)
+            dropped += [sequences[i] for i in range(count)]
+        return dropped
+
+    cdef int drain_before_closing(self) except -1:
+        """A queue keeps its frames for workers that may yet come, so a missing worker gets only a warning."""
+        try:
+            while True:
+                try:
+                    self.drain(2)
+                    return 0
+                except Timeout:
+                    if lacks_worker(self.stats()):
+                        break
+            warnings.warn("the queue has frames and no worker, so leaving `with` waits for one", RuntimeWarning)
+            self.drain()
+        except (Closed, BadHandle):  # It was ended inside the block.
+            pass
+        return 0
+
+    cdef int warn_of_losses(self) except -1:
+        """Tells, once, what a queue that is about to end has not delivered."""
+        if not self.is_queue or self.has_warned_of_losses:
+            return 0
+        self.has_warned_of_losses = True
+        try:
+            dropped, stats = self.take_dropped(), self.stats()
+        except (BadHandle, _errors.Forked):
+            return 0
+        if dropped:
+            numbers = ", ".join(map(str, dropped[:10])) + ", ..." * (len(dropped) > 10)
+            warnings.warn(
+                f"the queue dropped {len(dropped)} frames that no worker finished, numbered {numbers}; "
+                "call take_dropped() to deal with them",
+                RuntimeWarning,
+            )
+        if lacks_worker(stats):
+            warnings.warn(f"the queue ends with {stats.waiting} frames and no worker; drain() it first", RuntimeWarning)
+        return 0
 
     def fail(self, str reason not None) -> None:
         """Ends the channel as failed. After the published frames, consumers get PeerGone with the reason."""
@@ -263,14 +345,27 @@ cdef class Producer(Handle):
         """
         if self.is_borrowed:
             return Handle.close(self)
-        with cython.critical_section(self):
-            if self.closing is None:
-                self.closing = call_in_background(release_producer, self.id)
-        self.closing.join(NO_DEADLINE)
+        try:
+            self.warn_of_losses()
+        finally:
+            with cython.critical_section(self):
+                if self.closing is None:
+                    self.closing = call_in_background(release_producer, self.id)
+            self.closing.join(NO_DEADLINE)
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        is_orderly = isinstance(error, GeneratorExit) or (isinstance(error, SystemExit) and not error.code)
-        if error is None or is_orderly or self.is_borrowed:
+        if isinstance(error, SystemExit) and not error.code:
+            error = None
+        try:
+            if error is None and self.is_queue and not self.is_borrowed:
+                self.drain_before_closing()
+        except BaseException as failure:
+            self.end(failure)
+            raise
+        self.end(error)
+
+    cdef object end(self, object error):
+        if error is None or isinstance(error, GeneratorExit) or self.is_borrowed:
             return self.close()
         reason = type(error).__name__
         try:
@@ -296,6 +391,7 @@ cdef class Producer(Handle):
                 self.end_as_failed(str(failure))
             elif is_exiting:
                 self.end_at_exit()
+            self.warn_of_losses()
 
     def __dealloc__(self) -> None:
         self.is_borrowed |= self.ends_at_exit
@@ -308,5 +404,9 @@ def _end_open_channels() -> None:
     failure = _exiting.uncaught_exception() or _exiting.worker_failure()
     for reference in list(open_producers.values()):
         producer = reference()
-        if producer is not None and producer.closing is None and (failure or not producer.end_at_exit()):
-            producer.__exit__(None, failure, None)
+        if producer is None or producer.closing is not None:
+            continue
+        if failure or not producer.end_at_exit():
+            producer.end(failure)
+        else:
+            producer.warn_of_losses()

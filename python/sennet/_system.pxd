@@ -13,6 +13,7 @@ cdef extern from "Python.h" nogil:
     PyObject *PyEval_GetGlobals()
 
 cdef extern from "Python.h":
+    Py_ssize_t Py_REFCNT(PyObject *)
     str PyUnicode_DecodeFSDefault(const char *)
     # This leaves a handler's exception set, for a later raise_if_set.
     int run_signal_handlers "PyErr_CheckSignals"()

@@ -104,7 +104,7 @@ async def _sleep_until_readable(int fd, double limit) -> None:
 
 
 async def _retry_in_loop(call: object, descriptor: object, timeout: float | None, buffers: object = ()) -> object:
-    """Repeats a call with a timeout of 0, and lets the event loop run until the descriptor is readable.
+    """Repeats a call with a timeout of 0, and lets the event loop run until the descriptor, if any, is readable.
 
     The call would block for the work on `buffers`, which has no descriptor, so that is polled for first.
     Nothing is awaited after the call has succeeded, so cancelling the task cannot lose its result.
@@ -128,4 +128,7 @@ async def _retry_in_loop(call: object, descriptor: object, timeout: float | None
             if seconds() >= deadline.at:
                 raise Timeout(str(error).replace(" 0 s", f" {deadline.timeout:g} s")) from None
             has_warned = has_warned or warn_of_mistaken_name(str(error), deadline)
-        await _sleep_until_readable(descriptor(), milliseconds_left(deadline, ATTEMPT_SECONDS) / 1000.0)
+        if descriptor is None:
+            await asyncio.sleep(milliseconds_left(deadline, 0.005) / 1000.0)
+        else:
+            await _sleep_until_readable(descriptor(), milliseconds_left(deadline, ATTEMPT_SECONDS) / 1000.0)

@@ -272,8 +272,7 @@ sn_status sn_producer_loan(sn_producer producer, int timeout_ms, sn_buffer *fram
     return SN_OK;
 }
 
-sn_status sn_producer_publish(sn_producer producer, sn_buffer frame, const sn_frame_info *info) {
-    BEGIN();
+static sn_status publish(sn_producer producer, sn_buffer frame, const sn_frame_info *info, uint64_t *sequence) {
     RESOLVE(producer, p, producer);
     /* This pin is the frame's last reference. Dropping it, when the call returns, queues the write of `done`. */
     RESOLVE_STORAGE(storage, frame);
@@ -297,9 +296,20 @@ sn_status sn_producer_publish(sn_producer producer, sn_buffer frame, const sn_fr
     close_loan(p, loan);
     p->control->slots[slot].sequence = loan->done_value = ++p->published;
     queue_offer(p, slot);
-    p->control->published = p->published;
+    p->control->published = *sequence = p->published;
     ledger_wake_members(p);
     return SN_OK;
+}
+
+sn_status sn_producer_publish(sn_producer producer, sn_buffer frame, const sn_frame_info *info) {
+    BEGIN();
+    return publish(producer, frame, info, &(uint64_t){0});
+}
+
+sn_status sn_producer_publish_numbered(sn_producer producer, sn_buffer frame, const sn_frame_info *info,
+                                       uint64_t *sequence) {
+    BEGIN_WITH_OUTPUT(sequence);
+    return publish(producer, frame, info, sequence);
 }
 
 static enum readiness poll_drained(struct endpoint *endpoint, void *argument) {

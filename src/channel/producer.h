@@ -94,6 +94,7 @@ enum readiness queue_settle(struct producer *producer, size_t slot);
 enum readiness queue_settle_all(struct producer *producer);
 /* Whether a frame has been handed back and not yet settled. */
 bool queue_awaits_hand_back(const struct producer *producer);
+uint64_t queue_count_finished(const struct producer *producer);
 size_t queue_count_waiting(const struct producer *producer);
 size_t queue_take_dropped(struct producer *producer, uint64_t *sequences, size_t capacity);
 

@@ -143,6 +143,7 @@ struct consumer_control {
         _Atomic uint64_t released;           /* equals `claim` once the write of `done` has been queued */
         _Atomic uint64_t done;
         _Atomic uint64_t handed_back; /* equals `claim`, before `done` does, if the frame is not to count as finished */
+        _Atomic uint64_t finished;    /* equals `claim` if a worker has finished the frame, and may still hold it */
     } slots[];                        /* A claim is a sequence number, or for a worker, a ticket. */
 };
 

@@ -52,6 +52,19 @@ void queue_add_worker(struct producer *producer, struct connection *worker) {
     queue->board->workers++;
 }
 
+/* Gives the worker that has finished a slot's frame and still keeps the slot, or null. */
+static const struct connection *find_keeper(const struct producer *producer, size_t slot) {
+    uint64_t ticket = producer->queue.board->tickets[slot];
+    const struct connection *worker = ticket_worker(ticket) ? find_worker(producer, ticket_worker(ticket)) : NULL;
+    return worker && worker->control->slots[slot].finished == ticket ? worker : NULL;
+}
+
+static enum readiness clear_ticket(struct producer *producer, size_t slot) {
+    producer->queue.board->tickets[slot] = 0;
+    endpoint_wake(&producer->endpoint);
+    return READY;
+}
+
 /* What the worker has finished counts first. The rest then has no worker, and is put back. */
 void queue_remove_worker(struct producer *producer, struct connection *worker) {
     if (!worker->worker_number)
@@ -59,6 +72,11 @@ void queue_remove_worker(struct producer *producer, struct connection *worker) {
     if (!producer_has_stopped(producer)) /* After the end, workers go on with what remains. */
         producer->queue.board->seats[worker->worker_number % SN_MAX_CONSUMERS] = 0;
     queue_settle_all(producer);
+    for (size_t slot = 0; slot < ticket_count(producer); slot++)
+        if (find_keeper(producer, slot) == worker) {
+            producer->queue.finished++;
+            clear_ticket(producer, slot);
+        }
     worker->worker_number = 0;
     producer->queue.board->workers--;
     queue_settle_all(producer);
@@ -67,12 +85,6 @@ void queue_remove_worker(struct producer *producer, struct connection *worker) {
 void queue_offer(struct producer *producer, size_t slot) {
     if (producer->queue.board)
         producer->queue.board->tickets[slot] = make_ticket(producer->control->slots[slot].sequence, 1);
-}
-
-static enum readiness clear_ticket(struct producer *producer, size_t slot) {
-    producer->queue.board->tickets[slot] = 0;
-    endpoint_wake(&producer->endpoint);
-    return READY;
 }
 
 /* Once the channel has ended, its workers may have seen the end and left, so no frame is put back. */
@@ -97,7 +109,7 @@ enum readiness queue_settle(struct producer *producer, size_t slot) {
     const struct consumer_slot *words = worker ? &worker->control->slots[slot] : NULL;
     if (words && words->done != ticket)
         return words->released == ticket ? PENDING : IDLE;
-    if (!words || words->handed_back == ticket)
+    if (!words || (words->handed_back == ticket && words->finished != ticket))
         return put_back_or_drop(producer, slot, ticket_delivery(ticket));
     producer->queue.finished++;
     return clear_ticket(producer, slot);
@@ -106,8 +118,10 @@ enum readiness queue_settle(struct producer *producer, size_t slot) {
 /* A frame that is PENDING wakes nobody when it finishes, but while another is IDLE that does not matter. */
 enum readiness queue_settle_all(struct producer *producer) {
     enum readiness readiness = READY;
-    for (size_t slot = 0; slot < ticket_count(producer); slot++)
-        readiness = latest_of(readiness, queue_settle(producer, slot));
+    for (size_t slot = 0; slot < ticket_count(producer); slot++) {
+        enum readiness settled = queue_settle(producer, slot);
+        readiness = latest_of(readiness, find_keeper(producer, slot) ? READY : settled);
+    }
     return readiness;
 }
 
@@ -120,6 +134,13 @@ bool queue_awaits_hand_back(const struct producer *producer) {
             return true;
     }
     return false;
+}
+
+uint64_t queue_count_finished(const struct producer *producer) {
+    uint64_t count = producer->queue.finished;
+    for (size_t slot = 0; slot < ticket_count(producer); slot++)
+        count += find_keeper(producer, slot) != NULL;
+    return count;
 }
 
 size_t queue_count_waiting(const struct producer *producer) {

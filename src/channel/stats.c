@@ -30,7 +30,10 @@ static uint64_t slots_kept(const sn_channel_stats *stats, size_t index) {
     const sn_consumer_stats *one = &stats->consumers[index];
     if (one->latest || one->lag + one->held == 0)
         return 0;
-    return stats->details[index].worker ? stats->published - stats->finished - stats->dropped : one->lag + one->held;
+    uint64_t unfinished = stats->published - stats->finished - stats->dropped;
+    if (stats->details[index].worker)
+        return unfinished > one->held ? unfinished : one->held;
+    return one->lag + one->held;
 }
 
 /* In a full ring, those that keep the most slots are to blame, unless most of those frames are not even whole yet. */
@@ -59,7 +62,7 @@ void producer_stats(struct producer *producer, sn_channel_stats *stats) {
                                 .full = is_full,
                                 .queue = producer->options.queue != 0,
                                 .waiting = queue_count_waiting(producer),
-                                .finished = producer->queue.finished,
+                                .finished = queue_count_finished(producer),
                                 .dropped = producer->queue.dropped,
                                 .redelivered = producer->queue.redelivered};
     for (size_t i = 0; i < producer->member_count; i++)

@@ -86,14 +86,36 @@ void worker_nudge(struct session *session) {
         channel_send(session->socket.fd, &(struct message){.type = NUDGE}, NULL, 0);
 }
 
+static bool is_workers_frame(struct storage *storage) {
+    struct frame *frame = (struct frame *)storage;
+    return storage->is_frame && frame->ring->type->is_consumers && session_of(frame->ring)->board;
+}
+
+sn_status sn_frame_finish(sn_buffer frame, int timeout_ms) {
+    BEGIN();
+    RESOLVE_STORAGE(storage, frame);
+    DEADLINE(deadline, timeout_ms);
+    if (!is_workers_frame(storage))
+        return fail(SN_INVALID_ARGUMENT, "`frame` is not a worker's frame, so nobody waits for it to be finished");
+    struct frame *held = (struct frame *)storage;
+    struct session *session = session_of(held->ring);
+    struct consumer_slot *words = &session->ours->slots[held - session->ring.frames];
+    if (words->handed_back == held->done_value)
+        return fail(SN_INVALID_ARGUMENT, "`frame` has been handed back, through a slice of it");
+    TRY(resource_synchronize(&storage->resource, deadline));
+    LOCK(&session->consumer->endpoint.lock);
+    words->finished = held->done_value;
+    wake_if_asleep(&session->waker, &session->theirs->asleep);
+    return SN_OK;
+}
+
 sn_status sn_frame_hand_back(sn_buffer frame) {
     BEGIN();
     RESOLVE_STORAGE(storage, frame);
-    struct frame *held = (struct frame *)storage;
-    if (!storage->is_frame || !held->ring->type->is_consumers || !session_of(held->ring)->board)
+    if (!is_workers_frame(storage))
         return fail(SN_INVALID_ARGUMENT, "`frame` is not a worker's frame, so nobody else could get it; release it");
     if (!handle_close(frame.id))
         return fail(SN_BAD_HANDLE, "`frame` has just been released");
-    worker_disown(held); /* This call's pin keeps the frame until it returns. */
+    worker_disown((struct frame *)storage); /* This call's pin keeps the frame until it returns. */
     return SN_OK;
 }

@@ -1,4 +1,4 @@
-"""One side of an exchange: `peer.py FUNCTION`. It uses only what release 0.1.0 has, so either package can run it."""
+"""One side of an exchange: `peer.py FUNCTION`. Either package can run a function, unless it says otherwise."""
 
 import multiprocessing
 import pickle
@@ -161,6 +161,41 @@ def own(make):
     with owner:
         print("owned", flush=True)
         sys.stdin.read()
+
+
+def produce_for_a_worker_and_a_watcher():
+    """Only today's package runs this. Its one worker hands each frame back once."""
+    description = sennet.Description("application/json", '{"fps": 30}')
+    with sennet.Producer("frames", 4096, slots=2, queue=True, description=description) as producer:
+        worker = sennet.Consumer("frames", worker=True)
+        producer.await_consumers(2, PATIENCE)
+        for i in range(FRAMES):
+            parts = {"picture": picture(i), "score": np.float16([i])}
+            producer.send(parts, user=b"frame %d" % i, time_ns=i + 1, timeout=PATIENCE)
+            worker.receive(PATIENCE).hand_back()
+            worker.receive(PATIENCE).close()
+
+
+def own_described_queue():
+    """Only today's package runs this."""
+    own(lambda: sennet.Producer("name", 16, queue=True, description=sennet.Description("text/plain", bytes(65536))))
+
+
+def observe_channel():
+    stats = sennet.observe("name", PATIENCE)
+    assert (stats.frame_size, stats.slots, stats.published, stats.consumers) == (16, 8, 0, [])
+    sennet.Consumer("name", timeout=PATIENCE).close()
+
+
+def ask_for_what_the_release_lacks():
+    """Only today's package runs this."""
+    assert not sennet.observe("name", PATIENCE).queue
+    empty = sennet.Description()
+    assert sennet.describe("name", PATIENCE) == sennet.Consumer("name", timeout=PATIENCE).description == empty
+    try:
+        sennet.Consumer("name", worker=True, timeout=PATIENCE)
+    except sennet.Unsupported as error:
+        print(error)
 
 
 def own_channel():

@@ -105,8 +105,22 @@ def try_to_own(version, kind):
     return process, process.stdout.readline().strip()
 
 
+def test_consumer_of_either_version_watches_a_described_queue(one, other):
+    assert statuses(TODAY.python("produce_for_a_worker_and_a_watcher"), other.python("consume")) == [0, 0]
+
+
+def test_newer_requests_get_clear_answers(one, other):
+    """The release's channel has no description and refuses a worker. Today's queue answers the release's observer."""
+    if one is RELEASE:
+        assert try_to_own(one, "channel")[1] == "owned"
+        assert "`worker` option" in output_of(other.python("ask_for_what_the_release_lacks", stdout=PIPE, text=True))
+    else:
+        assert try_to_own(one, "described_queue")[1] == "owned"
+    assert statuses(other.python("observe_channel")) == [0]
+
+
 def test_tool_lists_a_channel(one, other):
-    assert try_to_own(one, "channel")[1] == "owned"
+    assert try_to_own(one, "channel" if one is RELEASE else "described_queue")[1] == "owned"
     listing = json.dumps(json.loads(output_of(other.tool("ls --json", stdout=PIPE))))
     assert '"name": "name"' in listing and '"frame_size": 16' in listing
 

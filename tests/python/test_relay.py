@@ -44,10 +44,12 @@ def nodes(names):
 
 @pytest.mark.parametrize("ending", ["closed", "failed", "relay killed", "relay interrupted"])
 def test_every_frame_and_the_end_arrive(nodes, names, ending):
-    producer = sennet.Producer(f"{names}/0/camera", like=data(30), slots=4, max_user_size=300)
+    about = sennet.Description("application/octet-stream", bytes(range(256)))
+    producer = sennet.Producer(f"{names}/0/camera", like=data(30), slots=4, max_user_size=300, description=about)
     thread = threading.Thread(target=produce, args=(producer,), daemon=True)
     thread.start()
     consumer = sennet.Consumer(f"{names}/1/camera", timeout=PATIENCE)
+    assert consumer.description == about
     for i in range(30):
         with consumer.receive(PATIENCE) as frame:
             assert (frame.sequence, frame.user, frame.time_ns) == (i + 1, bytes([i]) * 300, i + 1)

@@ -325,6 +325,7 @@ static void misuse_sharing(void) {
     ROW(sn_producer_await_consumers, H(producer), 1, 0);
     ROW(sn_producer_loan, H(producer), 0, OUT(sn_buffer));
     ROW(sn_producer_publish, H(producer), H(buffer), NULL);
+    ROW(sn_producer_publish_numbered, H(producer), H(buffer), NULL, OUT(uint64_t));
     ROW(sn_producer_drain, H(producer), 0);
     ROW(sn_producer_take_dropped, H(producer), IN(&(uint64_t){0}), 1, OUT(size_t));
     ROW(sn_producer_descriptor, H(producer), FD);
@@ -336,6 +337,7 @@ static void misuse_sharing(void) {
     ROW(sn_consumer_receive, H(consumer), 0, OUT(sn_buffer), NULL);
     ROW(sn_consumer_receive_any, IN(&live.consumer), 1, 0, SIZE, OUT(sn_buffer), NULL);
     ROW(sn_frame_hand_back, H(buffer));
+    ROW(sn_frame_finish, H(buffer), 0);
     ROW(sn_consumer_description, H(consumer), INFO(sn_description), NULL, 0);
     ROW(sn_channel_description, IN("x"), 0, INFO(sn_description), NULL, 0);
     ROW(sn_consumer_descriptor, H(consumer), FD);

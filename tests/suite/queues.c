@@ -393,3 +393,27 @@ TEST(draining_a_plain_channel_waits_for_its_every_frame_consumers) {
     OK(sn_release(frame));
     OK(sn_producer_drain(producer, PATIENCE));
 }
+
+TEST(finished_frame_keeps_its_slot_but_not_the_drain) {
+    SN_SCOPED sn_producer producer = QUEUE(.slots = 1);
+    SN_SCOPED sn_consumer worker = WORKER();
+    sn_buffer frame;
+    uint64_t sequence;
+    OK(sn_producer_loan(producer, PATIENCE, &frame));
+    OK(sn_buffer_fill(frame, 0, stream));
+    FAILS(SN_INVALID_ARGUMENT, "not a worker's", sn_frame_finish(frame, 0));
+    OK(sn_producer_publish_numbered(producer, frame, NULL, &sequence));
+    EQUAL(sequence, 1);
+    OK(sn_consumer_receive(worker, PATIENCE, &frame, NULL));
+    struct gate gate = shut_gate(stream);
+    OK(sn_buffer_address(frame, stream, &(void *){0}));
+    FAILS(SN_TIMEOUT, "still running", sn_frame_finish(frame, 0));
+    FAILS(SN_TIMEOUT, "holds 1", sn_producer_drain(producer, 0));
+    open_gate(gate);
+    OK(sn_frame_finish(frame, PATIENCE));
+    OK(sn_producer_drain(producer, 0));
+    FAILS(SN_TIMEOUT, "holds 1", sn_producer_loan(producer, 0, &(sn_buffer){0}));
+    OK(sn_frame_hand_back(frame)); /* This comes too late to count. */
+    publish(producer, 1);
+    OK(sn_release(take_delivery(worker, 2, 1)));
+}
