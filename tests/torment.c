@@ -257,11 +257,12 @@ static unsigned count_wrong(void) {
     return *(volatile unsigned *)&scoreboard->wrong_words + scoreboard->wrong_steps;
 }
 
+/* The producer goes last. At its death, a sabotaged consumer would unmap the ring under its own kernels. */
 static void end_run(void) {
     scoreboard->deaths++;
     for (size_t role = 0; role < run.play->roles; role++)
         scoreboard->roles[role].process = 0;
-    for (size_t i = 0; i < run.play->roles + SPARES; i++)
+    for (size_t i = run.play->roles + SPARES; i-- > 0;)
         peer_kill(i < run.play->roles ? run.players[i] : run.spares[i - run.play->roles]);
 }
 
