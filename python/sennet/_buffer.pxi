@@ -54,6 +54,9 @@ cdef class Memory:
     cdef bint on_host(self) noexcept:
         return self.pinned or self.device.is_soft
 
+    cdef tuple dlpack_device(self):
+        return ON_CPU if self.on_host() else self.device.in_dlpack
+
     cdef uintptr_t address_on(self, Stream stream, bint in_order) except? 0:
         """Notes that a stream uses the memory. With `in_order`, it first waits for the streams that used it before."""
         cdef void *address
@@ -316,14 +319,13 @@ cdef class Buffer(Closing):
         return TensorMaker(guard).tensor(self)
 
     def __dlpack_device__(self) -> tuple[int, int]:
-        cdef Memory memory = self.live()
-        return ON_CPU if memory.on_host() else (_dlpack.CUDA, memory.device.ordinal)
+        return self.live().dlpack_device()
 
     def __dlpack__(
         self, *, stream: int | None = None, max_version: object = None, dl_device: object = None, copy: object = None
     ) -> object:
         cdef Buffer source = self
-        device = self.__dlpack_device__()
+        device = self.live().dlpack_device()
         if dl_device is not None and tuple(dl_device) != device:
             if tuple(dl_device) != ON_CPU or copy is False:
                 raise BufferError(f"the buffer is on DLPack device {device}, and can be copied only to the CPU")
@@ -342,7 +344,7 @@ cdef class Buffer(Closing):
         elif stream == -1:
             address = export_to_streams(export, _frameworks.current_streams(device[1]), source is not self)
         elif stream is None or (isinstance(stream, int) and stream >= 0):
-            address = export_to_streams(export, (stream if stream and stream > 2 else 1,), True)
+            address = export.address_on(stream_with(export.memory.device, stream if stream and stream > 2 else 1), True)
         else:
             raise InvalidArgument(f"{stream!r} is not a stream in DLPack")
         cdef bint versioned = max_version is not None and max_version[0] >= 1
@@ -353,7 +355,7 @@ cdef class Buffer(Closing):
         cdef Memory memory = self.live()
         if memory.on_host() or self.part is None:
             raise AttributeError("only one array on a GPU has __cuda_array_interface__")
-        if "torch" in sys.modules and (reason := unfit_for_torch(self.part, True)) is not None:
+        if "torch" in sys.modules and (reason := unfit_for_torch(<tuple>self.part, True)) is not None:
             raise BufferError(f"{reason}, and this protocol hides who is asking; use another library's from_dlpack")
         with cython.critical_section(self):
             if self.interface_export is None:
@@ -436,6 +438,6 @@ cdef class TensorMaker:
         else:
             if self.stream is None or self.stream.device is not memory.device:
                 self.stream = stream_with(memory.device, _frameworks.torch_stream(memory.device.ordinal))
-            device, address = (_dlpack.CUDA, memory.device.ordinal), export.address_on(self.stream, True)
+            device, address = memory.device.in_dlpack, export.address_on(self.stream, True)
         tensor = tensor_from_capsule(capsule_of(export, part, address, device, False, False))
         return guard_tensor(tensor) if self.guards and memory.read_only else tensor

@@ -244,18 +244,18 @@ class Merge(Generic[_Source]):
 
 @overload
 def merge(
-    consumers: Mapping[_Source, Consumer],
-    *,
-    timeout: float | None = None,
-    on_end: Callable[[_Source, PeerGone | None], object] | None = None,
-) -> Merge[_Source]: ...
-@overload
-def merge(
     consumers: Iterable[Consumer],
     *,
     timeout: float | None = None,
     on_end: Callable[[Consumer, PeerGone | None], object] | None = None,
 ) -> Merge[Consumer]: ...
+@overload
+def merge(
+    consumers: Mapping[_Source, Consumer],
+    *,
+    timeout: float | None = None,
+    on_end: Callable[[_Source, PeerGone | None], object] | None = None,
+) -> Merge[_Source]: ...
 @final
 class RawParcel(Handle):
     @staticmethod

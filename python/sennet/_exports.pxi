@@ -12,11 +12,16 @@ cdef class Export:
     """What a framework's array holds: the memory, and the streams that the array was made on."""
 
     cdef Memory memory
-    cdef set streams
+    cdef Stream first_stream
+    cdef set other_streams  # or None, as is usual
 
     cdef uintptr_t address_on(self, Stream stream, bint in_order) except? 0:
         cdef uintptr_t address = self.memory.address_on(stream, in_order)
-        self.streams.add(stream)
+        with cython.critical_section(self):
+            if self.first_stream is None:
+                self.first_stream = stream
+            elif stream is not self.first_stream:
+                self.other_streams = {stream, *(self.other_streams or ())}
         return address
 
     def __dealloc__(self) -> None:
@@ -38,7 +43,6 @@ cdef Export export_of(Memory memory):
     cdef Export export = Export.__new__(Export)
     export.memory = memory
     atomic_add(&memory.exports, 1)
-    export.streams = set()
     exported[<uintptr_t><void *>export] = memory
     return export
 
@@ -58,14 +62,15 @@ cdef bint is_called_by_torch() except -1:
     return names != NULL and str((<object>names).get("__name__")).partition(".")[0] == "torch"
 
 
-cdef str unfit_for_torch(object part, bint on_host):
+cdef str unfit_for_torch(tuple part, bint on_host):
     """Gives the reason if PyTorch would abort the process over this array, or its kernels fault the device."""
     cdef int64_t stride
-    for stride in part.strides:
+    _, offset, dtype, _, strides = part
+    for stride in <tuple>strides:
         if stride < 0:
             return "PyTorch has no negative strides"
-    if not on_host and part.offset % (size := _elements.ITEM_SIZES[part.dtype]):
-        return f"PyTorch's kernels need each {part.dtype} at a multiple of {size} bytes"
+    if not on_host and offset and offset % (size := _elements.ITEM_SIZES[dtype]):
+        return f"PyTorch's kernels need each {dtype} at a multiple of {size} bytes"
     return None
 
 

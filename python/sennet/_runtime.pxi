@@ -37,6 +37,7 @@ cdef class Device:
     cdef sn_device handle
     cdef sn_kernel gather
     cdef bint is_soft
+    cdef tuple in_dlpack
     cdef readonly int ordinal
     cdef readonly str name, uuid
     cdef readonly tuple compute_capability
@@ -50,7 +51,7 @@ cdef class Device:
             status = sn_device_get(ordinal, &self.handle)
         check(status)
         check(sn_device_describe(self.handle, &info))
-        self.ordinal = ordinal
+        self.ordinal, self.in_dlpack = ordinal, (_dlpack.CUDA, ordinal)
         self.name = info.name.decode(errors="replace")
         self.uuid = uuid_text(info.uuid)
         self.compute_capability = (info.compute_major, info.compute_minor)
