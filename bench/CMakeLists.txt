@@ -1,7 +1,7 @@
 sennet_kernels(bench_kernels)
 
 add_executable(bench main.c report.c peers.c calls.c memory.c channel.c sharing.c checkpoints.c weights.c store.c
-    queue.c)
+    queue.c interpreter.c)
 target_link_libraries(bench sennet::sennet bench_kernels ${system_libraries})
 target_compile_definitions(bench PRIVATE SOURCE="${PROJECT_SOURCE_DIR}" BUILT="${PROJECT_BINARY_DIR}")
 

@@ -22,3 +22,22 @@ SN_KERNEL(verify, (const quad *, frame), (size_t, count), (unsigned, value), (un
             sn_atomic_add(wrong, 1);
     }
 }
+
+#ifdef __CUDACC__ /* A host build has no shared memory. */
+/* Multiplies square matrices, in blocks of 16 by 16 threads. `side` is a multiple of 16. */
+SN_KERNEL(tiled_product, (float *, out), (const float *, a), (const float *, b), (int, side)) {
+    enum { TILE = 16 };
+    __shared__ float left[TILE][TILE], right[TILE][TILE];
+    int x = threadIdx.x, y = threadIdx.y, column = blockIdx.x * TILE + x, row = blockIdx.y * TILE + y;
+    float sum = 0;
+    for (int start = 0; start < side; start += TILE) {
+        left[y][x] = a[row * side + start + x];
+        right[y][x] = b[(start + y) * side + column];
+        __syncthreads();
+        for (int k = 0; k < TILE; k++)
+            sum += left[y][k] * right[k][x];
+        __syncthreads();
+    }
+    out[row * side + column] = sum;
+}
+#endif

@@ -77,6 +77,8 @@ static const struct part {
              {"weights", bench_weights},
              {"sleep", bench_sleep},
              {"store_scale", bench_store_scale},
+             {"interpreter", bench_interpreter},
+             {"--interpreter", play_interpreter},
              {"--ring", play_ring_consumer},
              {"--camera", play_camera_consumer},
              {"--fan-out", play_fan_out_consumer},

@@ -60,6 +60,7 @@ include(fuzz/fuzz.cmake)
 include(syscalls/syscalls.cmake)
 include(interop/graphics.cmake)
 include(tool/tool.cmake)
+include(ptx/ptx.cmake)
 sennet_test(includes_point_one_way sh ${CMAKE_CURRENT_SOURCE_DIR}/layout/includes.sh)
 sennet_test(every_lock_has_its_place sh ${CMAKE_CURRENT_SOURCE_DIR}/layout/locks.sh)
 

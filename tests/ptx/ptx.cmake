@@ -1,0 +1,26 @@
+# The tests of the PTX interpreter: single instructions against a GPU's results, and whole kernels against plain C.
+set(here ${CMAKE_CURRENT_LIST_DIR})
+add_executable(ptx_forms
+    ${here}/main.c ${here}/table.c ${here}/values.c ${here}/generate.c ${here}/record.c ${here}/compare.c)
+add_executable(ptx_programs ${here}/programs.c)
+target_link_libraries(ptx_forms sennet::sennet m)
+target_link_libraries(ptx_programs sennet::sennet)
+
+function(ptx_test name check program)
+    sennet_test(${name} sh ${here}/ptx.sh ${check} $<TARGET_FILE:${program}> ${ARGN})
+endfunction()
+ptx_test(ptx_forms_match_the_digests digests ptx_forms)
+ptx_test(ptx_forms_match_the_gpu gpu ptx_forms $<TARGET_FILE:sennet_tool>)
+
+function(ptx_test_with_nvcc name check program)
+    if(is_instrumented)
+        sennet_skipped_test(uninstrumented_${name} "only a build with no sanitizer and no coverage has this test")
+    elseif(NOT NVCC)
+        sennet_skipped_test(${name} "there is no nvcc")
+    else()
+        ptx_test(${name} ${check} ${program} ${NVCC} ${ARGN})
+    endif()
+endfunction()
+ptx_test_with_nvcc(ptx_forms_assemble assemble ptx_forms)
+ptx_test_with_nvcc(ptx_programs_are_right_optimized programs ptx_programs)
+ptx_test_with_nvcc(ptx_programs_are_right_for_debugging programs ptx_programs -G)
