@@ -39,7 +39,7 @@ endif()
 include(GNUInstallDirs)
 set(system_libraries -pthread ${CMAKE_DL_LIBS})
 
-file(GLOB sources CONFIGURE_DEPENDS src/*/*.c src/runtime/*/*.c)
+file(GLOB sources CONFIGURE_DEPENDS src/*/*.c src/*/*/*.c)
 add_library(sennet_objects OBJECT ${sources})
 set_target_properties(sennet_objects PROPERTIES POSITION_INDEPENDENT_CODE ON C_VISIBILITY_PRESET hidden)
 target_compile_options(sennet_objects PRIVATE -fno-lto) # It would undo the hiding of names in the archive.

@@ -4,11 +4,13 @@
 #include "base/status.h"
 #include "driver/types.h"
 
-/* A source of driver calls. Every call but these two is found through `look_up`. */
+/* A source of driver calls. Every call but these is found through `look_up`. */
 struct provider {
     const char *name;
     CUresult (*get_version)(int *out);
     CUresult (*look_up)(const char *name, void **out, int version, uint64_t flags, CUdriverProcAddressQueryResult *why);
+    /* Says why this thread's last call gave a result, or gives "". NVIDIA's driver has no such call. */
+    const char *(*explain)(CUresult result);
 };
 
 /* The software device, which src/soft defines. Only the loader uses it. */
@@ -34,7 +36,8 @@ bool is_fault(CUresult result);
 static inline bool work_is_lost(CUresult result) {
     return is_fault(result) || result == CUDA_ERROR_UNKNOWN;
 }
-#define fail_faulted() fail(SN_DEVICE_FAULT, "a kernel has faulted, and the device is lost to this process; restart it")
+RARE void explain_fault(void);
+#define fail_faulted() (explain_fault(), failure(SN_DEVICE_FAULT))
 
 RARE sn_status driver_failed(CUresult result, const char *call);
 RARE sn_status driver_lacks(const char *call);

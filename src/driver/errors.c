@@ -19,6 +19,16 @@ bool is_fault(CUresult result) {
     return result >= CUDA_ERROR_HARDWARE_STACK_ERROR && result <= CUDA_ERROR_LAUNCH_FAILED;
 }
 
+static const char *provider_cause(CUresult result) {
+    return driver.provider.explain ? driver.provider.explain(result) : "";
+}
+
+void explain_fault(void) {
+    const char *cause = provider_cause(CUDA_ERROR_LAUNCH_FAILED);
+    explain("a kernel has faulted, and the device is lost to this process; restart it%s%s",
+            *cause ? ". The fault: " : "", cause);
+}
+
 static sn_status explain_code(CUresult result) {
     if (is_fault(result))
         return fail_faulted();
@@ -120,6 +130,8 @@ static int limit_behind(CUresult result) {
 sn_status driver_failed(CUresult result, const char *call) {
     errno = limit_behind(result);
     sn_status status = errno ? fail_errno("the driver ran into a limit of this process") : explain_code(result);
+    if (!is_fault(result) && *provider_cause(result))
+        explain("%s", provider_cause(result));
     const char *name = NULL;
     if (!driver.cuGetErrorName || driver.cuGetErrorName(result, &name) != CUDA_SUCCESS || !name)
         name = "error";

@@ -1,7 +1,9 @@
 /* Devices, contexts, and the rules that every call checks. */
 #include <sennet/soft.h>
+#include <stdarg.h>
 #include <stdio.h>
 
+#include "driver/driver.h"
 #include "soft/soft.h"
 
 struct soft soft = {.lock = PTHREAD_MUTEX_INITIALIZER, .progress = PTHREAD_COND_INITIALIZER};
@@ -11,7 +13,25 @@ static _Thread_local struct {
     size_t depth;
     CUstreamCaptureMode capture_mode;
     unsigned calls_to_failure;
+    CUresult refusal; /* what the thread's last call returned, if it kept a `cause` */
+    char cause[1024];
 } thread;
+
+CUresult refuse_because(CUresult result, const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(thread.cause, sizeof thread.cause, format, arguments);
+    va_end(arguments);
+    return thread.refusal = result;
+}
+
+/* A fault's message never changes once the fault is set. */
+const char *cause_of(CUresult result) {
+    if (!is_fault(result) || forked)
+        return result == thread.refusal ? thread.cause : "";
+    LOCK(&soft.lock);
+    return soft.fault ? soft.fault_message : "";
+}
 
 unsigned sn_soft_fail_call(unsigned nth) {
     unsigned left = thread.calls_to_failure;
@@ -28,6 +48,7 @@ size_t sn_soft_live_objects(void) {
 }
 
 CUresult check_rules(unsigned rules) {
+    thread.refusal = CUDA_SUCCESS;
     if (rules & NEEDS_CONTEXT)
         ONLY_IF(current_context(), INVALID_CONTEXT);
     if ((rules & UNSAFE) && thread.capture_mode != CU_STREAM_CAPTURE_MODE_RELAXED)
@@ -136,6 +157,14 @@ CUresult soft_cuDeviceGetAttribute(int *out, CUdevice_attribute attribute, CUdev
                              [CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_X] = INT32_MAX,
                              [CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_Y] = 65535,
                              [CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_Z] = 65535,
+                             [CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK] = USUAL_SHARED,
+                             [CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN] = PTX_MAX_SHARED,
+                             [CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR] = PTX_MAX_SHARED,
+                             [CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR] = RESIDENT_THREADS,
+                             [CU_DEVICE_ATTRIBUTE_MAX_BLOCKS_PER_MULTIPROCESSOR] = RESIDENT_BLOCKS,
+                             [CU_DEVICE_ATTRIBUTE_TOTAL_CONSTANT_MEMORY] = PTX_MAX_CONSTANT,
+                             [CU_DEVICE_ATTRIBUTE_CLOCK_RATE] = 1000000, /* kHz, since %clock counts nanoseconds */
+                             [CU_DEVICE_ATTRIBUTE_COOPERATIVE_LAUNCH] = 1,
                              [CU_DEVICE_ATTRIBUTE_MANAGED_MEMORY] = 1,
                              [CU_DEVICE_ATTRIBUTE_CAN_USE_64_BIT_STREAM_MEM_OPS] = 1,
                              [CU_DEVICE_ATTRIBUTE_READ_ONLY_HOST_REGISTER_SUPPORTED] = 1,

@@ -1,31 +1,30 @@
-/* Libraries are shared objects built from <sennet/kernel.h> sources, and a launch is a call into one. */
+/* Libraries, with their kernels and variables. A library is PTX, or a shared object that was built from a
+ * <sennet/kernel.h> source. */
 #include <dlfcn.h>
 #include <link.h>
-#include <sennet/kernel.h>
 #include <stdio.h>
 #include <unistd.h>
 
 #include "soft/soft.h"
 
-enum { MAX_PARAMETERS = 24, ARGUMENT_ALIGNMENT = 16 };
+#define FATBIN_MAGIC "\x50\xed\x55\xba"
 
-struct cu_library {
-    void *object;
-    int fd; /* stays open, because the dynamic loader knows the object by this descriptor's path */
-    char path[32];
+struct log {
+    char *text;
+    size_t capacity;
 };
 
-static CUresult refuse_binary(CUresult result, const char *why, CUjit_option *options, void **values, unsigned count) {
-    char *log = NULL;
-    size_t capacity = 0;
-    for (unsigned i = 0; i < count; i++)
-        if (options[i] == CU_JIT_ERROR_LOG_BUFFER)
-            log = values[i];
-        else if (options[i] == CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES)
-            capacity = to_address(values[i]);
-    if (log)
-        snprintf(log, capacity, "%s", why);
+static CUresult refuse_binary(CUresult result, const char *why, struct log log) {
+    if (log.text)
+        snprintf(log.text, log.capacity, "%s", why);
     return result;
+}
+
+static CUresult refuse_ptx(enum ptx_result result, const char *message) {
+    return refuse_because(result == PTX_UNSUPPORTED ? CUDA_ERROR_NOT_SUPPORTED
+                          : result == PTX_TOO_LARGE ? CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES
+                                                    : CUDA_ERROR_OUT_OF_MEMORY,
+                          "%s", message);
 }
 
 static bool is_ptx_for_newer_gpu(const char *binary) {
@@ -33,29 +32,96 @@ static bool is_ptx_for_newer_gpu(const char *binary) {
     return target && strtol(target + strlen(".target sm_"), NULL, 10) > 10L * compute_major();
 }
 
-CUresult soft_cuLibraryLoadData(CUlibrary *out, const void *image, CUjit_option *jit_options, void **jit_values,
-                                unsigned jit_count, CUlibraryOption *options, void **values, unsigned count) {
-    SOFT_CALL(0);
-    const ElfW(Ehdr) *header = image;
-    if (compute_major() > 0 && is_ptx_for_newer_gpu(image))
-        return refuse_binary(CUDA_ERROR_INVALID_PTX, "the PTX's .target is newer than the device", jit_options,
-                             jit_values, jit_count);
-    if (strncmp(image, ELFMAG, SELFMAG) != 0 || header->e_type != ET_DYN)
-        return refuse_binary(CUDA_ERROR_NO_BINARY_FOR_GPU,
-                             "the software device interprets no PTX or GPU code; it loads the host build of a "
-                             "<sennet/kernel.h> source (cc -x c -shared -fPIC)",
-                             jit_options, jit_values, jit_count);
+static CUresult load_host_build(CUlibrary library, const ElfW(Ehdr) * header, struct log log) {
     size_t size = header->e_shoff + (size_t)header->e_shnum * header->e_shentsize;
-    FREED SOFT_NEW(cu_library, library);
     CLOSED int fd = new_file(size);
-    ONLY_IF_GRANTED(fd >= 0 && write(fd, image, size) == (ssize_t)size);
+    ONLY_IF_GRANTED(fd >= 0 && write(fd, header, size) == (ssize_t)size);
     snprintf(library->path, sizeof library->path, "/proc/self/fd/%d", fd);
     if (!(library->object = dlopen(library->path, RTLD_NOW | RTLD_LOCAL)))
         return refuse_binary(descriptors_are_exhausted() ? CUDA_ERROR_UNKNOWN : CUDA_ERROR_INVALID_IMAGE, dlerror(),
-                             jit_options, jit_values, jit_count);
+                             log);
     library->fd = fd_take(&fd);
+    return CUDA_SUCCESS;
+}
+
+/* Each variable is an allocation of its own. */
+static CUresult add_variables(CUlibrary library) {
+    CHECK(take_memory(library->device, library->module->variable_bytes));
+    library->device_bytes = library->module->variable_bytes;
+    HOLD_KERNELS();
+    for (size_t i = 0; i < library->module->variable_count; i++) {
+        const struct ptx_variable *variable = &library->module->variables[i];
+        if (variable->size == 0)
+            continue;
+        struct region *region = region_add((struct region){variable->bytes, variable->size, VARIABLE, library->device,
+                                                           .fd = -1, .is_read_only = variable->is_constant});
+        ONLY_IF(region, OUT_OF_MEMORY);
+        link_add(&library->variables, &region->link);
+    }
+    return CUDA_SUCCESS;
+}
+
+static CUresult load_ptx(CUlibrary library, const char *text, struct log log) {
+    if (compute_major() > 0 && is_ptx_for_newer_gpu(text))
+        return refuse_binary(CUDA_ERROR_INVALID_PTX, "the PTX's .target is newer than the device", log);
+    char message[PTX_MESSAGE_SIZE];
+    size_t memory = soft.memory - soft.devices[library->device].used;
+    pthread_mutex_unlock(&soft.lock);
+    enum ptx_result result = ptx_load(text, memory, &library->module, message);
+    pthread_mutex_lock(&soft.lock);
+    if (result != PTX_OK)
+        return result == PTX_MALFORMED ? refuse_binary(CUDA_ERROR_INVALID_PTX, message, log)
+                                       : refuse_ptx(result, message);
+    struct ptx_module *module = library->module;
+    ONLY_IF(library->kernels = calloc(module->kernel_count + 1, sizeof *library->kernels), OUT_OF_MEMORY);
+    for (size_t i = 0; i < module->kernel_count; i++)
+        library->kernels[i] = (struct cu_kernel){.library = library, .ptx = &module->kernels[i], .carveout = -1};
+    return add_variables(library);
+}
+
+static void free_library(CUlibrary library) {
+    HOLD_KERNELS();
+    EACH(region, variable, library->variables)
+        region_remove(variable);
+    EACH(cu_kernel, kernel, library->host_kernels)
+        free(kernel);
+    soft.devices[library->device].used -= library->device_bytes;
+    if (library->module)
+        ptx_unload(library->module);
+    free(library->kernels);
+    free(library);
+}
+
+static CUresult load(CUlibrary library, const void *image, struct log log) {
+    bool is_elf = strncmp(image, ELFMAG, SELFMAG) == 0;
+    if (is_elf && ((const ElfW(Ehdr) *)image)->e_type == ET_DYN)
+        return load_host_build(library, image, log);
+    if (!is_elf && strncmp(image, FATBIN_MAGIC, strlen(FATBIN_MAGIC)) != 0)
+        return load_ptx(library, image, log);
+    return refuse_binary(CUDA_ERROR_NO_BINARY_FOR_GPU,
+                         "the software device runs no cubin or fatbin; it loads PTX (nvcc -ptx), or the host build of "
+                         "a <sennet/kernel.h> source (cc -x c -shared -fPIC)",
+                         log);
+}
+
+CUresult soft_cuLibraryLoadData(CUlibrary *out, const void *image, CUjit_option *jit_options, void **jit_values,
+                                unsigned jit_count, CUlibraryOption *options, void **values, unsigned count) {
+    SOFT_CALL(0);
+    struct log log = {0};
+    for (unsigned i = 0; i < jit_count; i++)
+        if (jit_options[i] == CU_JIT_ERROR_LOG_BUFFER)
+            log.text = jit_values[i];
+        else if (jit_options[i] == CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES)
+            log.capacity = to_address(jit_values[i]);
+    SOFT_NEW(cu_library, library);
+    library->device = current_context() ? current_context()->device : 0;
+    CUresult result = load(library, image, log);
+    if (result != CUDA_SUCCESS) {
+        free_library(library);
+        return result;
+    }
     soft.live_objects++;
-    *out = TAKE(library);
+    *out = library;
     return CUDA_SUCCESS;
 }
 
@@ -72,10 +138,12 @@ static bool path_is_still_taken(const char *path) {
 CUresult soft_cuLibraryUnload(CUlibrary library) {
     SOFT_CALL(GIVES_BACK | UNSAFE);
     stall();
-    dlclose(library->object);
-    if (!path_is_still_taken(library->path))
-        fd_close(&library->fd);
-    free(library);
+    if (library->object) {
+        dlclose(library->object);
+        if (!path_is_still_taken(library->path))
+            fd_close(&library->fd);
+    }
+    free_library(library);
     soft.live_objects--;
     return CUDA_SUCCESS;
 }
@@ -86,78 +154,99 @@ CUresult soft_cuLibraryGetModule(CUmodule *out, CUlibrary library) {
     return CUDA_SUCCESS;
 }
 
-/* A CUkernel is the address of the sn_host_kernel that its library exports. */
-CUresult soft_cuLibraryGetKernel(CUkernel *out, CUlibrary library, const char *name) {
-    SOFT_CALL(0);
+static CUresult find_host_kernel(CUkernel *out, CUlibrary library, const char *name) {
     char symbol[1024];
     ONLY_IF((size_t)snprintf(symbol, sizeof symbol, "sn_kernel_v1_%s", name) < sizeof symbol, NOT_FOUND);
-    ONLY_IF(*out = dlsym(library->object, symbol), NOT_FOUND);
+    const sn_host_kernel *host = dlsym(library->object, symbol);
+    ONLY_IF(host, NOT_FOUND);
+    EACH(cu_kernel, known, library->host_kernels)
+        if (known->host == host) {
+            *out = known;
+            return CUDA_SUCCESS;
+        }
+    SOFT_NEW(cu_kernel, kernel);
+    *kernel = (struct cu_kernel){.library = library, .host = host};
+    link_add(&library->host_kernels, &kernel->link);
+    *out = kernel;
+    return CUDA_SUCCESS;
+}
+
+CUresult soft_cuLibraryGetKernel(CUkernel *out, CUlibrary library, const char *name) {
+    SOFT_CALL(0);
+    if (!library->module)
+        return find_host_kernel(out, library, name);
+    for (size_t i = 0; i < library->module->kernel_count; i++)
+        if (strcmp(library->module->kernels[i].name, name) == 0) {
+            *out = &library->kernels[i];
+            return CUDA_SUCCESS;
+        }
+    return CUDA_ERROR_NOT_FOUND;
+}
+
+CUresult link_kernel(CUkernel kernel) {
+    if (!kernel->ptx || kernel->is_linked)
+        return CUDA_SUCCESS;
+    char message[PTX_MESSAGE_SIZE];
+    enum ptx_result result = ptx_link(kernel->library->module, kernel->ptx, message);
+    if (result != PTX_OK)
+        return refuse_ptx(result, message);
+    kernel->max_dynamic_shared = USUAL_SHARED - smaller(kernel->ptx->shared_bytes, USUAL_SHARED);
+    kernel->is_linked = true;
     return CUDA_SUCCESS;
 }
 
 CUresult soft_cuKernelGetFunction(CUfunction *out, CUkernel kernel) {
     SOFT_CALL(NEEDS_CONTEXT);
+    CHECK(link_kernel(kernel));
     *out = kernel;
     return CUDA_SUCCESS;
 }
 
 CUresult soft_cuFuncLoad(CUfunction function) {
     SOFT_CALL(NEEDS_CONTEXT);
+    return link_kernel(function);
+}
+
+CUresult require_ptx(CUlibrary library) {
+    return library->module
+               ? CUDA_SUCCESS
+               : refuse_because(CUDA_ERROR_NOT_SUPPORTED, "a host build cannot tell this; load PTX instead");
+}
+
+CUresult soft_cuLibraryGetKernelCount(unsigned *out, CUlibrary library) {
+    SOFT_CALL(0);
+    CHECK(require_ptx(library));
+    *out = (unsigned)library->module->kernel_count;
     return CUDA_SUCCESS;
 }
 
-CUresult soft_cuKernelGetParamInfo(CUkernel kernel, size_t index, size_t *offset, size_t *size) {
+CUresult soft_cuLibraryEnumerateKernels(CUkernel *out, unsigned capacity, CUlibrary library) {
     SOFT_CALL(0);
-    const size_t *sizes = ((const sn_host_kernel *)kernel)->sizes;
-    for (*offset = 0; *sizes && index > 0; index--)
-        *offset += round_up(*sizes++, ARGUMENT_ALIGNMENT);
-    *size = *sizes;
-    return *sizes ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
+    CHECK(require_ptx(library));
+    for (size_t i = 0; i < capacity && i < library->module->kernel_count; i++)
+        out[i] = &library->kernels[i];
+    return CUDA_SUCCESS;
 }
 
-static void launch(struct operation *operation) {
-    const sn_host_kernel *kernel = operation->source;
-    const unsigned *shape = operation->shape;
-    char *next = operation->target ? operation->target : operation->arguments;
-    void *arguments[MAX_PARAMETERS];
-    for (size_t i = 0; kernel->sizes[i]; next += round_up(kernel->sizes[i++], ARGUMENT_ALIGNMENT))
-        arguments[i] = next;
-    int trapped = 0;
-    DO_WORK(trapped = kernel->run((sn_host_dim){shape[0], shape[1], shape[2]},
-                                  (sn_host_dim){shape[3], shape[4], shape[5]}, arguments));
-    while (trapped && soft.working > 0) /* A fault must mean that all work has stopped, so wait for it. */
-        pthread_cond_wait(&soft.progress, &soft.lock);
-    if (trapped)
-        soft.fault = CUDA_ERROR_LAUNCH_FAILED;
-    free(operation->target);
-}
-
-CUresult soft_cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, unsigned grid_z, unsigned block_x,
-                             unsigned block_y, unsigned block_z, unsigned shared_bytes, CUstream stream,
-                             void **arguments, void **extra) {
+CUresult soft_cuKernelGetName(const char **out, CUkernel kernel) {
     SOFT_CALL(0);
-    CHECK(find_stream(&stream));
-    ONLY_IF(shared_bytes == 0 && !extra, NOT_SUPPORTED);
-    ONLY_IF(grid_x - 1 < INT32_MAX && grid_y - 1 < 65535 && grid_z - 1 < 65535, INVALID_VALUE);
-    ONLY_IF(block_x - 1 < 1024 && block_y - 1 < 1024 && block_z - 1 < 64, INVALID_VALUE);
-    ONLY_IF(block_x * block_y * block_z <= 1024, INVALID_VALUE);
-    const sn_host_kernel *kernel = (const sn_host_kernel *)function;
-    struct operation operation = {launch, NULL, kernel, .shape = {grid_x, grid_y, grid_z, block_x, block_y, block_z}};
-    size_t total = 0;
-    for (const size_t *size = kernel->sizes; *size; size++)
-        total += round_up(*size, ARGUMENT_ALIGNMENT);
-    if (total > sizeof operation.arguments)
-        ONLY_IF(operation.target = malloc(operation.owned = total), OUT_OF_MEMORY);
-    char *next = operation.target ? operation.target : operation.arguments;
-    for (size_t i = 0; kernel->sizes[i]; next += round_up(kernel->sizes[i++], ARGUMENT_ALIGNMENT))
-        memcpy(next, arguments[i], kernel->sizes[i]);
-    return enqueue(stream, &operation);
+    CHECK(require_ptx(kernel->library));
+    *out = kernel->ptx->name;
+    return CUDA_SUCCESS;
 }
 
-CUresult soft_cuOccupancyMaxPotentialBlockSize(int *blocks, int *threads, CUfunction function,
-                                               size_t (*shared_for)(int), size_t shared_bytes, int limit) {
+CUresult soft_cuLibraryGetGlobal(CUdeviceptr *address, size_t *size, CUlibrary library, const char *name) {
     SOFT_CALL(NEEDS_CONTEXT);
-    *blocks = 1;
-    *threads = shared_bytes ? 0 : 256; /* Any size is as good as another here. */
-    return CUDA_SUCCESS;
+    CHECK(require_ptx(library));
+    for (size_t i = 0; i < library->module->variable_count; i++) {
+        const struct ptx_variable *variable = &library->module->variables[i];
+        if (strcmp(variable->name, name) != 0)
+            continue;
+        if (address)
+            *address = to_address(variable->bytes);
+        if (size)
+            *size = variable->size;
+        return CUDA_SUCCESS;
+    }
+    return CUDA_ERROR_NOT_FOUND;
 }

@@ -28,6 +28,7 @@ struct region *region_add(struct region region) {
     if (!copy)
         return NULL;
     *copy = region;
+    HOLD_KERNELS();
     struct region **added = tsearch(copy, &regions, compare);
     if (!added || *added != copy)
         return NULL;
@@ -36,6 +37,8 @@ struct region *region_add(struct region region) {
 }
 
 void region_remove(struct region *region) {
+    HOLD_KERNELS();
+    remember_freed(region);
     tdelete(region, &regions, compare);
     link_remove(&region->link);
     soft.live_objects--;
@@ -85,6 +88,7 @@ static CUresult give_back(CUdeviceptr address, enum region_kind kind, enum regio
     ONLY_IF(region->kind == kind || region->kind == or_kind, INVALID_VALUE);
     if (region->kind == OPENED && --region->opens > 0)
         return CUDA_SUCCESS;
+    HOLD_KERNELS();
     if (region->kind == LEGACY) {
         poison(region->base, region->size);
         soft.devices[region->device].used -= region->size;
@@ -133,7 +137,9 @@ CUresult soft_cuMemHostRegister(void *pointer, size_t size, unsigned flags) {
                 (is_writable(to_address(pointer)) && is_writable(to_address(pointer) + size - 1)),
             INVALID_VALUE);
     ONLY_IF(!region_at(to_address(pointer), size), HOST_MEMORY_ALREADY_REGISTERED);
-    ONLY_IF(region_add((struct region){pointer, size, REGISTERED, current_context()->device, .fd = -1}), OUT_OF_MEMORY);
+    ONLY_IF(region_add((struct region){pointer, size, REGISTERED, current_context()->device, .fd = -1,
+                                       .is_read_only = flags & CU_MEMHOSTREGISTER_READ_ONLY}),
+            OUT_OF_MEMORY);
     return CUDA_SUCCESS;
 }
 

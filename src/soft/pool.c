@@ -186,6 +186,7 @@ CUresult soft_cuMemAllocFromPoolAsync(CUdeviceptr *out, size_t size, CUmemoryPoo
 }
 
 static void free_region(struct region *region) {
+    HOLD_KERNELS();
     CUmemoryPool pool = region->pool;
     if (pool->fd < 0)
         poison(region->base, region->size);

@@ -45,7 +45,7 @@ static CUresult look_up(const char *name, void **out, int version, uint64_t flag
     return CUDA_SUCCESS;
 }
 
-const struct provider soft_provider = {"soft", get_version, look_up};
+const struct provider soft_provider = {"soft", get_version, look_up, cause_of};
 
 CUresult soft_cuGetErrorName(CUresult error, const char **out) {
     static const struct constant {

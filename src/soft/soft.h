@@ -2,10 +2,12 @@
 #pragma once
 
 #include <errno.h>
+#include <sennet/kernel.h>
 
 #include "base/clock.h"
 #include "base/process.h"
 #include "driver/types.h"
+#include "soft/ptx/ptx.h"
 
 #define CALL(need, name, version, ...) CUresult soft_##name(__VA_ARGS__);
 #include "driver/calls.h"
@@ -21,6 +23,8 @@ typedef struct cu_edge CUgraphEdgeData;
 #undef NEWER_CALL
 
 enum { MAX_DEVICES = 2, GRANULARITY = 2 << 20 };
+/* What the one multiprocessor holds, and the shared memory that a block may have without asking for more. */
+enum { RESIDENT_BLOCKS = 32, RESIDENT_THREADS = 2048, USUAL_SHARED = 48 << 10 };
 
 /* The kinds of machine that SENNET_SOFT_MACHINE can choose. <sennet/soft.h> says how each one differs. */
 enum machine { MACHINE_USUAL, MACHINE_VGPU, MACHINE_WSL, MACHINE_JETSON, MACHINE_PASCAL, MACHINE_VOLTA };
@@ -47,6 +51,8 @@ extern struct soft {
     size_t memory, live_objects;
     struct link *streams;
     CUresult fault;
+    atomic_bool is_faulting; /* Interpreted kernels stop once it is set, which is before `fault` is. */
+    char fault_message[PTX_MESSAGE_SIZE];
 } soft;
 
 #define CHECK(expression)                \
@@ -89,6 +95,9 @@ CUresult ordinal_of(int identity, CUdevice *out);
 CUresult take_memory(CUdevice device, size_t size);
 /* The major compute capability, which is 0 unless the machine is an old GPU. */
 int compute_major(void);
+/* Returns `result`, and keeps a cause that says more than its code. The provider's `explain` gives that cause. */
+PRINTF(2) CUresult refuse_because(CUresult result, const char *format, ...);
+const char *cause_of(CUresult result);
 
 /* stream.c */
 struct operation {
@@ -97,8 +106,8 @@ struct operation {
     void *target;
     const void *source;
     uint64_t number;
-    size_t owned; /* the size of `target` if the operation must free it, and otherwise 0 */
-    unsigned shape[6];
+    size_t owned;      /* the size of `target` if the operation must free it, and otherwise 0 */
+    unsigned shape[7]; /* For a launch: the grid, the block, and the device. */
     _Alignas(16) char arguments[256];
 };
 enum { QUEUE_DEPTH = 1024 };
@@ -153,7 +162,7 @@ CUresult capture_wait(CUstream stream, uint64_t id, CUstream recorder, size_t po
 void leave_capture(CUstream stream);
 
 /* memory.c */
-enum region_kind { LEGACY, OPENED, MANAGED, HOST, REGISTERED, POOLED, MAPPED };
+enum region_kind { LEGACY, OPENED, MANAGED, HOST, REGISTERED, POOLED, MAPPED, VARIABLE, HEAP };
 
 struct region {
     char *base;
@@ -163,7 +172,7 @@ struct region {
     int fd, opens;
     uint64_t key; /* identifies the memory: the inode of its file, or its offset in a pool */
     uint64_t ticket;
-    bool freed;
+    bool freed, is_read_only; /* For virtual memory, `access` says the latter. */
     CUmemoryPool pool;
     struct physical *physical;
     CUmemAccess_flags access[MAX_DEVICES];
@@ -176,6 +185,44 @@ struct region *region_add(struct region region);
 void region_remove(struct region *region);
 /* Overwrites freed memory, so that a use after the free reads wrong bytes. */
 void poison(void *base, size_t size);
+
+/* kernel_memory.c */
+extern const struct ptx_memory kernel_memory;
+int hold_kernels(void);
+void resume_kernels(int *unused);
+/* Keeps interpreted kernels from touching memory until the scope ends. The scope must not let go of `soft.lock`. */
+#define HOLD_KERNELS() GUARD(int, resume_kernels) = hold_kernels()
+void remember_freed(const struct region *region);
+
+/* library.c */
+struct cu_library {
+    CUdevice device;
+    /* PTX has these: */
+    struct ptx_module *module;
+    struct cu_kernel *kernels;
+    struct link *variables; /* their regions */
+    size_t device_bytes;
+    /* A host build has these: */
+    void *object;
+    int fd; /* stays open, because the dynamic loader knows the object by this descriptor's path */
+    char path[32];
+    struct link *host_kernels; /* those that have been looked up */
+};
+
+/* It has either `ptx` or `host`. */
+struct cu_kernel {
+    struct link link;
+    CUlibrary library;
+    struct ptx_kernel *ptx;
+    const sn_host_kernel *host;
+    bool is_linked;
+    size_t max_dynamic_shared;
+    int carveout;
+};
+
+CUresult require_ptx(CUlibrary library);
+/* Fails if the kernel can reach something that the interpreter does not support. */
+CUresult link_kernel(CUkernel kernel);
 
 /* file.c */
 /* On failure, these return -1 or null and set errno. Check the result with ONLY_IF_GRANTED. */

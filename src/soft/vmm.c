@@ -204,6 +204,7 @@ static bool is_whole_mappings(CUdeviceptr address, size_t size) {
 CUresult soft_cuMemUnmap(CUdeviceptr address, size_t size) {
     SOFT_CALL(GIVES_BACK);
     ONLY_IF(is_whole_mappings(address, size), INVALID_VALUE);
+    HOLD_KERNELS();
     ONLY_IF(mmap(to_pointer(address), size, PROT_NONE, NOTHING_THERE | MAP_FIXED, -1, 0) != MAP_FAILED, OUT_OF_MEMORY);
     for (struct region *region; (region = region_at(address, size));) {
         region->physical->mappings--;
@@ -218,6 +219,7 @@ CUresult soft_cuMemSetAccess(CUdeviceptr address, size_t size, const CUmemAccess
     ONLY_IF(is_whole_mappings(address, size), INVALID_VALUE);
     for (size_t i = 0; i < count; i++)
         ONLY_IF(is_device(access[i].location.id), INVALID_VALUE);
+    HOLD_KERNELS();
     for (CUdeviceptr at = address; at - address < size;) {
         struct region *region = region_at(at, 1);
         for (size_t i = 0; i < count; i++)

@@ -1,9 +1,9 @@
 #!/bin/sh
-# example.sh PROGRAM: runs an example. It skips if the example compiles a kernel that the device cannot run.
+# example.sh PROGRAM: runs an example. It skips if the example compiles a kernel, and NVRTC is missing.
 output=$("$1" 2>&1) && status=0 || status=$?
 echo "$output"
-case $output in *"this device runs no GPU code"*)
-    echo "skipped: only a GPU runs compiled source"
+case $output in *"cannot load NVRTC"*)
+    echo "skipped: there is no NVRTC"
     exit 77 ;;
 esac
 exit $status

@@ -67,9 +67,7 @@ getting_started)
     cp "$2/manual/getting-started.7.cmake" CMakeLists.txt
     test "$(sh -e "$2/manual/getting-started.4.sh")" = "2 4 6 8"
     test "$(sh -e "$2/manual/getting-started.8.sh" | tail -n 2 | tr '\n' ,)" = "1 one,2 two,"
-    if ! sennet info | grep -q 'driver: cuda'; then
-        echo "skipped ptx: only a GPU runs PTX"
-    elif ! command -v nvcc >/dev/null; then
+    if ! command -v nvcc >/dev/null; then
         echo "skipped ptx: there is no nvcc"
     else
         test "$(sh -e "$2/manual/getting-started.5.sh")" = "2 4 6 8"

@@ -1,10 +1,12 @@
-/* Run-time compilation, and the launches and kernel details that only a GPU has. */
+/* Run-time compilation, and the launches and kernel details that a host build lacks. */
 #include "harness.h"
 
 static sn_library compile(const char *source, const sn_compile_options *options) {
-    need_gpu("only a GPU runs compiled source");
     sn_library library;
-    OK(sn_library_compile(device, source, options, &library));
+    sn_status status = sn_library_compile(device, source, options, &library);
+    if (status == SN_UNSUPPORTED && strstr(sn_last_error(), "cannot load NVRTC"))
+        skip_test("there is no NVRTC");
+    OK(status);
     return library;
 }
 
@@ -49,13 +51,10 @@ TEST(compiling_explains_its_failures) {
     sn_library library;
     FAILS(SN_INVALID_ARGUMENT, "flag 0",
           sn_library_compile(device, "", OPTIONS(sn_compile_options, .flag_count = 1), &library));
-    if (!on_gpu) {
-        FAILS(SN_UNSUPPORTED, "runs no GPU code", sn_library_compile(device, "", NULL, &library));
-        return;
-    }
     setenv("SENNET_NVRTC", "/no/nvrtc.so", 1);
     FAILS(SN_UNSUPPORTED, "SENNET_NVRTC", sn_library_compile(device, "", NULL, &library));
     unsetenv("SENNET_NVRTC");
+    OK(sn_release(compile("", NULL)));
     FAILS(SN_INVALID_ARGUMENT, "a%s.cu(2): error",
           sn_library_compile(device, "\nnonsense", OPTIONS(sn_compile_options, .name = "a%s.cu"), &library));
     FAILS(SN_INVALID_ARGUMENT, "--what",
@@ -136,6 +135,7 @@ TEST(launches_can_be_cooperative_clustered_and_urgent) {
 }
 
 TEST(graph_branches_and_loops_on_the_device) {
+    need_gpu("only a GPU has conditional nodes");
     SN_SCOPED sn_library library =
         compile("extern \"C\" __device__ void cudaGraphSetConditional(unsigned long long, unsigned);\n"
                 "extern \"C\" __global__ void count(unsigned *n, unsigned long long go) { cudaGraphSetConditional(go, "

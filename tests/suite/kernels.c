@@ -62,7 +62,6 @@ TEST(cubin_and_fatbin_load) {
 }
 
 TEST(ptx_loads_as_windows_saves_it) {
-    need_gpu("only a GPU runs PTX");
     size_t size;
     FREED char *image = read_file(KERNELS_PTX, &size), *saved = malloc(2 * size + 3);
     CHECK(saved);
@@ -87,10 +86,7 @@ COLD_TEST(ptx_parameters_are_counted_only_when_plain) {
 TEST(bad_image_is_explained) {
     static const char ptx[] = ".version 8.0\n.target sm_75\n.address_size 64\n.entry k() { frobnicate; }\n";
     sn_library library;
-    if (on_gpu)
-        FAILS(SN_INVALID_ARGUMENT, "frobnicate", sn_library_load(device, ptx, sizeof ptx - 1, &library));
-    else
-        FAILS(SN_UNSUPPORTED, "interprets no PTX", sn_library_load(device, ptx, sizeof ptx - 1, &library));
+    FAILS(SN_INVALID_ARGUMENT, "frobnicate", sn_library_load(device, ptx, sizeof ptx - 1, &library));
     FAILS(SN_INVALID_ARGUMENT, "empty", sn_library_load(device, "", 0, &library));
     FAILS(SN_INVALID_ARGUMENT, "cut short", sn_library_load(device, "\177ELF", 4, &library));
     FAILS(SN_INVALID_ARGUMENT, "UTF-8", sn_library_load(device, "\xff\xfe.\0v\0e\0r\0", 10, &library));

@@ -132,24 +132,25 @@ SOFT_TEST(jetson_tells_plain_memory_from_virtual_memory) {
 static sn_status load_ptx_for(int target) {
     char ptx[80];
     snprintf(ptx, sizeof ptx, ".version 8.0\n.target sm_%d\n.address_size 64\n", target);
-    return sn_library_load(device, ptx, strlen(ptx), &(sn_library){0});
+    SN_SCOPED sn_library library = {0};
+    return sn_library_load(device, ptx, strlen(ptx), &library);
 }
 
-/* PTX that suits the device gets as far as the software device's refusal of all PTX. */
 SOFT_TEST(pascal_refuses_ptx_for_a_newer_gpu) {
     use_machine("pascal");
     EQUAL(describe_device().compute_major, 6);
     FAILS(SN_UNSUPPORTED, "needs compute capability 6.1, but device 0 has 6.0; build it with -arch=compute_60",
           load_ptx_for(61));
-    FAILS(SN_UNSUPPORTED, "interprets no PTX", load_ptx_for(60));
-    FAILS(SN_UNSUPPORTED, "interprets no PTX", sn_library_load_file(device, KERNELS_PTX, &(sn_library){0}));
+    OK(load_ptx_for(60));
+    SN_SCOPED sn_library library = {0};
+    OK(sn_library_load_file(device, KERNELS_PTX, &library));
     expect_channel_to_work();
 }
 
 SOFT_TEST(volta_refuses_ptx_for_a_newer_gpu) {
     use_machine("volta");
     FAILS(SN_UNSUPPORTED, "needs compute capability 7.5, but device 0 has 7.0", load_ptx_for(75));
-    FAILS(SN_UNSUPPORTED, "interprets no PTX", load_ptx_for(70));
+    OK(load_ptx_for(70));
 }
 
 static sn_driver_function look_up(const char *name, int version) {

@@ -18,7 +18,7 @@ list(TRANSFORM aliases REPLACE "(.+)=(.+)" "LINKER:--defsym=__wrap_\\1=__wrap_\\
 list(APPEND wrapped ${alias_names})
 list(TRANSFORM wrapped PREPEND --wrap=)
 
-set(soft_objects "/src/soft/[^/]+$")
+set(soft_objects "/src/soft/(ptx/)?[^/]+$")
 set(joined ${CMAKE_CURRENT_BINARY_DIR}/wrapped_library.o)
 add_custom_command(OUTPUT ${joined}
     COMMAND ${CMAKE_LINKER} -r ${wrapped} "$<FILTER:$<TARGET_OBJECTS:sennet_objects>,EXCLUDE,${soft_objects}>" -o ${joined}

@@ -60,15 +60,17 @@ static sn_status check_nvrtc(int result, const char *call) {
 }
 #define NVRTC(call, ...) check_nvrtc(nvrtc.call(__VA_ARGS__), #call)
 
+static bool runs_cubins(void) {
+    return strcmp(driver.provider.name, "soft") != 0;
+}
+
 /* Asks for a cubin if NVRTC knows this GPU, because any driver of the same major version or later can load one. For a
  * GPU that is newer than NVRTC, it asks for PTX of the newest architecture that NVRTC knows. */
 static sn_status choose_architecture(struct device *device, char flag[32]) {
     int major, minor, count, known[MAX_ARCHITECTURES], best = 0;
     TRY(DRIVER(cuDeviceGetAttribute, &major, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, device->native));
     TRY(DRIVER(cuDeviceGetAttribute, &minor, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, device->native));
-    if (major == 0)
-        return fail(SN_UNSUPPORTED,
-                    "this device runs no GPU code; build a <sennet/kernel.h> source for the host instead");
+    major = major ? major : 8; /* The software device has none. Code for 8.0 avoids the clusters that it lacks. */
     TRY(nvrtc_load());
     TRY(NVRTC(GetNumSupportedArchs, &count));
     if (count <= MAX_ARCHITECTURES)
@@ -78,7 +80,7 @@ static sn_status choose_architecture(struct device *device, char flag[32]) {
     if (best == 0)
         return fail(SN_UNSUPPORTED, "this NVRTC is too new for compute capability %d.%d; use an older one", major,
                     minor);
-    snprintf(flag, 32, "-arch=%s_%d", best == 10 * major + minor ? "sm" : "compute", best);
+    snprintf(flag, 32, "-arch=%s_%d", best == 10 * major + minor && runs_cubins() ? "sm" : "compute", best);
     return SN_OK;
 }
 
@@ -97,7 +99,7 @@ static void destroy_program(void **program) {
 
 static sn_status take_binary(void *program, char **binary, size_t *size) {
     TRY(NVRTC(GetCUBINSize, program, size));
-    bool is_cubin = *size > 0;
+    bool is_cubin = *size > 0 && runs_cubins();
     if (!is_cubin)
         TRY(NVRTC(GetPTXSize, program, size));
     if (!(*binary = calloc(*size + 1, 1)))

@@ -1,0 +1,225 @@
+/* Floating-point arithmetic. The host's own gives floats and doubles that round to nearest, and real.c gives the rest.
+ */
+#include "soft/ptx/machine.h"
+#include "soft/ptx/real.h"
+
+/* What an operation on one element needs to know. */
+struct context {
+    enum type type;
+    enum rounding rounding;
+    unsigned flags;
+};
+
+typedef uint64_t operation(struct context, uint64_t a, uint64_t b, uint64_t c);
+
+#define REAL(bits) real_from(x.type, bits)
+#define ROUNDED(real) real_round(x.type, real, x.rounding)
+#define ON_HOST(operator, otherwise)                                                               \
+    (x.rounding == TO_NEAREST && x.type == F32   ? float_bits(as_float(a) operator as_float(b))    \
+     : x.rounding == TO_NEAREST && x.type == F64 ? double_bits(as_double(a) operator as_double(b)) \
+                                                 : ROUNDED(otherwise))
+#define OPERATION(name) static inline uint64_t name(struct context x, uint64_t a, uint64_t b, uint64_t c)
+
+OPERATION(sum) {
+    return ON_HOST(+, real_add(REAL(a), REAL(b), x.rounding));
+}
+
+OPERATION(difference) {
+    return sum(x, a, b ^ format_of(x.type)->sign, c);
+}
+
+OPERATION(product) {
+    return ON_HOST(*, real_multiply(REAL(a), REAL(b)));
+}
+
+OPERATION(quotient) {
+    return ON_HOST(/, real_divide(REAL(a), REAL(b)));
+}
+
+/* A double holds the product of two floats exactly. Rounding the sum twice can then be wrong only if the first rounding
+ * lands halfway between two floats, which is easy to see unless they are subnormal. */
+OPERATION(fused) {
+    if (x.type == F32 && x.rounding == TO_NEAREST) {
+        double wide = (double)as_float(a) * as_float(b) + as_float(c);
+        uint64_t magnitude = magnitude_of(F64, double_bits(wide));
+        if ((magnitude & 0x1fffffff) != 0x10000000 && magnitude - 1 >= double_bits(0x1p-126))
+            return float_bits((float)wide);
+    }
+    return ROUNDED(real_add(real_multiply(REAL(a), REAL(b)), REAL(c), x.rounding));
+}
+
+OPERATION(reciprocal) {
+    return quotient(x, one_of(x.type), a, c);
+}
+
+OPERATION(square_root) {
+    return ROUNDED(real_sqrt(REAL(a)));
+}
+
+OPERATION(absolute) {
+    return magnitude_of(x.type, a);
+}
+
+OPERATION(negation) {
+    return a ^ format_of(x.type)->sign;
+}
+
+static uint64_t extreme(struct context x, bool is_max, uint64_t a, uint64_t b) {
+    uint64_t sign = format_of(x.type)->sign, signs = x.flags & XOR_SIGN ? (a ^ b) & sign : 0;
+    if (x.flags & ABSOLUTE) {
+        a &= ~sign;
+        b &= ~sign;
+    }
+    if (is_nan(x.type, a) || is_nan(x.type, b))
+        return x.flags & KEEPS_NAN ? nan_of(x.type) : (is_nan(x.type, a) ? b : a) | signs;
+    int64_t left = order_of(x.type, a), right = order_of(x.type, b);
+    bool is_below = left != right ? left < right : a & sign; /* -0 is below +0. */
+    return (is_below == is_max ? b : a) | signs;
+}
+
+OPERATION(lesser) {
+    return extreme(x, false, a, b);
+}
+
+OPERATION(greater) {
+    return extreme(x, true, a, b);
+}
+
+OPERATION(least) {
+    return extreme(x, false, extreme(x, false, a, b), c);
+}
+
+OPERATION(greatest) {
+    return extreme(x, true, extreme(x, true, a, b), c);
+}
+
+/* A GPU multiplies by the reciprocal, which is 0 for a divisor past 2^126. */
+OPERATION(rough_quotient) {
+    return magnitude_of(F32, b) > float_bits(0x1p126f) && !is_nan(F32, b) ? product(x, a, b & 0x80000000, c)
+                                                                          : quotient(x, a, b, c);
+}
+
+OPERATION(reciprocal_root) {
+    return real_convert(x.type, F64, double_bits(1 / as_double(real_round(F64, real_sqrt(REAL(a)), TO_NEAREST))));
+}
+
+#define APPROXIMATION(name, function)                                                                     \
+    OPERATION(name) {                                                                                     \
+        return real_convert(x.type, F64, double_bits(function(as_double(real_convert(F64, x.type, a))))); \
+    }
+APPROXIMATION(power_of_two, real_exp2)
+APPROXIMATION(logarithm, real_log2)
+APPROXIMATION(sine, real_sin)
+APPROXIMATION(cosine, real_cos)
+APPROXIMATION(hyperbolic_tangent, real_tanh)
+
+/* A double keeps the payload of a NaN operand, made quiet. Every other format has one NaN. */
+RARE static uint64_t nan_result(enum type type, unsigned count, uint64_t a, uint64_t b, uint64_t c) {
+    const uint64_t quiet = UINT64_C(1) << 51;
+    if (type != F64)
+        return nan_of(type);
+    return count > 1 && is_nan(F64, b)   ? b | quiet
+           : count > 2 && is_nan(F64, c) ? c | quiet
+           : is_nan(F64, a)              ? a | quiet
+                                         : nan_of(F64);
+}
+
+__attribute__((always_inline)) static inline uint64_t on_element(operation *operate, unsigned count, struct context x,
+                                                                 uint64_t a, uint64_t b, uint64_t c) {
+    uint64_t result = x.flags & FTZ
+                          ? flushed(x.type, operate(x, flushed(x.type, a), flushed(x.type, b), flushed(x.type, c)))
+                          : operate(x, a, b, c);
+    return clamped(x.type, x.flags, is_nan(x.type, result) ? nan_result(x.type, count, a, b, c) : result);
+}
+
+static uint64_t on_any_type(operation *operate, unsigned count, struct context x, uint64_t a, uint64_t b, uint64_t c) {
+    unsigned bits = bits_of(x.type);
+    x.type = element_of(x.type);
+    uint64_t mask = low_mask(bits_of(x.type)), result = 0;
+    for (unsigned shift = 0; shift < bits; shift += bits_of(x.type))
+        result |= on_element(operate, count, x, a >> shift & mask, b >> shift & mask, c >> shift & mask) << shift;
+    return result;
+}
+
+#define FLOATING(name, count, operate) \
+    LANEWISE(name, count, on_any_type(operate, count, (struct context){in->type, in->rounding, in->flags}, a, b, c))
+
+/* The commonest operations also get loops of their own for plain floats and doubles. */
+#define COMMON(name, count, operate)                                                                           \
+    FLOATING(name##_any, count, operate)                                                                       \
+    LANEWISE(name##_floats, count, on_element(operate, count, (struct context){F32}, a, b, c))                 \
+    LANEWISE(name##_flushing, count, on_element(operate, count, (struct context){F32, .flags = FTZ}, a, b, c)) \
+    LANEWISE(name##_doubles, count, on_element(operate, count, (struct context){F64}, a, b, c))                \
+    static STEP(name) {                                                                                        \
+        bool is_plain = in->rounding == TO_NEAREST && !(in->flags & ~FTZ);                                     \
+        return (is_plain && in->type == F32   ? (in->flags ? name##_flushing : name##_floats)                  \
+                : is_plain && in->type == F64 ? name##_doubles                                                 \
+                                              : name##_any)(warp, in, lanes);                                  \
+    }
+
+COMMON(add, 2, sum)
+COMMON(subtract, 2, difference)
+COMMON(multiply, 2, product)
+COMMON(multiply_add, 3, fused)
+COMMON(divide, 2, quotient)
+FLOATING(take_reciprocal, 1, reciprocal)
+FLOATING(take_root, 1, square_root)
+FLOATING(take_absolute, 1, absolute)
+FLOATING(negate, 1, negation)
+FLOATING(minimum, 2, lesser)
+FLOATING(maximum, 2, greater)
+FLOATING(minimum_of_three, 3, least)
+FLOATING(maximum_of_three, 3, greatest)
+FLOATING(divide_roughly, 2, rough_quotient)
+FLOATING(take_reciprocal_root, 1, reciprocal_root)
+FLOATING(exponentiate, 1, power_of_two)
+FLOATING(take_logarithm, 1, logarithm)
+FLOATING(take_sine, 1, sine)
+FLOATING(take_cosine, 1, cosine)
+FLOATING(take_tanh, 1, hyperbolic_tangent)
+LANEWISE(copy_sign, 2, magnitude_of(in->type, b) | (a & format_of(in->type)->sign))
+
+/* These two forms read and write only the high word of a double. */
+static uint64_t on_high_word(operation *operate, uint64_t a) {
+    const uint64_t high = ~(uint64_t)UINT32_MAX;
+    uint64_t result = on_any_type(operate, 1, (struct context){F64, .flags = FTZ}, a & high, 0, 0);
+    return is_nan(F64, result) ? 0x7fffffff00000000 : result & high;
+}
+LANEWISE(estimate_reciprocal, 1, on_high_word(reciprocal, a))
+LANEWISE(estimate_reciprocal_root, 1, on_high_word(reciprocal_root, a))
+
+uint64_t ptx_add_floats(enum type type, unsigned flags, uint64_t a, uint64_t b) {
+    return on_any_type(sum, 2, (struct context){type, .flags = flags}, a, b, 0);
+}
+
+uint64_t ptx_extreme_float(enum type type, bool is_max, uint64_t a, uint64_t b) {
+    return on_any_type(is_max ? greater : lesser, 2, (struct context){type}, a, b, 0);
+}
+
+#define ALL (FLOATS | HALVES)
+
+const struct form ptx_float_forms[] = {{"add", "daa", add, ALL, ROUNDINGS "ftz sat"},
+                                       {"sub", "daa", subtract, ALL, ROUNDINGS "ftz sat"},
+                                       {"mul", "daa", multiply, ALL, ROUNDINGS "ftz sat"},
+                                       {"fma", "daaa", multiply_add, ALL, "ftz sat relu", ROUNDINGS},
+                                       {"mad", "daaa", multiply_add, FLOATS, "ftz sat", ROUNDINGS},
+                                       {"div", "daa", divide, FLOATS, "ftz", ROUNDINGS "full"},
+                                       {"div.approx", "daa", divide_roughly, T(F32), "ftz"},
+                                       {"rcp.approx.ftz", "da", estimate_reciprocal, T(F64)},
+                                       {"rcp", "da", take_reciprocal, FLOATS, "ftz", ROUNDINGS "approx"},
+                                       {"sqrt", "da", take_root, FLOATS, "ftz", ROUNDINGS "approx"},
+                                       {"rsqrt.approx.ftz", "da", estimate_reciprocal_root, T(F64)},
+                                       {"rsqrt.approx", "da", take_reciprocal_root, FLOATS, "ftz"},
+                                       {"abs", "da", take_absolute, ALL, "ftz"},
+                                       {"neg", "da", negate, ALL, "ftz"},
+                                       {"min", "daa", minimum, ALL, "ftz NaN xorsign abs"},
+                                       {"max", "daa", maximum, ALL, "ftz NaN xorsign abs"},
+                                       {"min", "daaa", minimum_of_three, T(F32), "ftz NaN abs"},
+                                       {"max", "daaa", maximum_of_three, T(F32), "ftz NaN abs"},
+                                       {"copysign", "daa", copy_sign, FLOATS},
+                                       {"ex2.approx", "da", exponentiate, T(F32) | HALVES, "ftz"},
+                                       {"lg2.approx", "da", take_logarithm, T(F32), "ftz"},
+                                       {"sin.approx", "da", take_sine, T(F32), "ftz"},
+                                       {"cos.approx", "da", take_cosine, T(F32), "ftz"},
+                                       {"tanh.approx", "da", take_tanh, T(F32) | HALVES},
+                                       {0}};

@@ -1,0 +1,112 @@
+/* Finds all that a kernel can reach, checks that it can run, and lays out its shared memory. */
+#include <stdio.h>
+
+#include "soft/ptx/program.h"
+
+struct search {
+    const struct ptx_module *module;
+    uint32_t *queue;
+    size_t count;
+    bool *is_reached, *shared_is_used;
+};
+
+static void reach(struct search *search, uint32_t function) {
+    if (!search->is_reached[function])
+        search->queue[search->count++] = function;
+    search->is_reached[function] = true;
+}
+
+static uint32_t line_of_call(const struct function *caller, const struct function *callee) {
+    const struct instruction *in = caller->code;
+    while (in->run != ptx_call || in->operands->kind != IMMEDIATE || in->operands->slot != callee->index)
+        in++;
+    return in->line;
+}
+
+static bool visit(struct search *search, const struct function *function, char *why, size_t capacity) {
+    if (function->unsupported) {
+        snprintf(why, capacity, "uses %s", function->unsupported);
+        return false;
+    }
+    for (const struct reference *reference = function->references; reference; reference = reference->next) {
+        if (!reference->is_call) {
+            search->shared_is_used[reference->index] = true;
+            continue;
+        }
+        const struct function *callee = search->module->functions[reference->index];
+        if (callee->is_kernel || (!callee->is_defined && !callee->builtin)) {
+            snprintf(why, capacity, "calls the external function %.200s, on line %u of the PTX", callee->name,
+                     line_of_call(function, callee));
+            return false;
+        }
+        reach(search, reference->index);
+    }
+    return true;
+}
+
+static bool search_from(struct search *search, const struct function *kernel, char *why, size_t capacity) {
+    const struct ptx_module *module = search->module;
+    bool has_pointers = false;
+    reach(search, kernel->index);
+    for (size_t done = 0; done < search->count; done++) {
+        const struct function *function = module->functions[search->queue[done]];
+        if (!visit(search, function, why, capacity))
+            return false;
+        /* A pointer may have come from another kernel, so it can be to any function whose address is taken. */
+        for (uint32_t i = 0; function->calls_indirectly && !has_pointers && i < module->function_count; i++)
+            if (module->functions[i]->address_is_taken && !module->functions[i]->is_kernel)
+                reach(search, i);
+        has_pointers |= function->calls_indirectly;
+    }
+    return true;
+}
+
+/* Dynamic shared memory comes after all of the static. Returns where it begins. */
+static uint64_t lay_out_shared(const struct search *search, uint32_t *addresses, size_t *static_bytes) {
+    const struct ptx_module *module = search->module;
+    uint64_t end = SHARED_START, alignment = 16;
+    for (size_t i = 0; i < module->shared_count; i++) {
+        const struct shared_variable *variable = &module->shared[i];
+        if (search->shared_is_used[i] && variable->is_dynamic) {
+            alignment = variable->alignment > alignment ? variable->alignment : alignment;
+        } else if (search->shared_is_used[i]) {
+            addresses[i] = (uint32_t)(end = round_up(end, variable->alignment));
+            end += variable->size;
+        }
+    }
+    *static_bytes = end - SHARED_START;
+    end = round_up(end, alignment);
+    for (size_t i = 0; i < module->shared_count; i++)
+        if (module->shared[i].is_dynamic)
+            addresses[i] = (uint32_t)end;
+    return end;
+}
+
+enum ptx_result ptx_link(struct ptx_module *module, struct ptx_kernel *kernel, char message[PTX_MESSAGE_SIZE]) {
+    *message = '\0';
+    if (kernel->shared_addresses)
+        return PTX_OK;
+    FREED uint32_t *queue = calloc(module->function_count, sizeof *queue);
+    FREED bool *marks = calloc(module->function_count + module->shared_count, sizeof *marks);
+    if (!queue || !marks)
+        return PTX_NO_MEMORY;
+    struct search search = {module, queue, 0, marks, marks + module->function_count};
+    char why[400];
+    if (!search_from(&search, kernel->function, why, sizeof why)) {
+        snprintf(message, PTX_MESSAGE_SIZE, "kernel \"%.400s\" %s, which the software device cannot run; use a GPU",
+                 kernel->name, why);
+        return PTX_UNSUPPORTED;
+    }
+    uint32_t *addresses = ptx_allocate(module, module->shared_count * sizeof *addresses);
+    if (!addresses)
+        return PTX_NO_MEMORY;
+    kernel->dynamic_shared_address = (uint32_t)lay_out_shared(&search, addresses, &kernel->shared_bytes);
+    if (kernel->shared_bytes > PTX_MAX_SHARED) {
+        snprintf(message, PTX_MESSAGE_SIZE, "kernel \"%.400s\" has %zu bytes of shared memory, and the limit is %d",
+                 kernel->name, kernel->shared_bytes, PTX_MAX_SHARED);
+        return PTX_TOO_LARGE;
+    }
+    kernel->local_bytes = kernel->function->frame_size;
+    kernel->shared_addresses = addresses;
+    return PTX_OK;
+}
