@@ -24,19 +24,18 @@ static bool read_results(const char *folder, const struct form *form, size_t cou
     return is_whole;
 }
 
+static bool is_exact(const struct form *form) {
+    return form->row->ulps == 0 && form->row->distance == 0;
+}
+
 /* Gives one value for all the results that the PTX ISA does not tell apart. */
 static uint64_t specified_part(const struct form *form, const struct input *input, uint64_t result) {
     const struct type *type = form->result;
     if (form->row->is_unspecified && form->row->is_unspecified(form, input))
         return 0;
-    for (unsigned shift = 0; type->kind == FLOAT && shift < 8 * type->size; shift += type->bits)
-        if (isnan(value_of(type, result >> shift)))
+    for (unsigned shift = 0; !is_exact(form) && type->kind == FLOAT && shift < 8 * type->size; shift += type->bits) if (isnan(value_of(type, result >> shift)))
             result |= low_bits(type->bits) << shift;
     return result;
-}
-
-static bool is_exact(const struct form *form) {
-    return form->row->ulps == 0 && form->row->distance == 0;
 }
 
 /* The stated error is from the true value, and the software device rounds that, which adds half a unit. */

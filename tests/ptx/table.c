@@ -9,17 +9,15 @@
  * the choices. A body may use %p and %q, and four registers of each of %h (16 bits), %r (32), %x (64) and %v (type $T).
  * %global, %shared and %local are the addresses of the thread's own copy of its input, and %const that of 32 bytes.
  *
- * The PTX ISA does not say which NaN an instruction gives, so in a result of a float type all NaNs are equal. */
+ * An exact form must give the same NaN as a GPU. In an approximate result, all NaNs are equal. */
 #include <math.h>
 
 #include "forms.h"
 
-static bool divides_by_zero(const struct form *form, const struct input *input) {
-    return input->words[1] == 0;
-}
-
-static bool has_field_past_255(const struct form *form, const struct input *input) {
-    return input->words[form->operand_count - 2] > 255 || input->words[form->operand_count - 1] > 255;
+/* Which payload such an addition keeps depends on the instructions that the GPU's compiler picks. */
+static bool adds_double_nan(const struct form *form, const struct input *input) {
+    return form->last->kind == FLOAT && form->last->bits == 64 &&
+           (isnan(value_of(form->last, input->words[0])) || isnan(value_of(form->last, input->words[1])));
 }
 
 static bool has_extreme_divisor(const struct form *form, const struct input *input) {
@@ -76,7 +74,7 @@ const struct row rows[] = {
     {"{add,sub}.sat.s32", BINARY},
     {"{add,min,max}.{s,u}16x2", BINARY},
     {"{min,max}.relu.{s32,s16x2}", BINARY},
-    {"{div,rem}." INTEGERS, BINARY, .is_unspecified = divides_by_zero},
+    {"{div,rem}." INTEGERS, BINARY},
     {"{add,mul.hi,min,div,rem}.s{16,32,64}-{7,-3}", UNARY, "$I %d, %a, $3;"},
     {"mad.{lo,hi}." INTEGERS, TERNARY},
     {"mad.hi.sat.s32", TERNARY},
@@ -95,8 +93,8 @@ const struct row rows[] = {
     /* A base past 31 is undefined. */
     {"fns.b32-{1,-1}", "b32 b32 count count",
      "and.b32 %b, %b, 31; and.b32 %c, %c, 31; mul.lo.s32 %c, %c, $1; $I %d, %a, %b, %c;"},
-    {"bfe.{s,u}{32,64}", "$T $T count count", .is_unspecified = has_field_past_255},
-    {"bfi.b{32,64}", "$T $T $T count count", .is_unspecified = has_field_past_255},
+    {"bfe.{s,u}{32,64}", "$T $T count count"},
+    {"bfi.b{32,64}", "$T $T $T count count"},
     {"bmsk.{clamp,wrap}.b32", "b32 count count"},
     {"szext.{clamp,wrap}.{s,u}32", "$T $T count"},
     {"{dp4a,dp2a.lo,dp2a.hi}.{s,u}32.{s,u}32", TERNARY},
@@ -244,11 +242,13 @@ const struct row rows[] = {
 #define UPDATES "add.u32,add.s32,add.u64,min.s32,min.u32,min.s64,min.u64,max.s32,max.u32,max.s64,max.u64," \
                 "and.b32,and.b64,or.b32,or.b64,xor.b32,xor.b64"
 #define ORDERED "inc.u32,dec.u32,add.f32,add.f64,add.noftz.f16,add.noftz.f16x2,add.noftz.bf16,add.noftz.bf16x2"
-    {"atom.{global,shared}.{" UPDATES "," ORDERED ",exch.b32,exch.b64}", BINARY, "$I %v0, [%$1], %b;" AFTER_ATOM("$1")},
+    {"atom.{global,shared}.{" UPDATES "," ORDERED ",exch.b32,exch.b64}", BINARY, "$I %v0, [%$1], %b;" AFTER_ATOM("$1"),
+     .is_unspecified = adds_double_nan},
     {"atom.{global,shared}.cas.b{16,32,64}", TERNARY, "$I %v0, [%$1], %b, %c;" AFTER_ATOM("$1")},
     {"atom{,.relaxed.gpu,.acq_rel.cta,.sys}.{add.u32,max.s64,exch.b32}-{global,shared}", BINARY,
      "cvta.$3.u64 %x0, %$3; $I %v0, [%x0], %b;" AFTER_ATOM("$3")},
-    {"red.{global,shared}.{" UPDATES "," ORDERED "}", BINARY, "$I [%$1], %b; ld.$1.b$W %d, [%$1];"},
+    {"red.{global,shared}.{" UPDATES "," ORDERED "}", BINARY, "$I [%$1], %b; ld.$1.b$W %d, [%$1];",
+     .is_unspecified = adds_double_nan},
     {"atom.{global,shared}.{" UPDATES "}-contended", BINARY, CONTENDED("$I %v0, [%x0], %b;")},
     {"red.{global,shared}.{add.u32,add.u64,min.s32,xor.b64}-contended", BINARY, CONTENDED("$I [%x0], %b;")},
     {"atom.{global,shared}.{inc,dec}.u32-contended", UNARY, CONTENDED("$I %v0, [%x0], 22;")},

@@ -48,7 +48,11 @@ static uint64_t float_of_integer(const struct instruction *in, uint64_t value) {
 }
 
 /* A NaN keeps its sign and what fits of its payload if a double is involved. */
-static uint64_t converted_nan(enum type to, enum type from, uint64_t bits) {
+static uint64_t converted_nan(const struct instruction *in, enum type to, enum type from, uint64_t bits) {
+    if (!in->flags && ((to == from && to >= F32) || (to == F32 && from == BF16))) /* A GPU only moves these bits. */
+        return bits << (bits_of(to) - bits_of(from));
+    if (from == F32 && (in->flags & FTZ))
+        bits = nan_of(F32);
     if (to != F64 && from != F64)
         return nan_of(to);
     const struct format *target = format_of(to), *origin = format_of(from);
@@ -58,13 +62,15 @@ static uint64_t converted_nan(enum type to, enum type from, uint64_t bits) {
 
 static uint64_t float_of_float(const struct instruction *in, uint64_t bits) {
     enum type to = element_of(in->type), from = element_of(in->second_type);
-    struct real x = real_from(from, flushed_if_asked(in, from, bits));
+    /* A GPU converts to a half with an instruction that cannot flush. */
+    struct real x = real_from(from, to == F16 ? bits : flushed_if_asked(in, from, bits));
     if (x.kind == REAL_NAN)
-        return clamped(to, in->flags, converted_nan(to, from, bits));
-    uint64_t result = real_round(to, in->flags & INTEGRAL ? real_to_integral(x, in->rounding) : x, in->rounding);
+        return clamped(to, in->flags, converted_nan(in, to, from, bits));
+    x = in->flags & INTEGRAL ? real_to_integral(x, in->rounding) : x;
+    uint64_t result = (to == F32 && (in->flags & FTZ) ? real_round_flushing : real_round)(to, x, in->rounding);
     if ((in->flags & STAYS_FINITE) && magnitude_of(to, result) > format_of(to)->largest)
         result--;
-    return clamped(to, in->flags, flushed_if_asked(in, to, result));
+    return clamped(to, in->flags, result);
 }
 
 static uint64_t pair_of(const struct instruction *in, uint64_t high, uint64_t low) {

@@ -13,15 +13,22 @@ struct context {
 typedef uint64_t operation(struct context, uint64_t a, uint64_t b, uint64_t c);
 
 #define REAL(bits) real_from(x.type, bits)
-#define ROUNDED(real) real_round(x.type, real, x.rounding)
-#define ON_HOST(operator, otherwise)                                                               \
-    (x.rounding == TO_NEAREST && x.type == F32   ? float_bits(as_float(a) operator as_float(b))    \
-     : x.rounding == TO_NEAREST && x.type == F64 ? double_bits(as_double(a) operator as_double(b)) \
-                                                 : ROUNDED(otherwise))
+#define ROUNDED(real) (x.flags & FTZ ? real_round_flushing : real_round)(x.type, real, x.rounding)
+#define ON_HOST(operator, exact)                                                       \
+    uint64_t result = x.type == F32 ? float_bits(as_float(a) operator as_float(b))     \
+                                    : double_bits(as_double(a) operator as_double(b)); \
+    return host_is_right(x, result) ? result : ROUNDED(exact)
 #define OPERATION(name) static inline uint64_t name(struct context x, uint64_t a, uint64_t b, uint64_t c)
 
+/* A result that the host rounded up to the least normal number may be one that a GPU flushes. */
+static inline bool host_is_right(struct context x, uint64_t result) {
+    return x.rounding == TO_NEAREST &&
+           (x.type == F64 ||
+            (x.type == F32 && !((x.flags & FTZ) && magnitude_of(F32, result) == float_bits(0x1p-126f))));
+}
+
 OPERATION(sum) {
-    return ON_HOST(+, real_add(REAL(a), REAL(b), x.rounding));
+    ON_HOST(+, real_add(REAL(a), REAL(b), x.rounding));
 }
 
 OPERATION(difference) {
@@ -29,11 +36,11 @@ OPERATION(difference) {
 }
 
 OPERATION(product) {
-    return ON_HOST(*, real_multiply(REAL(a), REAL(b)));
+    ON_HOST(*, real_multiply(REAL(a), REAL(b)));
 }
 
 OPERATION(quotient) {
-    return ON_HOST(/, real_divide(REAL(a), REAL(b)));
+    ON_HOST(/, real_divide(REAL(a), REAL(b)));
 }
 
 /* A double holds the product of two floats exactly. Rounding the sum twice can then be wrong only if the first rounding
@@ -114,10 +121,13 @@ APPROXIMATION(cosine, real_cos)
 APPROXIMATION(hyperbolic_tangent, real_tanh)
 
 /* A double keeps the payload of a NaN operand, made quiet. Every other format has one NaN. */
-RARE static uint64_t nan_result(enum type type, unsigned count, uint64_t a, uint64_t b, uint64_t c) {
+RARE static uint64_t nan_result(operation *operate, enum type type, unsigned count, uint64_t a, uint64_t b,
+                                uint64_t c) {
     const uint64_t quiet = UINT64_C(1) << 51;
     if (type != F64)
         return nan_of(type);
+    if (operate == quotient && is_nan(F64, a))
+        return a | quiet;
     return count > 1 && is_nan(F64, b)   ? b | quiet
            : count > 2 && is_nan(F64, c) ? c | quiet
            : is_nan(F64, a)              ? a | quiet
@@ -129,7 +139,7 @@ __attribute__((always_inline)) static inline uint64_t on_element(operation *oper
     uint64_t result = x.flags & FTZ
                           ? flushed(x.type, operate(x, flushed(x.type, a), flushed(x.type, b), flushed(x.type, c)))
                           : operate(x, a, b, c);
-    return clamped(x.type, x.flags, is_nan(x.type, result) ? nan_result(x.type, count, a, b, c) : result);
+    return clamped(x.type, x.flags, is_nan(x.type, result) ? nan_result(operate, x.type, count, a, b, c) : result);
 }
 
 static uint64_t on_any_type(operation *operate, unsigned count, struct context x, uint64_t a, uint64_t b, uint64_t c) {

@@ -70,6 +70,13 @@ uint64_t real_round(enum type type, struct real x, enum rounding rounding) {
     return sign | (format->largest + overflows);
 }
 
+uint64_t real_round_flushing(enum type type, struct real x, enum rounding rounding) {
+    uint64_t bits = flushed(type, real_round(type, x, rounding)), least = UINT64_C(1) << format_of(type)->fraction_bits;
+    x.exponent++;
+    bool is_tiny = magnitude_of(type, bits) == least && magnitude_of(type, real_round(type, x, rounding)) < 2 * least;
+    return is_tiny ? bits - least : bits;
+}
+
 struct real real_to_integral(struct real x, enum rounding rounding) {
     if (x.kind == REAL_FINITE && x.exponent < 0) {
         x.significand = in_units(x, 0, rounding);

@@ -104,6 +104,8 @@ static inline uint64_t double_bits(double value) {
 
 struct real real_from(enum type type, uint64_t bits);
 uint64_t real_round(enum type type, struct real x, enum rounding rounding);
+/* Gives zero for a number that would be below the least normal one even with a full significand. */
+uint64_t real_round_flushing(enum type type, struct real x, enum rounding rounding);
 struct real real_to_integral(struct real x, enum rounding rounding);
 /* `rounding` decides only the sign of a zero. */
 struct real real_add(struct real a, struct real b, enum rounding rounding);
