@@ -34,9 +34,9 @@ assemble)
     "$program" print >"$work/forms.ptx"
     "$1" -cubin -arch=sm_90 -Xptxas --warning-as-error,-O0 "$work/forms.ptx" -o "$work/forms.cubin"
     ;;
-programs)
-    "$@" -ptx -std=c++17 "$here/programs.cu" -o "$work/programs.ptx"
-    "$program" "$work/programs.ptx"
+programs | features)
+    "$@" -ptx -std=c++17 "$here/$check.cu" -o "$work/$check.ptx"
+    "$program" "$work/$check.ptx"
     ;;
 *) exit 2 ;;
 esac

@@ -121,13 +121,19 @@ static const struct instruction *choose_lanes(struct warp *warp, uint32_t ready,
     if (!(ready & ~warp->yielded))
         warp->yielded = 0;
     unsigned best = first_of(ready & ~warp->yielded);
-    EACH_LANE(lane, ready & ~warp->yielded)
+    uintptr_t differences = 0;
+    QUICKLY(lane, ready, {
+        differences |=
+            ((uintptr_t)warp->next[lane] ^ (uintptr_t)warp->next[best]) | (warp->base[lane] ^ warp->base[best]);
+    });
+    uint32_t diverged = differences ? ready : 0;
+    EACH_LANE(lane, diverged & ~warp->yielded)
         if (urgency(warp, lane) > urgency(warp, best))
             best = lane;
     const struct instruction *in = warp->next[best];
-    uint32_t running = 0;
+    uint32_t running = ready & ~diverged;
     *meeting = UINT32_MAX;
-    EACH_LANE(lane, ready)
+    EACH_LANE(lane, diverged)
         if (warp->base[lane] == warp->base[best] && warp->next[lane] == in)
             running |= bit_of(lane);
         else if (warp->base[lane] == warp->base[best] && warp->next[lane]->rank > in->rank)

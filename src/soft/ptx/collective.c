@@ -224,12 +224,19 @@ static STEP(barrier) {
                          number, threads, LANES);
     if (reduces)
         bring(warp, 0, source(warp, in, in->count - 1u), lanes);
+    park(warp, in + 1);
+    warp->key[first] = (uint64_t)number << 40 | (uint64_t)in->mode << 32 | UINT32_MAX;
+    warp->brought[1][first] = threads;
+    if (lanes == warp->live) { /* There is nothing to gather. */
+        warp->waiting = in->mode == ARRIVE ? 0 : lanes;
+        finish_barrier(warp, lanes);
+        return NULL;
+    }
     EACH_LANE(lane, lanes) {
         warp->kind[lane] = &kind;
-        warp->key[lane] = (uint64_t)number << 40 | (uint64_t)in->mode << 32 | UINT32_MAX;
+        warp->key[lane] = warp->key[first];
         warp->brought[1][lane] = threads;
     }
-    park(warp, in + 1);
     return wait_for_others(warp, lanes);
 }
 

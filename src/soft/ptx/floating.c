@@ -43,16 +43,30 @@ OPERATION(quotient) {
     ON_HOST(/, real_divide(REAL(a), REAL(b)));
 }
 
-/* A double holds the product of two floats exactly. Rounding the sum twice can then be wrong only if the first rounding
- * lands halfway between two floats, which is easy to see unless they are subnormal. */
-OPERATION(fused) {
-    if (x.type == F32 && x.rounding == TO_NEAREST) {
-        double wide = (double)as_float(a) * as_float(b) + as_float(c);
-        uint64_t magnitude = magnitude_of(F64, double_bits(wide));
-        if ((magnitude & 0x1fffffff) != 0x10000000 && magnitude - 1 >= double_bits(0x1p-126))
-            return float_bits((float)wide);
-    }
+/* The host's fused multiply-add is reached through assembly, because the compiler's may be a call into libm. */
+#if defined(__x86_64__)
+#define HOST_CAN_FUSE __builtin_cpu_supports("fma")
+#define FUSE_FLOATS(a, b, sum) __asm__ volatile("vfmadd231ss %2, %1, %0" : "+x"(sum) : "x"(a), "x"(b))
+#define FUSE_DOUBLES(a, b, sum) __asm__ volatile("vfmadd231sd %2, %1, %0" : "+x"(sum) : "x"(a), "x"(b))
+#else
+#define HOST_CAN_FUSE true
+#define FUSE_FLOATS(a, b, sum) __asm__("fmadd %s0, %s1, %s2, %s0" : "+w"(sum) : "w"(a), "w"(b))
+#define FUSE_DOUBLES(a, b, sum) __asm__("fmadd %d0, %d1, %d2, %d0" : "+w"(sum) : "w"(a), "w"(b))
+#endif
+
+static uint64_t fused_exactly(struct context x, uint64_t a, uint64_t b, uint64_t c) {
     return ROUNDED(real_add(real_multiply(REAL(a), REAL(b)), REAL(c), x.rounding));
+}
+
+OPERATION(fused_on_host) {
+    float single = as_float(c);
+    double wide = as_double(c);
+    if (x.type == F32)
+        FUSE_FLOATS(as_float(a), as_float(b), single);
+    else
+        FUSE_DOUBLES(as_double(a), as_double(b), wide);
+    uint64_t result = x.type == F32 ? float_bits(single) : double_bits(wide);
+    return host_is_right(x, result) ? result : fused_exactly(x, a, b, c);
 }
 
 OPERATION(reciprocal) {
@@ -154,24 +168,24 @@ static uint64_t on_any_type(operation *operate, unsigned count, struct context x
 #define FLOATING(name, count, operate) \
     LANEWISE(name, count, on_any_type(operate, count, (struct context){in->type, in->rounding, in->flags}, a, b, c))
 
-/* The commonest operations also get loops of their own for plain floats and doubles. */
-#define COMMON(name, count, operate)                                                                           \
+/* The commonest operations also get loops of their own, for when the host's arithmetic will do. */
+#define COMMON(name, count, operate, on_host, host_can)                                                        \
     FLOATING(name##_any, count, operate)                                                                       \
-    LANEWISE(name##_floats, count, on_element(operate, count, (struct context){F32}, a, b, c))                 \
-    LANEWISE(name##_flushing, count, on_element(operate, count, (struct context){F32, .flags = FTZ}, a, b, c)) \
-    LANEWISE(name##_doubles, count, on_element(operate, count, (struct context){F64}, a, b, c))                \
+    LANEWISE(name##_floats, count, on_element(on_host, count, (struct context){F32}, a, b, c))                 \
+    LANEWISE(name##_flushing, count, on_element(on_host, count, (struct context){F32, .flags = FTZ}, a, b, c)) \
+    LANEWISE(name##_doubles, count, on_element(on_host, count, (struct context){F64}, a, b, c))                \
     static STEP(name) {                                                                                        \
-        bool is_plain = in->rounding == TO_NEAREST && !(in->flags & ~FTZ);                                     \
+        bool is_plain = in->rounding == TO_NEAREST && !(in->flags & ~FTZ) && (host_can);                       \
         return (is_plain && in->type == F32   ? (in->flags ? name##_flushing : name##_floats)                  \
                 : is_plain && in->type == F64 ? name##_doubles                                                 \
                                               : name##_any)(warp, in, lanes);                                  \
     }
 
-COMMON(add, 2, sum)
-COMMON(subtract, 2, difference)
-COMMON(multiply, 2, product)
-COMMON(multiply_add, 3, fused)
-COMMON(divide, 2, quotient)
+COMMON(add, 2, sum, sum, true)
+COMMON(subtract, 2, difference, difference, true)
+COMMON(multiply, 2, product, product, true)
+COMMON(divide, 2, quotient, quotient, true)
+COMMON(multiply_add, 3, fused_exactly, fused_on_host, HOST_CAN_FUSE)
 FLOATING(take_reciprocal, 1, reciprocal)
 FLOATING(take_root, 1, square_root)
 FLOATING(take_absolute, 1, absolute)

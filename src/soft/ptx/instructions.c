@@ -6,12 +6,12 @@
 /* PTX has these, so they are not mistakes, but no form here does. */
 static const char other_opcodes[] =
     "clusterlaunchcontrol getctarank istypep ldmatrix mapa mma movmatrix multimem setmaxnreg stmatrix suld suq sured "
-    "sust tcgen05 tensormap tex tld4 txq vabsdiff vabsdiff2 vabsdiff4 vadd vadd2 vadd4 vavrg2 vavrg4 vmad vmax vmax2 "
+    "sust tcgen05 tensormap tex tld4 txq vabsdiff vadd vadd2 vadd4 vavrg2 vavrg4 vmad vmax vmax2 "
     "vmax4 vmin vmin2 vmin4 vset vset2 vset4 vshl vshr vsub vsub2 vsub4 wgmma wmma";
 
 struct mnemonic {
-    struct token opcode, whole, modifiers[16];
-    enum type types[4];
+    struct token opcode, whole, modifiers[24];
+    enum type types[8];
     unsigned modifier_count, type_count;
 };
 
@@ -156,16 +156,18 @@ static bool store_operands(struct parser *p, const struct form *form, const stru
 
 static bool parse_mnemonic(struct parser *p, struct mnemonic *m) {
     while (p->token.kind == DIRECTIVE) {
-        MUST((m->modifier_count < COUNT_OF(m->modifiers) && m->type_count < COUNT_OF(m->types) + 4) ||
+        MUST((m->modifier_count < COUNT_OF(m->modifiers) && m->type_count < COUNT_OF(m->types)) ||
              MALFORMED(p, "the instruction has too many modifiers"));
         struct token word = parser_take(p);
         enum type type = token_type(word);
         if (type)
-            m->types[m->type_count++ % COUNT_OF(m->types)] = type;
+            m->types[m->type_count++] = type;
         else
             m->modifiers[m->modifier_count++] = word;
         m->whole.length = (uint32_t)(word.text + word.length - m->whole.text);
     }
+    if (m->type_count == 3 && m->types[1] == m->types[2]) /* A video instruction has a type for each source. */
+        m->type_count--;
     return true;
 }
 

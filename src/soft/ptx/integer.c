@@ -68,6 +68,16 @@ static uint64_t dot_product(const struct instruction *in, unsigned count, uint64
     return sum;
 }
 
+/* The distances between the `count` parts of `a` and of `b`: side by side or, with .add, added to `c`. */
+static uint64_t distances(const struct instruction *in, unsigned count, uint64_t a, uint64_t b, uint64_t c) {
+    struct width part = width_of((is_signed(in->second_type) ? S8 : U8) + (count == 2));
+    uint64_t limit = in->flags & SATURATES ? part.mask >> is_signed(in->type) : part.mask;
+    uint64_t result = in->flags & VARIANT ? c : 0;
+    for (unsigned shift = 0; shift < 32; shift += part.bits)
+        result += smaller(distance(part, a >> shift, b >> shift), limit) << (in->flags & VARIANT ? 0 : shift);
+    return result;
+}
+
 #define PRODUCT (in->mode == HIGH ? high_product(width, a, b) : a * b)
 #define CARRY (&warp->carry[lane])
 
@@ -95,6 +105,8 @@ LANEWISE(maximum_of_pairs, 2, extreme_of_pairs(in, true, a, b))
 LANEWISE(absolute, 1, (a & width.sign) ? -a : a)
 LANEWISE(negate, 1, -a)
 LANEWISE(add_distance, 3, distance(width, a, b) + c)
+LANEWISE(distances_2, 3, distances(in, 2, a, b, c))
+LANEWISE(distances_4, 3, distances(in, 4, a, b, c))
 LANEWISE(dot_4, 3, dot_product(in, 4, a, b) + c)
 LANEWISE(dot_2, 3, dot_product(in, 2, a, b >> 16 * in->mode) + c)
 LANEWISE(start_addition, 2, add_with_carry(in, CARRY, a, b, false))
@@ -109,36 +121,41 @@ LANEWISE(continue_multiply_add, 3, add_with_carry(in, CARRY, PRODUCT, c, *CARRY)
 #define LONG (WORDS | T(U64) | T(S64))
 #define PAIRS (T(U16X2) | T(S16X2))
 
-const struct form ptx_integer_forms[] = {{"add", "daa", add, INTEGERS},
-                                         {"add", "daa", add_pairs, PAIRS},
-                                         {"add.sat", "daa", add_saturating, T(S32)},
-                                         {"add.cc", "daa", start_addition, LONG},
-                                         {"addc", "daa", continue_addition, LONG, "cc"},
-                                         {"sub", "daa", subtract, INTEGERS},
-                                         {"sub.sat", "daa", subtract_saturating, T(S32)},
-                                         {"sub.cc", "daa", start_subtraction, LONG},
-                                         {"subc", "daa", continue_subtraction, LONG, "cc"},
-                                         {"mul.lo", "daa", multiply, INTEGERS},
-                                         {"mul.wide", "daa", multiply_wide, NARROW},
-                                         {"mul.hi", "daa", multiply_high, INTEGERS},
-                                         {"mad.lo", "daaa", multiply_add, INTEGERS},
-                                         {"mad.wide", "daaa", multiply_add_wide, NARROW},
-                                         {"mad.hi", "daaa", multiply_add_high, INTEGERS},
-                                         {"mad.hi.sat", "daaa", multiply_add_saturating, T(S32)},
-                                         {"mad.cc", "daaa", start_multiply_add, LONG, .choices = "lo hi"},
-                                         {"madc", "daaa", continue_multiply_add, LONG, "cc", "lo hi"},
-                                         {"mul24", "daa", multiply_24, WORDS, .choices = "lo hi"},
-                                         {"mad24", "daaa", multiply_add_24, WORDS, .choices = "lo hi"},
-                                         {"mad24.sat", "daaa", multiply_add_24_saturating, T(S32), .choices = "- hi"},
-                                         {"div", "daa", divide, INTEGERS},
-                                         {"rem", "daa", take_remainder, INTEGERS},
-                                         {"min", "daa", minimum, INTEGERS, "relu"},
-                                         {"max", "daa", maximum, INTEGERS, "relu"},
-                                         {"min", "daa", minimum_of_pairs, PAIRS, "relu"},
-                                         {"max", "daa", maximum_of_pairs, PAIRS, "relu"},
-                                         {"abs", "da", absolute, SIGNED},
-                                         {"neg", "da", negate, SIGNED},
-                                         {"sad", "daaa", add_distance, INTEGERS},
-                                         {"dp4a", "daaa", dot_4, WORDS, .second_types = WORDS},
-                                         {"dp2a", "daaa", dot_2, WORDS, .choices = "lo hi", .second_types = WORDS},
-                                         {0}};
+const struct form ptx_integer_forms[] = {
+    {"add", "daa", add, INTEGERS},
+    {"add", "daa", add_pairs, PAIRS},
+    {"add.sat", "daa", add_saturating, T(S32)},
+    {"add.cc", "daa", start_addition, LONG},
+    {"addc", "daa", continue_addition, LONG, "cc"},
+    {"sub", "daa", subtract, INTEGERS},
+    {"sub.sat", "daa", subtract_saturating, T(S32)},
+    {"sub.cc", "daa", start_subtraction, LONG},
+    {"subc", "daa", continue_subtraction, LONG, "cc"},
+    {"mul.lo", "daa", multiply, INTEGERS},
+    {"mul.wide", "daa", multiply_wide, NARROW},
+    {"mul.hi", "daa", multiply_high, INTEGERS},
+    {"mad.lo", "daaa", multiply_add, INTEGERS},
+    {"mad.wide", "daaa", multiply_add_wide, NARROW},
+    {"mad.hi", "daaa", multiply_add_high, INTEGERS},
+    {"mad.hi.sat", "daaa", multiply_add_saturating, T(S32)},
+    {"mad.cc", "daaa", start_multiply_add, LONG, .choices = "lo hi"},
+    {"madc", "daaa", continue_multiply_add, LONG, "cc", "lo hi"},
+    {"mul24", "daa", multiply_24, WORDS, .choices = "lo hi"},
+    {"mad24", "daaa", multiply_add_24, WORDS, .choices = "lo hi"},
+    {"mad24.sat", "daaa", multiply_add_24_saturating, T(S32), .choices = "- hi"},
+    {"div", "daa", divide, INTEGERS},
+    {"rem", "daa", take_remainder, INTEGERS},
+    {"min", "daa", minimum, INTEGERS, "relu"},
+    {"max", "daa", maximum, INTEGERS, "relu"},
+    {"min", "daa", minimum_of_pairs, PAIRS, "relu"},
+    {"max", "daa", maximum_of_pairs, PAIRS, "relu"},
+    {"abs", "da", absolute, SIGNED},
+    {"neg", "da", negate, SIGNED},
+    {"sad", "daaa", add_distance, INTEGERS},
+    {"vabsdiff2", "daaa", distances_2, WORDS, "sat", .second_types = WORDS},
+    {"vabsdiff4", "daaa", distances_4, WORDS, "sat", .second_types = WORDS},
+    {"vabsdiff2.add", "daaa", distances_2, WORDS, .second_types = WORDS, .flags = VARIANT},
+    {"vabsdiff4.add", "daaa", distances_4, WORDS, .second_types = WORDS, .flags = VARIANT},
+    {"dp4a", "daaa", dot_4, WORDS, .second_types = WORDS},
+    {"dp2a", "daaa", dot_2, WORDS, .choices = "lo hi", .second_types = WORDS},
+    {0}};

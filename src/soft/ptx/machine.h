@@ -84,6 +84,17 @@ struct block {
     for (uint32_t rest_##lane = (set), lane; rest_##lane && (lane = first_of(rest_##lane), true); \
          rest_##lane &= rest_##lane - 1)
 
+/* EACH_LANE for a body that is worth a second copy, which is a plain loop for when the whole warp runs. */
+#define QUICKLY(lane, set, ...)                                                             \
+    do {                                                                                    \
+        if ((set) == UINT32_MAX) {                                                          \
+            _Pragma("GCC unroll 4") for (size_t lane = 0; lane < LANES; lane++) __VA_ARGS__ \
+        } else {                                                                            \
+            EACH_LANE(lane, set)                                                            \
+                __VA_ARGS__                                                                 \
+        }                                                                                   \
+    } while (0)
+
 static inline unsigned first_of(uint32_t lanes) {
     return (unsigned)__builtin_ctz(lanes);
 }
@@ -140,17 +151,16 @@ static inline uint64_t *destination(struct warp *warp, const struct instruction 
         const uint64_t *cs = (count) > 2 ? source(warp, in, 3) : as;                                 \
         const uint64_t *es = (count) > 3 ? source(warp, in, 4) : as;                                 \
         __attribute__((unused)) struct width width = width_of(in->type);                             \
-        EACH_LANE(lane, lanes) {                                                                     \
+        QUICKLY(lane, lanes, {                                                                       \
             __attribute__((unused)) uint64_t a = as[lane], b = bs[lane], c = cs[lane], e = es[lane]; \
             results[lane] = (expression);                                                            \
-        }                                                                                            \
+        });                                                                                          \
         return in + 1;                                                                               \
     }
 
 /* Stops the running lanes, to go on later from `next`. A step may then give some of them another place. */
 static inline void park(struct warp *warp, const struct instruction *next) {
-    EACH_LANE(lane, warp->running)
-        warp->next[lane] = next;
+    QUICKLY(lane, warp->running, { warp->next[lane] = next; });
 }
 
 /* Notes what a thread saw in memory that others may change. A loop that keeps seeing the same is waiting for them. */
@@ -201,17 +211,23 @@ struct cursor {
     struct window window;
 };
 
-static inline struct cursor cursor_of(struct warp *warp, const struct instruction *in, unsigned index) {
+static inline struct cursor cursor_in(enum space space, struct warp *warp, const struct instruction *in,
+                                      unsigned index) {
     const struct operand *operand = &in->operands[index];
     bool is_register = operand->kind == REGISTER;
-    bool is_short = in->space == SHARED || in->space == LOCAL || (is_register && bits_of(operand->type) < 64);
+    bool is_short = space == SHARED || space == LOCAL || (is_register && bits_of(operand->type) < 64);
     return (struct cursor){source(warp, in, index), is_register ? operand->value : 0,
-                           is_short ? UINT32_MAX : UINT64_MAX, in->space};
+                           is_short ? UINT32_MAX : UINT64_MAX, space};
+}
+
+static inline struct cursor cursor_of(struct warp *warp, const struct instruction *in, unsigned index) {
+    return cursor_in(in->space, warp, in, index);
 }
 
 /* Checks one lane's access of `size` bytes, which is a power of 2. Gives the host's address, or null after a fault. */
-static inline void *locate(struct warp *warp, const struct instruction *in, struct cursor *cursor, unsigned lane,
-                           size_t size, enum access access) {
+__attribute__((always_inline)) static inline void *locate(struct warp *warp, const struct instruction *in,
+                                                          struct cursor *cursor, unsigned lane, size_t size,
+                                                          enum access access) {
     uint64_t address = (cursor->bases[lane] + cursor->offset) & cursor->mask;
     if (__builtin_expect(address - cursor->window.start >= cursor->window.count || (address & (size - 1)), 0)) {
         struct window found; /* The cursor's address does not escape, so it can stay in the host's registers. */

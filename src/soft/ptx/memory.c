@@ -38,10 +38,36 @@ INLINE void store_word(void *at, size_t size, uint64_t value) {
      : (size) == 2 ? function(warp, in, lanes, 2) \
                    : function(warp, in, lanes, 1))
 
+/* Most accesses are by a whole warp, within one window. If this is one, it gives what to add to an address to get the
+ * host's. The cursor must have located a lane. */
+INLINE bool is_within_window(const struct cursor *cursor, uint32_t lanes, size_t size, uintptr_t *shift) {
+    const uint64_t high = UINT64_C(1) << 63, start = cursor->window.start, last = cursor->window.count - 1;
+    uint64_t strays = 0;
+    for (size_t lane = 0; lane < LANES; lane++) {
+        uint64_t address = (cursor->bases[lane] + cursor->offset) & cursor->mask;
+        strays |= (((address - start) | (last - (address - start))) & high) | (address & (size - 1));
+    }
+    *shift = (uintptr_t)cursor->window.host - start;
+    return lanes == UINT32_MAX && !strays;
+}
+
+INLINE void *host_address(const struct cursor *cursor, uintptr_t shift, size_t lane) {
+    return (void *)(((cursor->bases[lane] + cursor->offset) & cursor->mask) + shift + lane * cursor->window.stride);
+}
+
 INLINE const struct instruction *load_scalar(struct warp *warp, const struct instruction *in, uint32_t lanes,
                                              size_t size) {
     struct cursor cursor = cursor_of(warp, in, 1);
     uint64_t *results = destination(warp, in, 0), sign = width_of(in->type).sign;
+    uintptr_t shift;
+    if (!locate(warp, in, &cursor, first_of(lanes), size, READS))
+        return NULL;
+    if (!(in->flags & ORDERED) && is_within_window(&cursor, lanes, size, &shift)) {
+#pragma GCC unroll 8
+        for (size_t lane = 0; lane < LANES; lane++)
+            results[lane] = (load_word(host_address(&cursor, shift, lane), size) ^ sign) - sign;
+        return in + 1;
+    }
     EACH_LANE(lane, lanes) {
         const void *at = locate(warp, in, &cursor, lane, size, READS);
         if (!at)
@@ -152,15 +178,16 @@ LANEWISE(test_space, 1, is_in_space(warp, in->space, a))
            "wt L1::evict_normal L1::evict_unchanged L1::evict_first L1::evict_last L1::no_allocate L2::evict_normal "  \
            "L2::evict_first L2::evict_last L2::64B L2::128B L2::256B"
 
-const struct form ptx_memory_forms[] = {{"ld", "Dm", load, DATA, ACCESS},
-                                        {"st", "mA", store, DATA, ACCESS},
-                                        {"ldu", "Dm", load, DATA, "global v2 v4"},
-                                        {"ld.L2::cache_hint", "Dmu", load, DATA, ACCESS, .flags = VARIANT},
-                                        {"st.L2::cache_hint", "mAu", store, DATA, ACCESS, .flags = VARIANT},
-                                        {"cvta", "du", to_generic, T(U64), .choices = SPACES},
-                                        {"cvta.to", "du", from_generic, T(U64), .choices = SPACES},
-                                        {"isspacep", "du", test_space, .choices = SPACES "shared::cluster"},
-                                        {"membar", "", fence, .choices = "cta gl sys"},
-                                        {"fence", "", fence, 0, "sc acq_rel acquire release", "cta gpu sys cluster"},
-                                        {"fence.proxy", "", fence, 0, "global shared::cta", "alias async"},
-                                        {0}};
+const struct form ptx_memory_forms[] = {
+    {"ld", "Dm", load, DATA, ACCESS},
+    {"st", "mA", store, DATA, ACCESS},
+    {"ldu", "Dm", load, DATA, "global v2 v4"},
+    {"ld.L2::cache_hint", "Dmu", load, DATA, ACCESS, .flags = VARIANT},
+    {"st.L2::cache_hint", "mAu", store, DATA, ACCESS, .flags = VARIANT},
+    {"cvta", "du", to_generic, T(U64), .choices = SPACES},
+    {"cvta.to", "du", from_generic, T(U64), .choices = SPACES},
+    {"isspacep", "du", test_space, .choices = SPACES "shared::cluster"},
+    {"membar", "", fence, .choices = "cta gl sys"},
+    {"fence", "", fence, 0, "sc acq_rel acquire release mbarrier_init", "cta gpu sys cluster"},
+    {"fence.proxy", "", fence, 0, "global shared::cta", "alias async"},
+    {0}};

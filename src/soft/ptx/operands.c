@@ -22,11 +22,24 @@ static bool push(struct parser *p, struct written *w, struct operand operand) {
     return true;
 }
 
+/* A GPU's driver reserves shared memory in which cooperative groups synchronize tiles of several warps. */
+static bool push_scratch(struct parser *p, struct written *w) {
+    struct ptx_module *module = p->module;
+    if (p->scratch.kind != SHARED_VARIABLE) {
+        MUST(GROW(p, module->shared, module->shared_count, p->shared_capacity));
+        module->shared[module->shared_count] = (struct shared_variable){.size = 288, .alignment = 16};
+        p->scratch = (struct operand){SHARED_VARIABLE, .space = SHARED, .slot = (uint32_t)module->shared_count++};
+    }
+    return add_reference(p, false, p->scratch.slot) && push(p, w, p->scratch);
+}
+
 static bool parse_special(struct parser *p, struct token name, struct written *w) {
     static const char unsupported[] =
         "%clusterid %nclusterid %cluster_ctaid %cluster_nctaid %cluster_ctarank %cluster_nctarank %is_explicit_cluster "
         "%current_graph_exec %aggr_smem_size %pm0 %pm1 %pm2 %pm3 %pm4 %pm5 %pm6 %pm7 %reserved_smem_offset_begin "
-        "%reserved_smem_offset_end %reserved_smem_offset_cap %reserved_smem_offset_0 %reserved_smem_offset_1";
+        "%reserved_smem_offset_end %reserved_smem_offset_cap %reserved_smem_offset_0";
+    if (token_is(name, "%reserved_smem_offset_1"))
+        return push_scratch(p, w);
     struct token part = p->token.kind == DIRECTIVE ? parser_take(p) : (struct token){""};
     char whole[256];
     snprintf(whole, sizeof whole, "%.*s%.*s", SHOWN(name), SHOWN(part));
@@ -45,8 +58,13 @@ static bool parse_register(struct parser *p, const struct symbol *symbol, uint32
     operand.slot += index * count;
     if (p->token.kind == DIRECTIVE) {
         int element = token_index(p->token, "x y z w r g b a");
-        MUST((element >= 0 && (uint32_t)element % 4 < count) || UNEXPECTED(p, "\",\" or \";\""));
-        parser_take(p);
+        struct token selector = parser_take(p);
+        if (element < 0 && strchr("bh", selector.text[1])) { /* It picks bytes or halves for a video instruction. */
+            MUST(note_unsupported(p, "the selector", selector));
+            element = 0;
+        }
+        MUST((element >= 0 && (uint32_t)element % 4 < count) ||
+             MALFORMED_AT(p, selector, "the register has no element \"%.*s\"", SHOWN(selector)));
         operand.slot += (uint32_t)element % 4;
         count = 1;
     }

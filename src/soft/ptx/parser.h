@@ -52,6 +52,8 @@ struct parser {
     size_t memory, kernel_capacity, variable_capacity, function_capacity, shared_capacity, file_capacity;
     bool is_newer; /* The PTX's version is newer than this parser, so it may have instructions that are not known. */
 
+    struct operand scratch; /* the shared memory that is reserved for cooperative groups, once they use it */
+
     struct symbol *symbols;
     size_t symbol_count, symbol_capacity, scope_start;
     uint32_t buckets[BUCKETS];
