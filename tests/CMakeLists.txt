@@ -32,7 +32,7 @@ list(JOIN sized_structs ">\",\"<" joined)
 set_source_files_properties(suite/struct_sizes.c PROPERTIES COMPILE_DEFINITIONS SIZED_STRUCTS="<${joined}>")
 
 add_executable(suite ${test_files} $<TARGET_OBJECTS:sennet_objects>)
-target_link_libraries(suite harness)
+target_link_libraries(suite harness m)
 add_dependencies(suite sennet fake_driver)
 target_compile_definitions(suite PRIVATE
     SHARED_LIBRARY="$<TARGET_FILE:sennet>" FAKE_DRIVER_FOLDER="$<TARGET_FILE_DIR:fake_driver>"

@@ -2,15 +2,20 @@
 #include <sennet/sennet.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "features.h"
 
 enum { MAX_KERNELS = 64, PATIENCE_MS = 30000 };
 
 static void check(sn_status status) {
+    if (status == SN_UNSUPPORTED && strstr(sn_last_error(), "needs compute capability")) {
+        puts("skipped: there is no GPU as new as the PTX");
+        exit(77);
+    }
     if (status != SN_OK) {
         fprintf(stderr, "%s\n", sn_last_error());
-        _Exit(1);
+        exit(1);
     }
 }
 

@@ -135,10 +135,10 @@ static void write_kernel(FILE *file, size_t index) {
 
 void write_module(FILE *file, size_t first, size_t end) {
     _Static_assert(BLOCK == 64 && sizeof(struct input) == 32, "the kernels' text has these sizes");
-    fputs(".version 8.1\n.target sm_90\n.address_size 64\n.const .align 16 .b8 constants[48] = {1", file);
+    fputs(".version 8.3\n.target sm_90\n.address_size 64\n.const .align 16 .b8 constants[48] = {1", file);
     for (int i = 1; i < 48; i++)
         fprintf(file, ", %d", (i * 151 + 1) % 256);
-    fputs("};\n", file);
+    fputs("};\n.func (.reg .b32 sum) doubled(.reg .b32 x) { add.u32 sum, x, x; ret; }\n", file);
     for (size_t i = first; i < end; i++)
         write_kernel(file, i);
 }

@@ -20,6 +20,10 @@ static bool adds_double_nan(const struct form *form, const struct input *input) 
            (isnan(value_of(form->last, input->words[0])) || isnan(value_of(form->last, input->words[1])));
 }
 
+static bool is_of_nan(const struct form *form, const struct input *input) {
+    return isnan(value_of(form->last, input->words[0]));
+}
+
 static bool has_extreme_divisor(const struct form *form, const struct input *input) {
     double size = fabs(value_of(form->last, input->words[1]));
     return isfinite(size) && size > 0 && (size < 0x1p-126 || size > 0x1p126);
@@ -280,6 +284,56 @@ const struct row rows[] = {
     {"bar.warp.sync", "b64",
      "$I -1; xor.b32 %r0, %thread, 5; sub.s32 %r0, %r0, %thread; mad.wide.s32 %x0, %r0, 32, %shared;"
      "ld.shared.b64 %d, [%x0];"},
+    {"{bar,barrier}.arrive", "b64",
+     "setp.lt.u32 %p, %thread, 32; @%p $I 1, 64; @!%p $1.sync 1, 64; selp.b64 %x0, 0, 1024, %p;"
+     "sub.u64 %x0, %shared, %x0; ld.shared.b64 %d, [%x0];"},
+    {"elect.sync", "b32", "$I _|%p, -1; vote.sync.ballot.b32 %r0, %p, -1; popc.b32 %d, %r0;"},
+
+    /* What newer GPUs add to the groups above */
+    {"vabsdiff{2,4}.{u32.u32.u32,s32.s32.s32,u32.s32.s32}{,.add,.sat}", "b32 b32 b32 b32"},
+    {"subc.u32-after-add", TERNARY, "add.cc.u32 %r0, %a, %b; $I %d, %c, 0;"},
+    {"cvt.{rna,rna.satfinite,rn,rz,rn.relu}.tf32.f32", "b32 f32", "$I %r0, %a; shr.u32 %d, %r0, 13;",
+     .is_unspecified = is_of_nan},
+    {"cvt.rn.satfinite{,.relu}.{e4m3x2,e5m2x2}.f32", "b16 f32 f32"},
+    {"cvt.rn.satfinite{,.relu}.{e4m3x2,e5m2x2}.f16x2", "b16 f16x2"},
+    {"cvt.rn{,.relu}.f16x2.{e4m3x2,e5m2x2}", "f16x2 b16"},
+    {"{ld,st}.global.b128", "b64",
+     ".reg .b128 wide; ld.global.b128 wide, [%global]; mov.b128 {%x0, %x1}, wide; mov.b128 wide, {%x1, %x0};"
+     "st.global.b128 [%global+16], wide;" MIX_MEMORY("global")},
+    {"red.global.v2.{f32.add,f16x2.add.noftz,bf16x2.max.noftz}", "b64 b32 b32",
+     "$I [%global], {%b, %a}; ld.global.b64 %d, [%global];"},
+    {"atom.global.v2.f32.add", "b64 b32 b32", "$I {%r0, %r1}, [%global], {%b, %a}; mov.b64 %d, {%r1, %r0};"},
+    {"cvta.param.u64", "b64", "$I %x0, bytes; ld.b64 %d, [%x0+8];"},
+
+    /* Copies to and from shared memory, and its barriers */
+    {"cp.async.ca.shared.global-{4,8,16}-{0,3,4}", "b64",
+     "$I [%shared+16], [%global], $1, $2; cp.async.commit_group; cp.async.wait_group 0;" MIX_MEMORY("shared")},
+    {"cp.async.cg.shared.global", "b64 pred",
+     "$I [%shared+16], [%global], 16, %a; cp.async.wait_all;" MIX_MEMORY("shared")},
+    {"cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes", "b64",
+     "mbarrier.init.shared.b64 [%shared], 1; fence.proxy.async; mbarrier.arrive.expect_tx.shared.b64 %x0, [%shared], 16;"
+     "$I [%shared+16], [%global], 16, [%shared]; mov.u32 %r0, 0;"
+     "WAIT: mbarrier.try_wait.shared.b64 %p, [%shared], %x0; add.u32 %r0, %r0, 1; setp.lt.and.u32 %q, %r0, 1000, !%p;"
+     "@%q bra WAIT; ld.shared.b64 %d, [%shared+24];"},
+    {"cp.async.bulk.global.shared::cta.bulk_group", "b64",
+     "fence.proxy.async; $I [%global+16], [%shared], 16; cp.async.bulk.commit_group; cp.async.bulk.wait_group 0;"
+     "fence.proxy.async; ld.volatile.global.b64 %d, [%global+24];"},
+    {"mbarrier.{arrive,arrive_drop}.shared.b64-{2,3}", "b16",
+     "mbarrier.init.shared.b64 [%shared], $2; $I %x0, [%shared]; mbarrier.arrive.shared.b64 %x1, [%shared];"
+     "mbarrier.test_wait.shared.b64 %p, [%shared], %x0; mbarrier.test_wait.parity.shared.b64 %q, [%shared], 1;"
+     "mbarrier.inval.shared.b64 [%shared];" BOTH_PREDICATES},
+
+    /* Control, the stack, and hints */
+    {"brx.idx", "b32 random",
+     "and.b32 %r0, %a, 1; mov.b32 %d, 7; WAYS: .branchtargets EVEN, ODD; $I %r0, WAYS; EVEN: not.b32 %d, %a; ODD:"},
+    {"call.uni", "b32 random", "$I (%d), doubled, (%a);"},
+    {"alloca.u64", "b64 b64",
+     "stacksave.u64 %x0; $I %x1, 16, 8; st.local.b64 [%x1+8], %a; ld.local.b64 %d, [%x1+8]; stackrestore.u64 %x0;"},
+    {"nanosleep.u32", UNARY, "$I 10; mov.b32 %d, %a;"},
+    {"{prefetch.global.L2,prefetchu.L1}", "b32 b32", "$I [%global]; mov.b32 %d, %a;"},
+    {"griddepcontrol.{wait,launch_dependents}", "b32 b32", "$I; mov.b32 %d, %a;"},
+    {"ld.global.L2::cache_hint.b32", "b32",
+     "createpolicy.fractional.L2::evict_last.b64 %x0, 1.0; $I %d, [%global+4], %x0;"},
 };
 // clang-format on
 const size_t row_count = COUNT_OF(rows);

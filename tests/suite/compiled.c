@@ -2,6 +2,9 @@
 #include "harness.h"
 
 static sn_library compile(const char *source, const sn_compile_options *options) {
+#ifndef __GLIBC__
+    skip_test("NVRTC needs glibc");
+#endif
     sn_library library;
     sn_status status = sn_library_compile(device, source, options, &library);
     if (status == SN_UNSUPPORTED && strstr(sn_last_error(), "cannot load NVRTC"))

@@ -77,8 +77,10 @@ static bool parse_term(struct parser *p, unsigned depth, struct operand *out) {
     MUST(parse_term(p, depth + 1, out));
     if (out->type && sign == '-')
         out->value ^= format_of(out->type)->sign;
+    else if (sign == '!')
+        out->value = !out->value;
     else if (sign != '+')
-        out->value = sign == '-' ? -out->value : sign == '~' ? ~out->value : !out->value;
+        out->value = ~out->value + (sign == '-');
     return true;
 }
 

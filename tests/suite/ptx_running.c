@@ -1,0 +1,127 @@
+/* How the software device runs PTX. tests/ptx has the results of single instructions, and kernels written in CUDA. */
+#include <fenv.h>
+
+#include "ptx_text.h"
+
+/* Runs the kernel "k" on a word that starts as 0, and returns the word. */
+static unsigned result_of(const char *text, unsigned blocks, unsigned threads) {
+    SN_SCOPED sn_kernel kernel = kernel_in(text);
+    SN_SCOPED sn_buffer words = new_buffer(SN_MEMORY_DEVICE, 64), first = slice_of(words, 0, 4);
+    OK(sn_buffer_fill(words, 0, stream));
+    launch_at(kernel, blocks, threads, address_of(words), stream);
+    return read_counter(first, stream);
+}
+#define RESULT(code, blocks, threads) result_of(PTX_HEADER PTX_KERNEL("k") code "}", blocks, threads)
+
+SOFT_TEST(ptx_lanes_meet_again_after_diverging) {
+    use_device();
+#define COUNT_IF_TOGETHER "activemask.b32 %r7; setp.eq.u32 %p3, %r7, -1; @%p3 red.add.u32 [%x0], 1; ret;"
+    /* A compiler puts a rare branch after the code that follows it. */
+    EQUAL(RESULT("setp.lt.u32 %p0, %r0, 5; @%p0 bra RARE; JOIN:" COUNT_IF_TOGETHER "RARE: bra JOIN;", 1, 32), 32);
+    EQUAL(RESULT("LOOP: setp.gt.u32 %p0, %r0, 0; sub.u32 %r0, %r0, 1; @%p0 bra LOOP;" COUNT_IF_TOGETHER, 1, 32), 32);
+    EQUAL(RESULT("bra HEAD; OUT:" COUNT_IF_TOGETHER
+                 "HEAD: setp.eq.u32 %p0, %r0, 0; @%p0 bra OUT; sub.u32 %r0, %r0, 1; bra HEAD;",
+                 1, 32),
+          32);
+    EQUAL(RESULT("bra HEAD; HEAD: setp.ne.u32 %p0, %r0, 0; @%p0 bra BODY;" COUNT_IF_TOGETHER
+                 "BODY: sub.u32 %r0, %r0, 1; bra HEAD;",
+                 1, 32),
+          32);
+    EQUAL(
+        RESULT("and.b32 %r2, %r0, 1; T: .branchtargets A, B; brx.idx %r2, T; A: bra C; B: bra C; C:" COUNT_IF_TOGETHER,
+               1, 32),
+        32);
+}
+
+SOFT_TEST(ptx_spin_lock_passes_through_every_thread) {
+    use_device();
+    EQUAL(RESULT("SPIN: atom.cas.b32 %r2, [%x0+4], 0, 1; setp.ne.u32 %p0, %r2, 0; @%p0 bra SPIN;"
+                 "ld.u32 %r3, [%x0]; add.u32 %r3, %r3, 1; st.u32 [%x0], %r3; membar.gl; atom.exch.b32 %r2, [%x0+4], 0;",
+                 20, 70),
+          20 * 70);
+}
+
+SOFT_TEST(ptx_blocks_can_wait_for_later_blocks) {
+    use_device();
+    EQUAL(RESULT("sub.u32 %r1, 63, %r1; SPIN: ld.volatile.u32 %r2, [%x0]; setp.ne.u32 %p0, %r2, %r1; @%p0 bra SPIN;"
+                 "red.add.u32 [%x0], 1;",
+                 64, 1),
+          64);
+}
+
+/* Nothing marks this load as one that waits. */
+SOFT_TEST(ptx_lane_that_loops_for_long_lets_the_others_run) {
+    use_device();
+    EQUAL(RESULT("setp.eq.u32 %p0, %r0, 1; @%p0 bra SET; SPIN: ld.u32 %r2, [%x0]; setp.eq.u32 %p1, %r2, 0;"
+                 "@%p1 bra SPIN; SET: red.add.u32 [%x0], 1;",
+                 1, 2),
+          2);
+}
+
+SOFT_TEST(ptx_barrier_does_not_wait_for_threads_that_have_exited) {
+    use_device();
+    EQUAL(RESULT("setp.ge.u32 %p0, %r0, 40; @%p0 exit; bar.red.popc.u32 %r2, 0, !%p0; st.u32 [%x0], %r2;", 1, 100), 40);
+}
+
+/* ptxas takes the first two only for old GPUs, and the third only for those newer than the differential test's. */
+SOFT_TEST(ptx_of_older_and_newer_gpus_runs) {
+    use_device();
+    EQUAL(RESULT("shfl.bfly.b32 %r2, %r0, 1, 31; setp.gt.u32 %p0, %r2, %r0; vote.ballot.b32 %r3, %p0;"
+                 "st.u32 [%x0], %r3;",
+                 1, 32),
+          0x55555555);
+    EQUAL(RESULT("max.abs.f32 %r2, 1.0, -4.0, 2.0; min.f32 %r2, 8.0, 5.0, %r2; st.u32 [%x0], %r2;", 1, 1), 0x40800000);
+}
+
+SOFT_TEST(ptx_ignores_the_callers_rounding_mode) {
+    CHECK(fesetround(FE_UPWARD) == 0 && feclearexcept(FE_ALL_EXCEPT) == 0);
+    use_device();
+    EQUAL(RESULT("add.f32 %r2, 1.0, 1e-10; red.max.u32 [%x0], %r2;", 2000, 32), 0x3f800000);
+    CHECK(fegetround() == FE_UPWARD && !fetestexcept(FE_ALL_EXCEPT));
+}
+
+SOFT_TEST(ptx_launch_is_captured_with_its_large_arguments) {
+    use_device();
+    SN_SCOPED sn_kernel kernel = kernel_in(
+        PTX_HEADER ".entry k(.param .u8 c, .param .u64 out, .param .align 4 .b8 s[400]) .maxntid 8, 1, 1 {"
+                   ".reg .b64 x; .reg .b32 a, b; ld.param.u64 x, [out]; ld.param.u8 a, [c]; ld.param.u32 b, [s+396];"
+                   "add.u32 a, a, b; red.add.u32 [x], a; }");
+    SN_SCOPED sn_buffer out = new_counter();
+    SN_SCOPED sn_graph graph = {0};
+    SN_SCOPED sn_executable executable = {0};
+    unsigned words[100] = {[99] = 1000};
+    sn_args args = {(sn_arg[]){{"\7", 1}, {&out, sizeof out, SN_ARG_BUFFER}, {words, sizeof words}}, 3};
+    FAILS(SN_INVALID_ARGUMENT, "launch bounds allow 8 threads",
+          sn_launch(kernel, OPTIONS(sn_launch_config, .grid = {1}, .block = {9}), stream, args));
+    OK(sn_capture_begin(stream));
+    OK(sn_launch(kernel, OPTIONS(sn_launch_config, .grid = {1, 2}, .block = {1, 1, 3}), stream, args));
+    OK(sn_capture_end(stream, &graph) | sn_graph_instantiate(graph, &executable));
+    words[99] = 0;
+    OK(sn_executable_launch(executable, stream) | sn_executable_launch(executable, stream));
+    EQUAL(read_counter(out, stream), 2 * 6 * 1007);
+}
+
+SOFT_TEST(ptx_printf_writes_to_standard_output) {
+    use_device();
+    SN_SCOPED sn_buffer memory = new_buffer(SN_MEMORY_PINNED, 256);
+    struct call {
+        char format[128], word[8];
+        int32_t negative, letter, narrow, width;
+        double real;
+        uint64_t big;
+        const char *string, *null;
+    } *call = address_of(memory);
+    *call = (struct call){
+        "%+04d %c %hhx %*.2f %llu %.3s %s 100%% %n\n", "sennet", -7, 'x', 0x1ff, 7, 3.14159, UINT64_MAX, call->word};
+    SN_SCOPED sn_kernel kernel =
+        kernel_in(PTX_HEADER ".extern .func (.param .b32 r) vprintf(.param .b64 f, .param .b64 a);" PTX_KERNEL(
+            "k") "add.u64 %x1, %x0, 136; call (%r2), vprintf, (%x0, %x1); }");
+    int ends[2], saved = dup(STDOUT_FILENO);
+    CHECK(pipe(ends) == 0 && dup2(ends[1], STDOUT_FILENO) >= 0);
+    launch_at(kernel, 1, 1, call, stream);
+    OK(sn_stream_synchronize(stream, PATIENCE));
+    char text[200] = "";
+    CHECK(dup2(saved, STDOUT_FILENO) >= 0 && close(ends[1]) == 0 && read(ends[0], text, sizeof text - 1) > 0);
+    CHECK(close(ends[0]) == 0 && close(saved) == 0);
+    CHECK(strcmp(text, "-007 x ff    3.14 18446744073709551615 sen (null) 100% %n\n") == 0);
+}
