@@ -12,8 +12,9 @@
  *     nvcc -ptx kernels.cu                                      # for a GPU
  *     cc -x c -O2 -shared -fPIC kernels.cu -o kernels.so -lm    # for the software device
  *
- * threadIdx, blockIdx, blockDim and gridDim work in both builds. The software device runs the threads of a launch one
- * after another, so it has no barriers and no shared memory. A stray pointer there crashes the process. */
+ * threadIdx, blockIdx, blockDim and gridDim work in both builds. A host build runs the threads of a launch one after
+ * another, so it has no barriers and no shared memory, and a stray pointer crashes the process. The software device
+ * also runs PTX, which is slower but has none of those limits. */
 #ifndef SENNET_KERNEL_H
 #define SENNET_KERNEL_H
 

@@ -8,8 +8,8 @@
 /** The size in bytes of the largest binary that can be loaded. */
 #define SN_MAX_IMAGE_SIZE ((size_t)2 << 30)
 
-/** Loads a binary: PTX, a cubin or a fatbin. The software device takes the host build of a <sennet/kernel.h> source
- * instead.
+/** Loads a binary: PTX, a cubin or a fatbin. The software device takes PTX, or the host build of a
+ * <sennet/kernel.h> source.
  *
  * The bytes at `image` are copied, and PTX needs no terminating zero. If loading fails, the message includes the
  * compiler's log. A binary for a newer GPU than the device is SN_UNSUPPORTED.

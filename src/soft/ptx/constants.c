@@ -120,6 +120,7 @@ uint64_t constant_as(enum type type, struct operand constant) {
     if (type < F16 || type > F64 || type == constant.type || (!constant.type && type < F32))
         return constant.value;
     bool is_negative = (int64_t)constant.value < 0;
-    struct real whole = {is_negative ? -constant.value : constant.value, .is_negative = is_negative};
+    uint64_t magnitude = is_negative ? -constant.value : constant.value;
+    struct real whole = {magnitude, .is_negative = is_negative};
     return real_round(type, constant.type ? real_from(constant.type, constant.value) : whole, TO_NEAREST);
 }

@@ -10,7 +10,8 @@ static inline uint64_t saturated(struct width to, bool is_negative, uint128 magn
 static inline struct real real_of_integer(enum type type, uint64_t value) {
     value = extend(width_of(type), value);
     bool is_negative = is_signed(type) && (int64_t)value < 0;
-    return (struct real){is_negative ? -value : value, .is_negative = is_negative};
+    uint64_t magnitude = is_negative ? -value : value;
+    return (struct real){magnitude, .is_negative = is_negative};
 }
 
 static uint64_t saturated_integer(struct width to, enum type from, uint64_t value) {
