@@ -144,7 +144,7 @@ CUresult soft_cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid
 }
 
 #define PTX_KERNEL_CALL(kernel)            \
-    SOFT_CALL(NEEDS_CONTEXT);              \
+    SOFT_CALL(0);                          \
     CHECK(require_ptx((kernel)->library)); \
     CHECK(link_kernel(kernel))
 
