@@ -78,6 +78,7 @@ if(SKBUILD)
     add_subdirectory(python)
 endif()
 include(cmake/install.cmake)
+include(cmake/sennet-add-kernels.cmake)
 add_subdirectory(cli)
 
 if(SENNET_DEVELOP)

@@ -1,7 +1,7 @@
 sennet_kernels(bench_kernels)
 
 add_executable(bench main.c report.c peers.c calls.c memory.c channel.c sharing.c checkpoints.c weights.c store.c
-    queue.c interpreter.c)
+    queue.c interpreter.c graphs.c)
 target_link_libraries(bench sennet::sennet bench_kernels ${system_libraries})
 target_compile_definitions(bench PRIVATE SOURCE="${PROJECT_SOURCE_DIR}" BUILT="${PROJECT_BINARY_DIR}")
 
@@ -10,7 +10,9 @@ if(NVCC AND NOT is_instrumented)
     add_custom_command(OUTPUT cudart.so
         COMMAND ${NVCC} -O2 -shared -Xcompiler -fPIC -I${PROJECT_SOURCE_DIR}/include
             ${CMAKE_CURRENT_SOURCE_DIR}/cudart.cu -o cudart.so
-        DEPENDS cudart.cu cudart.h kernels.cu VERBATIM)
+            -L${PROJECT_BINARY_DIR} -lsennet -Xlinker -rpath=${PROJECT_BINARY_DIR}
+        DEPENDS cudart.cu cudart.h kernels.cu ${PROJECT_SOURCE_DIR}/include/sennet/linked.h VERBATIM)
     add_custom_target(bench_cudart DEPENDS cudart.so)
+    add_dependencies(bench_cudart sennet)
     add_dependencies(bench bench_cudart)
 endif()

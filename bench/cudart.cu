@@ -1,3 +1,4 @@
+#include <sennet/linked.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -64,4 +65,29 @@ static void grow(void **memory, size_t *capacity, size_t size) {
     *capacity = doubled;
 }
 
-extern "C" const struct cudart cudart_jobs = {launch, record, allocate, upload, download, synchronize, grow};
+static void launch_by_chevrons(void *stream, void *total, void *scratch, unsigned count) {
+    for (unsigned i = 0; i < count; i++)
+        tally<<<1, 1, 0, (cudaStream_t)stream>>>((unsigned *)total, (unsigned *)scratch, i);
+    check(cudaGetLastError());
+}
+
+static sn_status launch_linked(sn_device device, sn_stream stream, sn_buffer total, sn_buffer scratch, unsigned count) {
+    static const sn_launch_config one_thread = {sizeof one_thread, {1}, {1}};
+    sn_status status = SN_OK;
+    for (unsigned i = 0; i < count && status == SN_OK; i++) {
+        sn_kernel kernel;
+        status = sn_kernel_of(device, tally, &kernel);
+        status = status ? status : sn_launch(kernel, &one_thread, stream, SN_ARGS(total, scratch, i));
+    }
+    return status;
+}
+
+static void pipeline(void *stream, void *in, void *scratch, void *out, unsigned count) {
+    for (unsigned i = 0; i < count; i++) {
+        void *arguments[] = {i == count - 1 ? &out : &scratch, i == 0 ? &in : &scratch};
+        check(cudaLaunchKernel((const void *)increment, 1, 32, arguments, 0, (cudaStream_t)stream));
+    }
+}
+
+extern "C" const struct cudart cudart_jobs = {launch,      record, allocate,           upload,        download,
+                                              synchronize, grow,   launch_by_chevrons, launch_linked, pipeline};

@@ -9,6 +9,10 @@ SN_KERNEL(tally, (unsigned *, total), (volatile unsigned *, scratch), (unsigned,
     *total += *scratch;
 }
 
+SN_KERNEL(increment, (unsigned *, to), (const unsigned *, from)) {
+    to[threadIdx.x] = from[threadIdx.x] + 1;
+}
+
 SN_KERNEL(fill, (quad *, frame), (size_t, count), (unsigned, value)) {
     quad four = {value, value, value, value};
     for (size_t i = sn_thread_index(); i < count; i += sn_thread_count())

@@ -63,6 +63,7 @@ static const struct part {
     const char *name;
     void (*run)(void);
 } parts[] = {{"calls", bench_calls},
+             {"linked", bench_linked},
              {"copies", bench_copies},
              {"grow", bench_grow},
              {"latency", bench_latency},

@@ -14,9 +14,10 @@ else()
     set(pc_library -lsennet)
 endif()
 install(DIRECTORY include/sennet TYPE INCLUDE)
-install(EXPORT sennet NAMESPACE sennet:: FILE sennet-config.cmake DESTINATION ${package_dir})
+install(EXPORT sennet NAMESPACE sennet:: FILE sennet-targets.cmake DESTINATION ${package_dir})
 write_basic_package_version_file(sennet-config-version.cmake COMPATIBILITY AnyNewerVersion)
-install(FILES ${PROJECT_BINARY_DIR}/sennet-config-version.cmake DESTINATION ${package_dir})
+install(FILES cmake/sennet-config.cmake cmake/sennet-add-kernels.cmake ${PROJECT_BINARY_DIR}/sennet-config-version.cmake
+    DESTINATION ${package_dir})
 
 file(RELATIVE_PATH pc_to_prefix ${CMAKE_INSTALL_FULL_LIBDIR}/pkgconfig ${CMAKE_INSTALL_PREFIX})
 file(RELATIVE_PATH pc_includedir ${CMAKE_INSTALL_PREFIX} ${CMAKE_INSTALL_FULL_INCLUDEDIR})

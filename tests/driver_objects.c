@@ -89,6 +89,7 @@ static void add_record(enum kind kind, uint64_t handle, const char *made_by) {
     MAKES(cuLibraryLoadData, LIBRARY, *out, (CUlibrary *out, const void *a, CUjit_option *b, void **c, unsigned d, CUlibraryOption *e, void **f, unsigned g), (out, a, b, c, d, e, f, g)) \
     DESTROYS(cuLibraryUnload, LIBRARY, it, (CUlibrary it), (it)) \
     MAKES(cuGraphCreate, GRAPH, *out, (CUgraph *out, unsigned a), (out, a)) \
+    MAKES(cuGraphClone, GRAPH, *out, (CUgraph *out, CUgraph a), (out, a)) \
     MAKES(cuStreamEndCapture, GRAPH, *out, (CUstream a, CUgraph *out), (a, out)) \
     DESTROYS(cuGraphDestroy, GRAPH, it, (CUgraph it), (it)) \
     MAKES(cuGraphInstantiateWithFlags, EXECUTABLE, *out, (CUgraphExec *out, CUgraph a, unsigned long long b), (out, a, b)) \

@@ -5,8 +5,8 @@
  * executable that can be replayed.
  *
  * A graph and its executables keep alive the buffers, kernels and events in them, and sennet tracks each replay as a
- * use of those. A channel's frame cannot be in a graph. The software device can capture and replay, but cannot add or
- * change single nodes. */
+ * use of those. A channel's frame cannot be in a graph, so build the graph with a stand-in, and bind a frame to that at
+ * each replay. The software device can capture, bind and replay, but cannot add single nodes. */
 #ifndef SENNET_GRAPH_H
 #define SENNET_GRAPH_H
 
@@ -135,6 +135,35 @@ SN_API sn_status sn_executable_upload(sn_executable executable, sn_stream stream
 
 /** Queues a replay. Replays of one executable never overlap. */
 SN_API sn_status sn_executable_launch(sn_executable executable, sn_stream stream);
+
+/** The most stand-ins in one graph. */
+#define SN_MAX_STAND_INS 64
+
+/** Makes a stand-in: a buffer to build a graph with, in whose place each replay puts another of the same size.
+ *
+ * A graph's kernels, copies and fills may use a stand-in and its slices. So may other code in a capture, if you call
+ * sn_buffer_address() during that capture: a replay redirects each aligned pointer into the stand-in that is among a
+ * kernel's arguments, in a struct too. It cannot redirect a pointer that is stored in memory.
+ *
+ * Outside a graph, a stand-in is SN_MEMORY_SHARED of its own, so work can be warmed up on it. Textures and
+ * sn_stream_values() refuse it. A graph with stand-ins needs driver 12.4, and cannot allocate, branch or have a child.
+ * Its executables cannot be updated, and have no native handle. */
+SN_API sn_status sn_buffer_create_stand_in(sn_device device, size_t size, sn_buffer *out);
+
+typedef struct sn_binding {
+    sn_buffer stand_in; /**< From sn_buffer_create_stand_in(). */
+    sn_buffer buffer;   /**< What the replay uses in its place: a frame, a loan, or any other buffer. */
+} sn_binding;
+
+/** Queues a replay, with one binding for each of the graph's stand-ins, in any order.
+ *
+ * The replay counts as a use of the bound buffers, and the executable does not keep them. So release a frame, or
+ * publish a loan, as soon as this returns. Any thread may queue the next replay at once, with other bindings.
+ *
+ * A missing binding or a buffer of another size is SN_INVALID_ARGUMENT. A read-only buffer is SN_DENIED if a copy or a
+ * fill would write it. sennet cannot tell what a kernel writes, or what alignment it needs. */
+SN_API sn_status sn_executable_launch_bound(sn_executable executable, const sn_binding *bindings, size_t count,
+                                            sn_stream stream);
 
 /** Makes later replays run another graph of the same shape. This is cheaper than instantiating that graph.
  *

@@ -23,9 +23,32 @@ SN_API sn_status sn_library_load_file(sn_device device, const char *path, sn_lib
 /** Releases a library. Its code stays loaded until its kernels are released and their launches have finished. */
 SN_EXPORT sn_status sn_library_release(sn_library library);
 
-/** Finds a kernel by its symbol name, or returns SN_NOT_FOUND. This call also loads the kernel onto the device, so that
- * its first launch does not have to. */
+/** Finds a kernel by its symbol, or by its C++ name: "saxpy", "ns::scale<float>" or "scale<float>(float *, int)".
+ *
+ * Spacing does not matter. Outer namespaces, template arguments and parameters may be left out, as long as one kernel
+ * is meant. If several are, the call returns SN_INVALID_ARGUMENT and lists them. If none is, it returns SN_NOT_FOUND
+ * and lists the nearest. A cubin or a fatbin needs driver 12.4 for anything but a symbol.
+ *
+ * This call also loads the kernel onto the device, so that its first launch does not have to. */
 SN_API sn_status sn_library_kernel(sn_library library, const char *name, sn_kernel *out);
+
+typedef enum sn_native_kind {
+    SN_NATIVE_FUNCTION = 0, /**< A CUfunction or cudaFunction_t, of the device's primary context. */
+    SN_NATIVE_KERNEL = 1    /**< A CUkernel or cudaKernel_t, which belongs to no device. */
+} sn_native_kind;
+
+/** Makes a handle for a kernel that other code has loaded. That code must stay loaded until the handle and any graphs
+ * with the kernel are released, and its launches have finished. The software device gives SN_UNSUPPORTED.
+ *
+ * For a `__global__` function of your own program, use sn_kernel_of() in <sennet/linked.h>. */
+SN_API sn_status sn_kernel_borrow(sn_device device, sn_native_kind kind, void *native, sn_kernel *out);
+
+/** The part of sn_kernel_of() that needs no CUDA runtime. It calls `find` with the device's context current, and
+ * borrows the CUfunction that `find` gives for `symbol`. `find` returns null, or the reason why it failed.
+ *
+ * The handle lasts as long as the process, and releasing it does nothing. So keep it, and call this only once. */
+SN_API sn_status sn_kernel_borrow_symbol(sn_device device, const void *symbol,
+                                         const char *(*find)(const void *symbol, void **function), sn_kernel *out);
 
 /** Releases a kernel. Launches that are already queued still run. */
 SN_EXPORT sn_status sn_kernel_release(sn_kernel kernel);

@@ -114,6 +114,10 @@ static inline struct handle *add_if_live(uint64_t id, uint64_t change) {
     return NULL;
 }
 
+void handle_make_permanent(uint64_t id) {
+    slot_of(id)->is_permanent = true;
+}
+
 bool handle_is_live(uint64_t id) {
     struct handle *slot = slot_of(id);
     return slot && is_live_state(id, slot->state);
@@ -182,8 +186,10 @@ static bool close_deferred(struct job *job) {
 
 bool handle_close(uint64_t id) {
     static struct job deferred_job;
-    struct handle *slot = add_if_live(id, 1 - LIVE); /* Clears the live bit and adds a pin, in one step. */
-    if (!slot)
+    struct handle *slot = slot_of(id);
+    if (slot && slot->is_permanent)
+        return handle_is_live(id);
+    if (!add_if_live(id, 1 - LIVE)) /* Clears the live bit and adds a pin, in one step. */
         return false;
     if (slot->object->type->closing)
         slot->object->type->closing(slot->object);

@@ -30,6 +30,7 @@ struct handle {
     struct view view;
     uint32_t index;
     _Atomic uint32_t next; /* in the free or the deferred list */
+    atomic_bool is_permanent;
 };
 
 /* Makes a handle, which takes over one reference to `object`. On failure that reference is dropped. */
@@ -38,6 +39,8 @@ sn_status handle_open(enum kind kind, void *object, struct view view, uint64_t *
 
 /* Invalidates an id. Returns false, with no message, if it was not alive. */
 bool handle_close(uint64_t id);
+/* Makes a live handle ignore releases, for the rest of the process. */
+void handle_make_permanent(uint64_t id);
 bool handle_is_live(uint64_t id);
 
 /* The whole body of a public release function. */

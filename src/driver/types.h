@@ -133,17 +133,28 @@ typedef struct {
     unsigned numAttrs;
 } CUlaunchConfig;
 
+typedef struct {
+    CUfunction func;
+    unsigned gridDimX, gridDimY, gridDimZ, blockDimX, blockDimY, blockDimZ, sharedMemBytes;
+    void **kernelParams, **extra;
+    CUkernel kern;
+    CUcontext ctx;
+} CUDA_KERNEL_NODE_PARAMS;
+
+typedef struct {
+    CUdeviceptr dst;
+    size_t pitch;
+    unsigned value, elementSize;
+    size_t width, height;
+} CUDA_MEMSET_NODE_PARAMS;
+
 /* Every byte that a node's kind does not use must be zero. */
 typedef struct {
     CUgraphNodeType type;
     int unused_head[3];
     union {
         uint64_t unused_words[30];
-        struct {
-            CUfunction func;
-            unsigned gridDimX, gridDimY, gridDimZ, blockDimX, blockDimY, blockDimZ, sharedMemBytes;
-            void **kernelParams;
-        } kernel;
+        CUDA_KERNEL_NODE_PARAMS kernel;
         struct {
             int unused_flags[2];
             CUcontext copyCtx;

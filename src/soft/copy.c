@@ -132,6 +132,31 @@ static void await_word(struct operation *operation) {
         DO_WORK(pause_polling(began, NEVER));
 }
 
+CUgraphNodeParams describe_operation(const struct operation *operation) {
+    const struct box *box = (const void *)operation->arguments;
+    if (operation->run == fill)
+        return (CUgraphNodeParams){CU_GRAPH_NODE_TYPE_MEMSET,
+                                   .memset = {to_address(operation->target), box->pitches[0], box->value,
+                                              box->value_size, box->width / box->value_size, box->height}};
+    if (operation->run == copy)
+        return (CUgraphNodeParams){CU_GRAPH_NODE_TYPE_MEMCPY,
+                                   .memcpy.copyParams = {.srcMemoryType = CU_MEMORYTYPE_UNIFIED,
+                                                         .srcDevice = to_address(operation->source),
+                                                         .srcPitch = box->pitches[1],
+                                                         .srcHeight = box->rows[1],
+                                                         .dstMemoryType = CU_MEMORYTYPE_UNIFIED,
+                                                         .dstDevice = to_address(operation->target),
+                                                         .dstPitch = box->pitches[0],
+                                                         .dstHeight = box->rows[0],
+                                                         .WidthInBytes = box->width,
+                                                         .Height = box->height,
+                                                         .Depth = box->depth}};
+    if (operation->run == write_word || operation->run == await_word)
+        return (CUgraphNodeParams){CU_GRAPH_NODE_TYPE_BATCH_MEM_OP};
+    bool has_grid = operation->shape[0] > 0;
+    return (CUgraphNodeParams){has_grid ? CU_GRAPH_NODE_TYPE_KERNEL : CU_GRAPH_NODE_TYPE_HOST};
+}
+
 CUresult soft_cuStreamBatchMemOp(CUstream stream, unsigned count, CUstreamBatchMemOpParams *steps, unsigned flags) {
     STREAM_CALL(0, stream);
     for (unsigned i = 0; i < count; i++) {

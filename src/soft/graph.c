@@ -5,6 +5,7 @@
 struct cu_graph {
     struct operation *operations;
     size_t count;
+    const struct operation *nodes; /* for an executable: the operations of its graph, whose addresses name its nodes */
     /* While it is being captured: */
     uint64_t id;
     CUstream origin;
@@ -178,7 +179,18 @@ static CUresult clone_graph(CUgraph *out, CUgraph graph) {
 
 CUresult soft_cuGraphInstantiateWithFlags(CUgraphExec *out, CUgraph graph, unsigned long long flags) {
     SOFT_CALL(NEEDS_CONTEXT);
+    CHECK(clone_graph(out, graph));
+    (*out)->nodes = graph->operations;
+    return CUDA_SUCCESS;
+}
+
+CUresult soft_cuGraphClone(CUgraph *out, CUgraph graph) {
+    SOFT_CALL(0);
     return clone_graph(out, graph);
+}
+
+CUresult soft_cuGraphExecNodeSetParams(CUgraphExec executable, CUgraphNode node, CUgraphNodeParams *parameters) {
+    return change_node(&executable->operations[(struct operation *)node - executable->nodes], parameters, true);
 }
 
 CUresult soft_cuGraphExecUpdate(CUgraphExec executable, CUgraph graph, CUgraphExecUpdateResultInfo *result) {

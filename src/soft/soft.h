@@ -161,6 +161,11 @@ uint64_t capture_id(CUstream stream);
 CUresult capture_wait(CUstream stream, uint64_t id, CUstream recorder, size_t position);
 void leave_capture(CUstream stream);
 
+/* node.c, and what it needs from copy.c */
+CUresult change_node(struct operation *operation, const CUgraphNodeParams *parameters, bool is_instantiated);
+/* Describes a copy or a fill. Of any other operation, it gives only the type. */
+CUgraphNodeParams describe_operation(const struct operation *operation);
+
 /* memory.c */
 enum region_kind { LEGACY, OPENED, MANAGED, HOST, REGISTERED, POOLED, MAPPED, VARIABLE, HEAP };
 

@@ -53,6 +53,28 @@ fetch_content)
         FetchContent_MakeAvailable(sennet)"
     build/user_sennet
     build/user_static ;;
+add_kernels)
+    command -v nvcc >/dev/null || PATH=$PATH:/usr/local/cuda/bin
+    need nvcc
+    mv prefix "the prefix"
+    cp -r "$here/kernels" "my project"
+    cp "$2/manual/runtime.1.cmake" "my project/CMakeLists.txt"
+    echo 'target_include_directories(app PRIVATE "my headers")' >>"my project/CMakeLists.txt"
+    mkdir "my project/my headers"
+    echo '#define BIAS 1' >"my project/my headers/bias.h"
+    configure() {
+        CC=$cc cmake -S "my project" -DCMAKE_PREFIX_PATH="$work/the prefix" "$@"
+    }
+    configure -B "my build" >/dev/null
+    cmake --build "my build" >/dev/null
+    test "$("my build/app")" = "3 5 7 9"
+    cmake --build "my build" >log
+    if grep Embedding log; then exit 1; fi
+    echo '#define BIAS 2' >"my project/my headers/bias.h"
+    cmake --build "my build" >/dev/null
+    test "$("my build/app")" = "4 6 8 10"
+    if configure -B "my build" -DSENNET_NVCC=/no/such/nvcc >log 2>&1; then exit 1; fi
+    grep -q 'sennet_add_kernels needs nvcc' log ;;
 pkg_config)
     need pkg-config
     $cc "$here/user.c" $(PKG_CONFIG_PATH=$(dirname "$library")/pkgconfig pkg-config --cflags --libs sennet) -o user

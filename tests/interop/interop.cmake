@@ -22,6 +22,8 @@ function(with_nvcc output source)
 endfunction()
 with_nvcc(with_runtime ${CMAKE_CURRENT_LIST_DIR}/with_runtime.cu -std=c++17
     -L${PROJECT_BINARY_DIR} -lsennet -Xlinker -rpath=${PROJECT_BINARY_DIR})
+with_nvcc(with_linked_kernels ${CMAKE_CURRENT_LIST_DIR}/with_linked_kernels.cu -I${PROJECT_BINARY_DIR}
+    -L${PROJECT_BINARY_DIR} -lsennet -Xlinker -rpath=${PROJECT_BINARY_DIR})
 with_nvcc(runtime_peer ${CMAKE_CURRENT_LIST_DIR}/runtime_peer.cu)
 with_nvcc(kernels.fatbin ${CMAKE_CURRENT_SOURCE_DIR}/kernels.cu -fatbin -arch=sm_75)
 foreach(architecture sm_75 sm_80 sm_90)

@@ -18,7 +18,7 @@ refuses() {
 refuses src/base/new.c '#include "driver/driver.h"' 'comes after src/base'
 refuses src/runtime/core/new.h '#include <runtime/memory/buffer.h>' 'comes after src/runtime/core'
 refuses src/base/new.c '#include "../driver/driver.h"' 'cannot follow'
-refuses src/new/new.c '#include "base/status.h"' 'no place'
+refuses src/unlisted/new.c '#include "base/status.h"' 'no place'
 refuses cli/new.c '#include "base/status.h"' 'not a public header'
 refuses bench/new.c '#include "../src/base/status.h"' 'cannot follow'
 refuses python/new.pxd 'cdef extern from "base/status.h":' 'not a public header'

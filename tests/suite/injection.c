@@ -218,6 +218,25 @@ static sn_status capture_and_replay(int unused) {
     return sn_executable_launch(executable, own);
 }
 
+static sn_status bind_and_replay(int unused) {
+    SN_SCOPED sn_stream own = {0};
+    SN_SCOPED sn_buffer in = {0}, buffer = {0}, other = {0};
+    SN_SCOPED sn_graph graph = {0};
+    SN_SCOPED sn_executable executable = {0};
+    TRY(sn_stream_create(device, NULL, &own));
+    TRY(sn_buffer_create_stand_in(device, KiB, &in));
+    TRY(sn_buffer_create(device, SN_MEMORY_DEVICE, KiB, &buffer));
+    TRY(sn_buffer_create(device, SN_MEMORY_DEVICE, KiB, &other));
+    TRY(sn_capture_begin(own));
+    TRY(sn_buffer_fill(in, 1, own));
+    TRY(sn_launch(kernel_named("count_threads"), OPTIONS(sn_launch_config, .grid = {1}, .block = {1}), own,
+                  SN_ARGS(in)));
+    TRY(sn_buffer_copy(other, in, own));
+    TRY(sn_capture_end(own, &graph));
+    TRY(sn_graph_instantiate(graph, &executable));
+    return sn_executable_launch_bound(executable, &(sn_binding){in, buffer}, 1, own);
+}
+
 static sn_status make_entry(void *unused, sn_parcel *out) {
     return sn_parcel_create(out);
 }
@@ -303,6 +322,7 @@ SOFT_TEST(failed_creation_and_export_leak_nothing) {
     sweep(pass_a_frame, 2);
     sweep(use_details, 1);
     sweep(capture_and_replay, 1);
+    sweep(bind_and_replay, 1);
 }
 
 SOFT_TEST(failed_store_calls_leak_nothing) {
@@ -470,7 +490,8 @@ static sn_status build_by_node(void) {
 
 static sn_status use_what_only_a_gpu_has(void) {
     SN_SCOPED sn_library library = {0};
-    SN_SCOPED sn_kernel kernel = {0};
+    SN_SCOPED sn_kernel kernel = {0}, borrowed = {0};
+    void *function;
     SN_SCOPED sn_buffer global = {0}, managed = {0};
     sn_device_info properties = {.struct_size = sizeof properties};
     size_t size;
@@ -491,6 +512,8 @@ static sn_status use_what_only_a_gpu_has(void) {
     TRY(sn_library_kernel_names(library, &(const char *){NULL}, 1, &size));
     TRY(sn_library_global(library, "n", &global));
     TRY(sn_library_kernel(library, "add", &kernel));
+    TRY(sn_kernel_native(kernel, &function));
+    TRY(sn_kernel_borrow(device, SN_NATIVE_FUNCTION, function, &borrowed));
     TRY(sn_kernel_attribute(kernel, SN_KERNEL_REGISTERS, &number));
     TRY(sn_kernel_set_attribute(kernel, SN_KERNEL_SHARED_CARVEOUT, 50));
     TRY(sn_kernel_occupancy(kernel, 32, 0, &number));

@@ -103,6 +103,10 @@ static bool judge(sn_status status) {
 
 static void ignore_name(const char *name, void *argument) {}
 
+static const char *find_nothing(const void *symbol, void **function) {
+    return "no";
+}
+
 static void misuse_runtime(void) {
     ROW(sn_shape_strides, SN_U8, 1, IN(&(uint64_t){1}), OUT(int64_t));
     ROW(sn_shape_extent, SN_U8, 1, IN(&(uint64_t){1}), IN(&(int64_t){1}), OUT(int64_t), IN(&(int64_t){0}));
@@ -143,6 +147,8 @@ static void misuse_runtime(void) {
     ROW(sn_library_load_file, H(device), IN("x"), OUT(sn_library));
     ROW(sn_library_release, H(library));
     ROW(sn_library_kernel, H(library), IN("x"), OUT(sn_kernel));
+    ROW(sn_kernel_borrow, H(device), SN_NATIVE_KERNEL, IN(&live), OUT(sn_kernel));
+    ROW(sn_kernel_borrow_symbol, H(device), IN(&live), IN("") ? find_nothing : NULL, OUT(sn_kernel));
     ROW(sn_kernel_release, H(kernel));
     ROW(sn_launch, H(kernel), IN(OPTIONS(sn_launch_config, .grid = {1}, .block = {1})), H(stream),
         (sn_args){&(sn_arg){(sn_buffer[]){H(buffer)}, sizeof(sn_buffer), SN_ARG_BUFFER}, 1});
@@ -271,6 +277,9 @@ static void misuse_graphs(void) {
     ROW(sn_executable_release, H(executable));
     ROW(sn_executable_upload, H(executable), H(stream));
     ROW(sn_executable_launch, H(executable), H(stream));
+    ROW(sn_buffer_create_stand_in, H(device), 1, OUT(sn_buffer));
+    ROW(sn_executable_launch_bound, H(executable), IN(&(sn_binding){0}), 1, H(stream));
+    ROW(sn_executable_launch_bound, live.executable, &(sn_binding){H(buffer), live.buffer}, 1, live.stream);
     ROW(sn_executable_update, H(executable), H(graph));
     ROW(sn_executable_update_node, H(executable), none, IN(OPTIONS(sn_node_spec, .byte = 0)));
     ROW(sn_executable_enable_node, H(executable), none, true);

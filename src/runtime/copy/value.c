@@ -27,6 +27,8 @@ static sn_status add_step(struct batch *batch, const sn_value_step *step, struct
         return fail(SN_INVALID_ARGUMENT, "%d is not an sn_value_action", step->action);
     if (!wide && (step->bits != 32 || step->value > UINT32_MAX))
         return fail(SN_INVALID_ARGUMENT, "`bits` is %u; it must be 32 or 64, and hold the value", step->bits);
+    if (span->storage->is_stand_in)
+        return fail(SN_UNSUPPORTED, "a replay cannot redirect a word in a stand-in; use a buffer of its own");
     TRY(check_within("the buffer", step->offset, step->bits / 8, span->size));
     span->offset += step->offset;
     span->size = step->bits / 8;

@@ -1,14 +1,16 @@
 /* Executables: instantiating a graph, replaying it, and updating it. */
+#include "runtime/graph/binding.h"
 #include "runtime/graph/graph.h"
 
-/* `lock` guards `holds` and every driver call on `native`. Take it after graphs_lock. */
+/* `lock` guards `holds`, `binder` and every driver call on `native`. Take it after graphs_lock. */
 struct executable {
     struct object object;
     struct graph *graph; /* the graph that it was made from, which names its nodes */
     CUgraphExec native;
     pthread_mutex_t lock;
     struct holds holds;
-    bool has_priorities; /* If false, every node takes the priority of the stream that replays it. */
+    struct binder *binder; /* null if the graph has no stand-ins */
+    bool has_priorities;   /* If false, every node takes the priority of the stream that replays it. */
 };
 
 /* Declares holds that are dropped at the end of the scope. Declare them before taking any lock, because dropping a hold
@@ -20,6 +22,7 @@ static void executable_destroy(struct object *object) {
     ENTER(executable->graph->device);
     if (executable->native)
         driver.cuGraphExecDestroy(executable->native);
+    binder_free(executable->binder);
     holds_free(&executable->holds);
     unref(executable->graph);
     free(executable);
@@ -42,6 +45,12 @@ static bool has_priorities(const struct graph *graph) {
     return false;
 }
 
+static sn_status instantiate(const struct executable *executable, CUgraphExec *out) {
+    CUgraph graph = executable->binder ? binder_graph(executable->binder) : executable->graph->native;
+    return DRIVER(cuGraphInstantiateWithFlags, out, graph,
+                  executable->has_priorities ? CUDA_GRAPH_INSTANTIATE_FLAG_USE_NODE_PRIORITY : 0);
+}
+
 sn_status sn_graph_instantiate(sn_graph graph, sn_executable *out) {
     static const struct object_type type = {.destroy = executable_destroy};
     BEGIN_WITH_OUTPUT(out);
@@ -52,8 +61,9 @@ sn_status sn_graph_instantiate(sn_graph graph, sn_executable *out) {
     pthread_mutex_init(&executable->lock, NULL);
     TRY(holds_add_all(&executable->holds, &g->holds, false, 0));
     executable->has_priorities = has_priorities(g);
-    sn_status status = DRIVER(cuGraphInstantiateWithFlags, &executable->native, g->native,
-                              executable->has_priorities ? CUDA_GRAPH_INSTANTIATE_FLAG_USE_NODE_PRIORITY : 0);
+    if (has_stand_ins(&g->holds))
+        TRY(binder_new(g, &executable->binder));
+    sn_status status = instantiate(executable, &executable->native);
     if (status == SN_INVALID_ARGUMENT || status == SN_UNSUPPORTED)
         explain_more("; a graph that allocates or branches has one executable at a time, and must use each condition");
     TRY(status);
@@ -67,6 +77,8 @@ sn_status sn_executable_release(sn_executable executable) {
 sn_status sn_executable_native(sn_executable executable, void **out) {
     BEGIN_WITH_OUTPUT(out);
     RESOLVE(executable, e, executable);
+    if (e->binder)
+        return fail(SN_UNSUPPORTED, "an executable with stand-ins has no lasting CUgraphExec; bind them to replay it");
     *out = e->native;
     return SN_OK;
 }
@@ -92,27 +104,76 @@ static sn_status use_hold(const struct hold *hold, struct stream *stream) {
     return hold->kind == HOLD_OBJECT ? SN_OK : resource_use((struct resource *)hold->object, stream->tracker);
 }
 
-static sn_status queue(sn_executable executable, sn_stream stream, bool replay) {
-    RESOLVE(executable, e, executable);
-    RESOLVE(stream, s, stream);
-    TRY(require_same_device("executable", e->graph->device, s));
-    ENTER(s->device);
-    TRY(refuse_if_capturing(s, "queue an executable"));
-    LOCK(&e->lock);
-    GUARD(const struct holds *, unlock_layouts) = lock_layouts(&e->holds);
-    for (size_t i = 0; i < e->holds.count; i++)
-        TRY(use_hold(&e->holds.items[i], s));
-    return replay ? DRIVER(cuGraphLaunch, e->native, s->native) : DRIVER(cuGraphUpload, e->native, s->native);
+/* The driver changes a copy or a fill in an executable only within one kind of memory, and never a copy of a box.
+ * Otherwise a new executable takes the place of the old one. */
+static sn_status redirect(struct executable *executable, const struct bound *bound, struct stream *stream) {
+    bool was_refused;
+    TRY(binder_update(executable->binder, bound, executable->native, &was_refused));
+    if (!was_refused)
+        return SN_OK;
+    TRY(binder_update_graph(executable->binder, stream));
+    CUgraphExec replacement;
+    TRY(instantiate(executable, &replacement));
+    driver.cuGraphExecDestroy(executable->native);
+    executable->native = replacement;
+    binder_settle(executable->binder, bound);
+    return SN_OK;
+}
+
+/* Resolves the arguments, and holds the context, the executable and its memory's mappings to the end of the scope. */
+#define BEGIN_QUEUEING(e, executable, s, stream)                 \
+    RESOLVE(executable, e, executable);                          \
+    RESOLVE(stream, s, stream);                                  \
+    TRY(require_same_device("executable", e->graph->device, s)); \
+    ENTER(s->device);                                            \
+    TRY(refuse_if_capturing(s, "queue an executable"));          \
+    LOCK(&e->lock);                                              \
+    GUARD(const struct holds *, unlock_layouts) = lock_layouts(&e->holds)
+
+static sn_status use_holds(const struct executable *executable, struct stream *stream) {
+    for (size_t i = 0; i < executable->holds.count; i++)
+        TRY(use_hold(&executable->holds.items[i], stream));
+    return SN_OK;
 }
 
 sn_status sn_executable_upload(sn_executable executable, sn_stream stream) {
     BEGIN();
-    return queue(executable, stream, false);
+    BEGIN_QUEUEING(e, executable, s, stream);
+    TRY(use_holds(e, s));
+    return DRIVER(cuGraphUpload, e->native, s->native);
+}
+
+static sn_status replay(sn_executable executable, const sn_binding *bindings, size_t count, sn_stream stream) {
+    __attribute__((cleanup(bound_close))) struct bound bound;
+    bound.count = 0;
+    BEGIN_QUEUEING(e, executable, s, stream);
+    TRY(bound_open(&bound, e->binder, bindings, count));
+    TRY(use_holds(e, s));
+    if (e->binder)
+        TRY(redirect(e, &bound, s));
+    /* A use lets a loan be published, so it is noted only when nothing more can be refused. */
+    for (size_t i = 0; i < bound.count; i++)
+        TRY(span_note(&bound.spans[i], s, s->device, false));
+    return DRIVER(cuGraphLaunch, e->native, s->native);
 }
 
 sn_status sn_executable_launch(sn_executable executable, sn_stream stream) {
     BEGIN();
-    return queue(executable, stream, true);
+    return replay(executable, NULL, 0, stream);
+}
+
+sn_status sn_executable_launch_bound(sn_executable executable, const sn_binding *bindings, size_t count,
+                                     sn_stream stream) {
+    BEGIN();
+    if (count > 0)
+        REQUIRE(bindings);
+    return replay(executable, bindings, count, stream);
+}
+
+static sn_status refuse_stand_ins(bool has_any) {
+    return has_any ? fail(SN_UNSUPPORTED, "an executable cannot be changed where there are stand-ins; instantiate a "
+                                          "graph instead")
+                   : SN_OK;
 }
 
 sn_status sn_executable_update(sn_executable executable, sn_graph graph) {
@@ -121,6 +182,7 @@ sn_status sn_executable_update(sn_executable executable, sn_graph graph) {
     OLD_HOLDS(replaced);
     EDIT_GRAPH(g, graph);
     TRY(check_complete(g));
+    TRY(refuse_stand_ins(e->binder || has_stand_ins(&g->holds)));
     if (g->device != e->graph->device)
         return fail(SN_INVALID_ARGUMENT, "the graph is on another device than the executable");
     if (has_priorities(g) && !e->has_priorities)
@@ -151,6 +213,7 @@ struct update {
 static sn_status apply_by_updating(struct node_change *change, CUgraphNodeParams *parameters,
                                    const CUlaunchAttribute *attributes, size_t attribute_count) {
     const struct update *update = change->target;
+    TRY(refuse_stand_ins(has_stand_ins(change->holds)));
     CUgraphNodeType type;
     TRY(DRIVER(cuGraphNodeGetType, update->node, &type));
     if (type != parameters->type)
@@ -162,6 +225,7 @@ static sn_status apply_by_updating(struct node_change *change, CUgraphNodeParams
 
 #define EDIT_NODE(name, public, found, which) \
     RESOLVE(executable, name, public);        \
+    TRY(refuse_stand_ins(name->binder));      \
     ENTER(name->graph->device);               \
     LOCK(&graphs_lock);                       \
     LOCK(&name->lock);                        \

@@ -40,6 +40,12 @@ sn_status check_not_released(const struct graph *graph);
 sn_status find_node(const struct graph *root, sn_node node, struct node **out);
 sn_node node_name(const struct graph *root, size_t number);
 
+/* CU_MEMORYTYPE_UNIFIED makes the driver look the address up. That fails for memory that a replay has yet to allocate,
+ * and on some machines for managed memory. */
+static inline unsigned memory_type_of(const struct storage *storage) {
+    return storage->graph || storage->kind == SN_MEMORY_MANAGED ? CU_MEMORYTYPE_DEVICE : CU_MEMORYTYPE_UNIFIED;
+}
+
 /* A node that is being added to a graph or updated in an executable. node_apply_spec checks the spec, adds the objects
  * that it uses to `holds`, and calls `apply` with the driver's form of the spec. */
 struct node_change {

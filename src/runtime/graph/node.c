@@ -21,7 +21,7 @@ static sn_status keep(struct node_change *change, struct hold hold) {
 static sn_status keep_span(struct node_change *change, const struct span *span, bool writing) {
     const struct storage *storage = span->storage;
     if (storage->is_frame)
-        return fail(SN_UNSUPPORTED, "a channel's frame cannot be in a graph; copy it to or from a buffer that is");
+        return fail(SN_UNSUPPORTED, "a channel's frame cannot be in a graph; use a stand-in, and bind the frame to it");
     if (storage->graph && storage->graph != change->root->serial)
         return fail(SN_INVALID_ARGUMENT, "the buffer exists only inside the graph that allocates it");
     TRY(span_check(span, change->root->device, writing));
@@ -55,12 +55,6 @@ static sn_status apply_kernel(struct node_change *change, const sn_node_spec *sp
     /* The grid, the block and the shared bytes are seven numbers in the same order in both structs. */
     memcpy((char *)node + offsetof(CUgraphNodeParams, kernel.gridDimX), &launch.config, 7 * sizeof(unsigned));
     return change->apply(change, node, launch.attributes, launch.config.numAttrs);
-}
-
-/* CU_MEMORYTYPE_UNIFIED makes the driver look the address up. That fails for memory that a replay has yet to allocate,
- * and on some machines for managed memory. */
-static unsigned memory_type_of(const struct storage *storage) {
-    return storage->graph || storage->kind == SN_MEMORY_MANAGED ? CU_MEMORYTYPE_DEVICE : CU_MEMORYTYPE_UNIFIED;
 }
 
 static sn_status describe_copy(struct node_change *change, const sn_node_spec *spec, CUgraphNodeParams *node) {

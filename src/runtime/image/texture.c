@@ -157,6 +157,8 @@ sn_status sn_texture_create_over(sn_buffer buffer, sn_layout layout, const sn_fo
         return fail(SN_INVALID_ARGUMENT, "a texture over a buffer has no depth and one level; copy it to an array");
     if (span.storage->graph)
         return fail(SN_INVALID_ARGUMENT, "the buffer exists only inside the graph that allocates it");
+    if (span.storage->is_stand_in)
+        return fail(SN_UNSUPPORTED, "a replay cannot redirect a texture over a stand-in; copy it to a buffer first");
     TRY(box_narrow("the buffer", &span, &layout, format_extent(f)));
     TRY(check_aligned("first texel's address", span.address, CU_DEVICE_ATTRIBUTE_TEXTURE_ALIGNMENT, &span));
     unsigned element = format_to_driver(f, 0).Format;

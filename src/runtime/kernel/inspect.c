@@ -1,6 +1,26 @@
 /* Queries: a library's kernels and variables, and a kernel's attributes and occupancy. */
 #include "runtime/kernel/library.h"
+#include "runtime/kernel/names.h"
 #include "runtime/memory/plain.h"
+
+/* The strings are the driver's, and last as long as the library. */
+static sn_status ask_for_symbols(const struct library *library, const char ***out, size_t *count) {
+    unsigned total;
+    TRY(DRIVER(cuLibraryGetKernelCount, &total, library->native));
+    FREED CUkernel *kernels = calloc((size_t)total + 1, sizeof(CUkernel));
+    if (!kernels || !(*out = calloc((size_t)total + 1, sizeof **out)))
+        return fail_no_memory();
+    if (total > 0)
+        TRY(DRIVER(cuLibraryEnumerateKernels, kernels, total, library->native));
+    for (size_t i = 0; i < total; i++)
+        TRY(DRIVER(cuKernelGetName, &(*out)[i], kernels[i]));
+    *count = total;
+    return SN_OK;
+}
+
+sn_status library_symbols(const struct library *library, const char ***out, size_t *count) {
+    return library->is_ptx ? ptx_symbols(library->binary, out, count) : ask_for_symbols(library, out, count);
+}
 
 sn_status sn_library_kernel_names(sn_library library, const char **names, size_t capacity, size_t *count) {
     BEGIN_WITH_OUTPUT(count);
@@ -8,16 +28,10 @@ sn_status sn_library_kernel_names(sn_library library, const char **names, size_t
     if (capacity > 0)
         REQUIRE(names);
     ENTER(l->resource.device);
-    unsigned total;
-    TRY(DRIVER(cuLibraryGetKernelCount, &total, l->native));
-    FREED CUkernel *kernels = calloc((size_t)total + 1, sizeof(CUkernel));
-    if (!kernels)
-        return fail_no_memory();
-    if (total > 0)
-        TRY(DRIVER(cuLibraryEnumerateKernels, kernels, total, l->native));
-    for (size_t i = 0; i < total && i < capacity; i++)
-        TRY(DRIVER(cuKernelGetName, &names[i], kernels[i]));
-    *count = total;
+    FREED const char **symbols = NULL;
+    TRY(ask_for_symbols(l, &symbols, count));
+    for (size_t i = 0; i < *count && i < capacity; i++)
+        names[i] = symbols[i];
     return SN_OK;
 }
 

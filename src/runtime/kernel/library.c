@@ -1,8 +1,7 @@
-/* Loading libraries, and finding the kernels in them. */
+/* Loading libraries. */
 #include "runtime/kernel/library.h"
 
 #include <errno.h>
-#include <stdio.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -17,6 +16,13 @@ static void retire(struct resource *resource, enum outcome outcome) {
         driver.cuLibraryUnload(library->native);
     free(library->binary);
     resource_free(resource);
+}
+
+sn_status library_new(struct device *device, struct library **out) {
+    static const struct resource_type type = {RESOURCE_OBJECT, .retire = retire};
+    NEW_RESOURCE(library, library, &type, device);
+    *out = TAKE(library);
+    return SN_OK;
 }
 
 static sn_status compile(struct library *library, const char *binary) {
@@ -44,13 +50,13 @@ static sn_status check_target(const struct device *device, const char *ptx) {
 }
 
 sn_status library_load(struct device *device, char **binary, size_t size, bool was_compiled, sn_library *out) {
-    static const struct resource_type type = {RESOURCE_OBJECT, .retire = retire};
     if (strncmp(*binary, BYTE_ORDER_MARK, 3) == 0)
         memset(*binary, ' ', 3);
     bool is_ptx;
     TRY(check_binary(*binary, size, &is_ptx));
     ENTER(device);
-    NEW_RESOURCE(library, library, &type, device);
+    UNREFFED struct library *library = NULL;
+    TRY(library_new(device, &library));
     sn_status status = compile(library, *binary);
     if (status != SN_OK && is_ptx)
         TRY(check_target(device, *binary));
@@ -106,57 +112,4 @@ sn_status sn_library_load_file(sn_device device, const char *path, sn_library *o
 
 sn_status sn_library_release(sn_library library) {
     return RELEASE(library, library);
-}
-
-static void kernel_destroy(struct object *object) {
-    unref(((struct kernel *)object)->library);
-    free(object);
-}
-
-/* Learns the number and sizes of a kernel's parameters. The driver reveals the number only by refusing the index after
- * the last, which compute-sanitizer reports as an error. So for PTX, the number is read from the text instead. */
-static sn_status read_parameters(struct kernel *kernel, CUkernel native, const char *name) {
-    size_t count = kernel->library->is_ptx ? ptx_parameter_count(kernel->library->binary, name) : SIZE_MAX;
-    if (!driver.cuKernelGetParamInfo) {
-        kernel->parameter_count = count;
-        return SN_OK;
-    }
-    for (kernel->knows_sizes = true; kernel->parameter_count < count; kernel->parameter_count++) {
-        size_t size;
-        CUresult result = driver.cuKernelGetParamInfo(native, kernel->parameter_count, &(size_t){0}, &size);
-        if (result == CUDA_ERROR_INVALID_VALUE) /* past the last */
-            return SN_OK;
-        TRY(driver_check(result, "cuKernelGetParamInfo"));
-        if (kernel->parameter_count == SN_MAX_ARGS)
-            return fail(SN_LIMIT, "kernel \"%s\" has more than %d parameters; pass a struct", kernel->name,
-                        SN_MAX_ARGS);
-        kernel->sizes[kernel->parameter_count] = (uint32_t)size;
-    }
-    return SN_OK;
-}
-
-sn_status sn_library_kernel(sn_library library, const char *name, sn_kernel *out) {
-    static const struct object_type type = {.destroy = kernel_destroy};
-    BEGIN_WITH_OUTPUT(out);
-    RESOLVE(library, l, library);
-    REQUIRE(name);
-    ENTER(l->resource.device);
-    WITHOUT_FILE_SIGNAL();
-    NEW_OBJECT(kernel, kernel, &type);
-    kernel->library = ref(l);
-    snprintf(kernel->name, sizeof kernel->name, "%s", name);
-    CUkernel native;
-    CUresult result = *name ? driver.cuLibraryGetKernel(&native, l->native, name) : CUDA_ERROR_NOT_FOUND;
-    if (result == CUDA_ERROR_NOT_FOUND)
-        return fail(SN_NOT_FOUND, "the library has no kernel \"%s\" (is it extern \"C\"?)", kernel->name);
-    TRY(driver_check(result, "cuLibraryGetKernel"));
-    TRY(DRIVER(cuKernelGetFunction, &kernel->function, native));
-    if (driver.cuFuncLoad)
-        TRY(DRIVER(cuFuncLoad, kernel->function));
-    TRY(read_parameters(kernel, native, name));
-    return OPEN_HANDLE(kernel, TAKE(kernel), out);
-}
-
-sn_status sn_kernel_release(sn_kernel kernel) {
-    return RELEASE(kernel, kernel);
 }

@@ -8,8 +8,8 @@
 
 struct library {
     struct resource resource;
-    CUlibrary native;
-    char *binary; /* kept only if it is PTX, or if sn_library_compile made it */
+    CUlibrary native; /* null if the library only stands for the code of a borrowed kernel */
+    char *binary;     /* kept only if it is PTX, or if sn_library_compile made it */
     size_t binary_size;
     bool is_ptx, was_compiled;
     /* The driver compiles lazily and keeps pointers to these three, so they must live as long as the library. */
@@ -27,6 +27,11 @@ struct kernel {
     uint32_t sizes[SN_MAX_ARGS];
     char name[128]; /* for messages */
 };
+
+/* Gives a library with no code. */
+sn_status library_new(struct device *device, struct library **out);
+/* Lists the symbols of a library's kernels, in one allocation. The caller frees `*out` even if this fails. */
+sn_status library_symbols(const struct library *library, const char ***out, size_t *count);
 
 /* Loads a binary from the heap, which must have a zero after its `size` bytes. If the library keeps the binary, it sets
  * `*binary` to null. */

@@ -13,7 +13,7 @@ struct storage {
     char *host; /* where the host sees it, if not at `address` */
     atomic_size_t size;
     sn_memory kind;
-    bool imported, borrowed, is_frame, is_attached;
+    bool imported, borrowed, is_frame, is_attached, is_stand_in;
     bool portable;            /* every device can reach it */
     uint64_t graph;           /* the serial of the only graph that it exists in, or 0 */
     struct resource *parent;  /* optional: a pool, or the region's block that it wraps, which notes each use too */

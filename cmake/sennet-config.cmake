@@ -1,0 +1,2 @@
+include("${CMAKE_CURRENT_LIST_DIR}/sennet-targets.cmake")
+include("${CMAKE_CURRENT_LIST_DIR}/sennet-add-kernels.cmake")
