@@ -67,7 +67,7 @@ compat: configure
 	sh tests/compat/compat.sh $(BUILD) $(RELEASE)
 
 install: configure
-	@$(build) --target sennet sennet_static sennet_tool
+	@$(build) --target installed_files
 	cmake --install $(BUILD) $(if $(PREFIX),--prefix "$(PREFIX)")
 
 clean:

@@ -80,6 +80,6 @@ void stop_python(void);
 void bench_calls(void), bench_scale(void), bench_copies(void), bench_grow(void), bench_rings(void), bench_latency(void),
     bench_fan_out(void), bench_idle(void), bench_python(void), bench_sharing(void), bench_weights(void),
     bench_sleep(void), bench_store_scale(void), bench_queue_balance(void), bench_queue_workers(void),
-    bench_interpreter(void), bench_linked(void);
+    bench_interpreter(void), bench_linked(void), bench_gstreamer(void);
 void play_ring_consumer(void), play_camera_consumer(void), play_fan_out_consumer(void), play_idle_consumer(void),
     play_parcel_receiver(void), play_queue_worker(void), play_interpreter(void);

@@ -78,6 +78,7 @@ static const struct part {
              {"weights", bench_weights},
              {"sleep", bench_sleep},
              {"store_scale", bench_store_scale},
+             {"gstreamer", bench_gstreamer},
              {"interpreter", bench_interpreter},
              {"--interpreter", play_interpreter},
              {"--ring", play_ring_consumer},

@@ -61,11 +61,12 @@ include(syscalls/syscalls.cmake)
 include(interop/graphics.cmake)
 include(tool/tool.cmake)
 include(ptx/ptx.cmake)
+include(gstreamer/programs.cmake)
 sennet_test(includes_point_one_way sh ${CMAKE_CURRENT_SOURCE_DIR}/layout/includes.sh)
 sennet_test(every_lock_has_its_place sh ${CMAKE_CURRENT_SOURCE_DIR}/layout/locks.sh)
 
 # These tests use other compilers or none, so a sanitizer or coverage would see nothing of them.
-foreach(group declarations growth install interop mistakes python)
+foreach(group declarations growth install interop mistakes python gstreamer)
     if(is_instrumented)
         sennet_skipped_test(uninstrumented_${group} "only a build with no sanitizer and no coverage has these tests")
     else()

@@ -1,0 +1,44 @@
+"""video_model.py FROM TO: runs a PyTorch model on the RGB frames of one channel, and draws its results on another.
+
+It is the middle one of three processes. docs/gstreamer.md has the pipelines that decode before it and save after it.
+"""
+
+import sys
+
+import torch
+
+import sennet
+
+
+def build() -> torch.nn.Module:
+    """Gives a model that finds edges. Put a detector or a segmentation model in its place."""
+    sobel = torch.tensor([[-1.0, 0, 1], [-2, 0, 2], [-1, 0, 1]])
+    model = torch.nn.Conv2d(3, 2, 3, padding=1, padding_mode="replicate", bias=False)
+    model.weight.data = torch.stack([sobel, sobel.T])[:, None].repeat(1, 3, 1, 1) / 3
+    return model.requires_grad_(False)
+
+
+def draw(model: torch.nn.Module, image: torch.Tensor) -> torch.Tensor:
+    """Takes and gives height x width x 3 bytes."""
+    strength = model.to(image.device)(image.permute(2, 0, 1)[None] / 255)[0].norm(dim=0)
+    drawn = image.clone()  # The frame is read-only, since other consumers may be reading it.
+    drawn[..., 1].masked_fill_(strength > 0.5, 255)
+    drawn[..., ::2].masked_fill_(strength[..., None] > 0.5, 0)
+    return drawn
+
+
+def main(source: str, target: str) -> None:
+    model = build()
+    with sennet.Consumer(source) as frames:
+        frame = frames.receive()
+        # The same description gives sennetsrc the same caps, and the same user bytes give it the same timestamps.
+        with sennet.Producer(target, frame.shape, device=frame.device, description=frames.description) as results:
+            results.await_consumers()
+            while frame is not None:
+                with frame:
+                    results.send(draw(model, frame.torch()), user=frame.user)
+                frame = next(iter(frames), None)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
