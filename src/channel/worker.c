@@ -67,10 +67,14 @@ enum readiness worker_find_frame(const struct session *session, bool is_gone, st
 }
 
 bool worker_claim(struct session *session, struct offer offer) {
+    /* Tickets come again after 2^32 frames, so old marks must go. The compare-and-swap orders these writes. */
+    struct consumer_slot *words = &session->ours->slots[offer.slot];
+    atomic_store_explicit(&words->handed_back, 0, memory_order_relaxed);
+    atomic_store_explicit(&words->finished, 0, memory_order_relaxed);
     uint64_t waiting = offer.claim & ~(uint64_t)MAX_WORKER_NUMBER;
     if (!atomic_compare_exchange_strong(&session->board->tickets[offer.slot], &waiting, offer.claim))
         return false;
-    session->ours->slots[offer.slot].claim = offer.claim;
+    words->claim = offer.claim;
     return true;
 }
 

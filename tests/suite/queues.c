@@ -1,7 +1,7 @@
 /* Work queues: who gets a frame, when it counts as finished, and what happens when it does not. */
 #include <sys/wait.h>
 
-#include "channel/protocol.h"
+#include "channel/producer.h"
 #include "frames.h"
 
 #define QUEUE(...) PRODUCER(.queue = true, __VA_ARGS__)
@@ -416,4 +416,30 @@ TEST(finished_frame_keeps_its_slot_but_not_the_drain) {
     OK(sn_frame_hand_back(frame)); /* This comes too late to count. */
     publish(producer, 1);
     OK(sn_release(take_delivery(worker, 2, 1)));
+}
+
+static sn_status skip_sequence_numbers(sn_producer producer, uint64_t count) {
+    RESOLVE(producer, p, producer);
+    LOCK(&p->endpoint.lock);
+    p->published += count;
+    return SN_OK;
+}
+
+/* A ticket has only the low 32 bits of a sequence number, so the same one comes again. */
+TEST(old_hand_back_or_finish_does_not_count_for_a_later_frame) {
+    SN_SCOPED sn_producer producer = QUEUE(.slots = 1, .max_deliveries = 1);
+    SN_SCOPED sn_consumer worker = WORKER();
+    for (uint64_t round = 0; round < 3; round++) {
+        publish(producer, 1);
+        sn_buffer frame = take_delivery(worker, round << 32 | 1, 1);
+        if (round == 1)
+            OK(sn_frame_finish(frame, PATIENCE));
+        OK(sn_frame_hand_back(frame));
+        OK(sn_producer_drain(producer, PATIENCE));
+        EQUAL(next_dropped(producer), round == 1 ? 0 : round << 32 | 1);
+        publish(producer, 1);
+        OK(sn_release(take_delivery(worker, round << 32 | 2, 1)));
+        OK(sn_producer_drain(producer, PATIENCE));
+        OK(skip_sequence_numbers(producer, (1ULL << 32) - 2));
+    }
 }
