@@ -75,7 +75,7 @@ check_queue() {
     holds -DFRAMES=2
     needs one_worker_at_a_time COMPARE_AND_SWAP AWAIT_DONE
     needs no_frame_is_lost MARK_BEFORE_DONE READ_ORDER DROP_AFTER_END
-    needs no_frame_is_repeated SETTLE_BEFORE_REMOVAL QUARANTINE
+    needs no_frame_is_repeated SETTLE_BEFORE_REMOVAL QUARANTINE FINISH_OVER_HAND_BACK CLEAR_KEPT_TICKET
     needs no_wake_up_is_lost WAKE_ON_PUT_BACK TIMER
 }
 

@@ -23,13 +23,14 @@ byte ticket, sequence;
 bool is_whole, ending;
 
 /* The workers' control blocks, by their numbers. */
-byte claim[3], released[3], done[3], handed_back[3];
+byte claim[3], released[3], done[3], handed_back[3], finished[3];
 
 /* What each worker is really doing with the slot. */
 #define UNUSED 0
 #define HELD 1
-#define FINISHING 2 /* The write of `done` is queued behind its kernels. */
-#define RETURNING 3 /* The same, but the frame is being handed back. */
+#define KEPT 2      /* It is held after sn_frame_finish. */
+#define FINISHING 3 /* The write of `done` is queued behind its kernels. */
+#define RETURNING 4 /* The same, but the frame is being handed back. */
 byte use[3];
 bool is_finished;
 
@@ -44,7 +45,7 @@ bool has_ended[3];
 
 /* No ticket comes twice, so words that name an old one are as good as zeros. Clearing them saves states. */
 #define FORGET(w) WHEN(claim[w] != ticket && released[w] == claim[w] && done[w] == claim[w], \
-                       claim[w] = 0; released[w] = 0; done[w] = 0; handed_back[w] = 0)
+                       claim[w] = 0; released[w] = 0; done[w] = 0; handed_back[w] = 0; finished[w] = 0)
 
 #ifdef BREAK_DROP_AFTER_END
 #define IS_LAST(t) (DELIVERY(t) == MAX_DELIVERIES)
@@ -70,13 +71,21 @@ inline put_back_or_drop() {
 #define IS_OVER HAS(done)
 #endif
 
+#ifdef BREAK_FINISH_OVER_HAND_BACK
+#define IS_HANDED_BACK HAS(handed_back)
+#else
+#define IS_HANDED_BACK (HAS(handed_back) && !HAS(finished))
+#endif
+
+#define CLEAR_TICKET atomic { REQUIRE(no_frame_is_lost, is_finished); ticket = 0; FORGET(1); FORGET(2) }
+
 /* Only the producer changes a ticket that has a worker, so the model need not keep a copy. */
 inline queue_settle() {
     if
     :: WORKER(ticket) != 0 && (!IS_MEMBER(ticket) || IS_OVER) ->
         if
-        :: !IS_MEMBER(ticket) || HAS(handed_back) -> put_back_or_drop()
-        :: else -> atomic { REQUIRE(no_frame_is_lost, is_finished); ticket = 0; FORGET(1); FORGET(2) }
+        :: !IS_MEMBER(ticket) || IS_HANDED_BACK -> put_back_or_drop()
+        :: else -> CLEAR_TICKET
         fi
     :: else
     fi
@@ -117,6 +126,9 @@ end:
         :: is_first_dead && !is_first_removed && MAY_REMOVE ->
 #ifndef BREAK_SETTLE_BEFORE_REMOVAL
             queue_settle();
+#endif
+#ifndef BREAK_CLEAR_KEPT_TICKET
+            atomic { WHEN(WORKER(ticket) == 1 && HAS(finished), CLEAR_TICKET) };
 #endif
             is_first_removed = true;
             queue_settle()
@@ -182,12 +194,17 @@ inline release() {
     fi
 }
 
+/* sn_frame_finish, once its wait for the kernels is over */
+inline finish() {
+    atomic { use[me] == HELD -> use[me] = KEPT; is_finished = true; finished[me] = claim[me] }
+}
+
 proctype worker(byte me) {
     byte found;
     bool is_gone, is_ending;
     {
 end:
-        do :: receive() :: release() od
+        do :: receive() :: finish() :: release() od
     } unless { atomic { me == 1 && is_first_dead -> found = 0; is_gone = false; is_ending = false;
                                                     has_no_news[me] = false; has_ended[me] = false } }
 }

@@ -177,6 +177,37 @@ static sn_status pass_a_frame(int is_queue) {
     return SN_OK;
 }
 
+static void ignore_name(const char *name, void *unused) {}
+
+static sn_status hand_back_and_finish(int unused) {
+    static const sn_description given = {sizeof given, 2, "{}", "application/json"};
+    SN_SCOPED sn_producer producer = {0};
+    SN_SCOPED sn_consumer worker = {0};
+    SN_SCOPED sn_buffer frame = {0};
+    uint64_t sequence;
+    size_t count;
+    TRY(sn_producer_create(device, "jobs", KiB, OPTIONS(sn_producer_options, .queue = true, .description = &given),
+                           &producer));
+    TRY(sn_channel_list(ignore_name, NULL));
+    TRY(sn_server_list(ignore_name, NULL));
+    TRY(sn_channel_description("jobs", PATIENCE, OPTIONS(sn_description, .size = 0), NULL, 0));
+    TRY(sn_consumer_open("jobs", OPTIONS(sn_consumer_options, .worker = true), PATIENCE, &worker));
+    TRY(sn_consumer_description(worker, OPTIONS(sn_description, .size = 0), NULL, 0));
+    TRY(sn_producer_loan(producer, 0, &frame));
+    TRY(sn_buffer_fill(frame, 7, stream));
+    TRY(sn_producer_publish_numbered(producer, frame, NULL, &sequence));
+    TRY(sn_consumer_receive_any(&worker, 1, PATIENCE, &count, &frame, NULL));
+    TRY(sn_buffer_address(frame, stream, &(void *){0}));
+    TRY(sn_frame_hand_back(frame));
+    TRY(sn_consumer_receive_any(&worker, 1, PATIENCE, &count, &frame, NULL));
+    TRY(sn_buffer_address(frame, stream, &(void *){0}));
+    TRY(sn_frame_finish(frame, PATIENCE));
+    TRY(sn_producer_drain(producer, PATIENCE));
+    TRY(sn_producer_take_dropped(producer, &sequence, 1, &count));
+    EQUAL(count, 0);
+    return SN_OK;
+}
+
 static sn_status use_details(int unused) {
     static char host[4096];
     SN_SCOPED sn_buffer pitched = {0}, pinned = {0}, registered = {0};
@@ -320,6 +351,7 @@ SOFT_TEST(failed_creation_and_export_leak_nothing) {
     sweep(export_raw, 1);
     sweep(adopt, 1);
     sweep(pass_a_frame, 2);
+    sweep(hand_back_and_finish, 1);
     sweep(use_details, 1);
     sweep(capture_and_replay, 1);
     sweep(bind_and_replay, 1);
