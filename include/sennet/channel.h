@@ -150,8 +150,8 @@ typedef struct sn_consumer_options {
     uint32_t reconnect;
     uint32_t reserved; /**< Leave it 0. */
     sn_device device;  /**< Another GPU to read from, by peer access. By default, the producer's. */
-    /** Nonzero joins a work queue as a worker, which gets the oldest frame that no other worker has. It cannot be
-     * `latest` or `writable`. Joining is SN_UNSUPPORTED if the channel is no queue. */
+    /** Nonzero joins a work queue as a worker, which gets the oldest whole frame that no other worker has. It cannot
+     * be `latest` or `writable`. Joining is SN_UNSUPPORTED if the channel is no queue. */
     uint32_t worker;
     uint32_t reserved_2; /**< Leave it 0. */
 } sn_consumer_options;

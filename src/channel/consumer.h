@@ -79,7 +79,7 @@ enum readiness consumer_poll(struct endpoint *endpoint, void *request);
 
 /* worker.c. Hold the consumer's lock for the first two. */
 
-/* Says READY and gives the oldest frame that waits, or PENDING if one cannot be taken yet, or else IDLE. If the
+/* Says READY and gives the oldest whole frame that waits, or PENDING if one cannot be taken yet, or else IDLE. If the
  * producer `is_gone`, frames that are not whole never will be, so they count only for `any_left`. */
 enum readiness worker_find_frame(const struct session *session, bool is_gone, struct offer *offer, bool *any_left);
 /* Returns false if another worker was quicker. */
