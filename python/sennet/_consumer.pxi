@@ -44,6 +44,7 @@ cdef class Consumer(Handle):
     cdef long pollers  # how often fileno() has been called
     cdef list undelivered  # frames of calls that were interrupted after the C library had handed them over
     cdef long wake_ups_sent, wake_ups_seen  # see put_back
+    cdef tuple merged_end  # None, or (error,) once a merge has met its end, which the library gives only to the first
     cdef dict __dict__
 
     def __cinit__(self) -> None:

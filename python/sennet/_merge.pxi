@@ -39,6 +39,9 @@ cdef class Merge:
             self.handles[i].id = (<Consumer>consumer).id
         if len(set(self.consumers)) < len(self.consumers):
             raise InvalidArgument("a consumer is given twice")
+        for i, consumer in enumerate(self.consumers):
+            if (end := (<Consumer>consumer).merged_end) is not None:
+                self.note_end(i, end[0], True)
 
     @classmethod
     def __class_getitem__(cls, source: object) -> object:
@@ -47,6 +50,7 @@ cdef class Merge:
     cdef int note_end(self, size_t index, object error, bint is_final) except -1:
         if is_final:
             self.handles[index].id, self.ended[self.sources[index]] = 0, error
+            (<Consumer>self.consumers[index]).merged_end = (error,)
             with cython.critical_section(self):
                 self.poller = None
         self.unreported.append((self.sources[index], error))
@@ -74,7 +78,8 @@ cdef class Merge:
             status = sn_consumer_receive_any(self.handles, count, timeout_ms, &index, &frame.memory.buffer, &frame.info)
         if status == SN_TIMEOUT:
             return status
-        if status != SN_OK and (message := last_error()) is not None and self.note_closed_consumers():
+        message = None if status == SN_OK else last_error()
+        if (status == SN_BAD_HANDLE or status == SN_INTERRUPTED) and self.note_closed_consumers():
             return SN_OK
         if index == count:
             if status == SN_NOT_FOUND:

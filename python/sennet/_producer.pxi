@@ -14,7 +14,9 @@ cdef int attempt_loan(object subject, void *frame, int timeout_ms) except -1:
         status = sn_producer_loan(sn_producer(producer.id), timeout_ms, <sn_buffer *>frame)
     if status == SN_LIMIT:
         gc.collect()  # The loan that is out may be garbage.
-    elif not (status == SN_TIMEOUT and frames_in_process and collect_if_due(&producer.stall, False)):
+    elif status != SN_TIMEOUT:
+        return status
+    elif not ((frames_in_process and collect_if_due(&producer.stall, False)) or producer.warn_if_slots_are_kept()):
         return status
     with nogil:
         return sn_producer_loan(sn_producer(producer.id), 0, <sn_buffer *>frame)
@@ -88,7 +90,8 @@ cdef class Producer(Handle):
     cdef object sending  # a lock, with which threads take turns to send
     cdef BackgroundCall closing
     cdef bint ends_at_exit
-    cdef bint is_queue, has_warned_of_losses
+    cdef bint is_queue, has_warned_of_losses, has_warned_of_kept_slots
+    cdef double full_since  # when a loan first found no slot, or 0
     cdef Stall stall
     cdef readonly Device device
     cdef readonly size_t frame_size
@@ -191,11 +194,29 @@ cdef class Producer(Handle):
         cdef Memory memory = Memory.__new__(Memory)
         memory.device, memory.size = self.device, layout.size
         wait_for(attempt_loan, self, &memory.buffer, deadline)
-        self.stall.began = 0
+        self.stall.began = self.full_since = 0
         cdef Loan loan = Loan.__new__(Loan)
         loan.memory, loan.packed, loan.part, loan.user_bytes = memory, layout, layout.only_part, b""
         loan.producer, loan.description = sn_producer(self.id), description
         return loan
+
+    cdef bint warn_if_slots_are_kept(self) except -1:
+        """Tells whether it warned. A worker's variable holds its last array until a new frame comes, if one can."""
+        self.full_since = self.full_since or seconds()
+        if not self.is_queue or self.has_warned_of_kept_slots or seconds() < self.full_since + 0.5:
+            return False
+        cdef sn_channel_stats stats
+        read_stats(sn_producer(self.id), &stats)
+        held = sum([stats.consumers[i].held for i in range(stats.consumer_count) if stats.details[i].worker])
+        if held < stats.slots or stats.finished + stats.dropped < stats.published:
+            return False
+        self.has_warned_of_kept_slots = True
+        warnings.warn(
+            f"this wait may never end: workers keep arrays of finished frames in all {stats.slots} slots; "
+            "give the queue two slots for each worker, or `del` each array at the end of the worker's loop",
+            RuntimeWarning,
+        )
+        return True
 
     def send(
         self,
@@ -296,7 +317,7 @@ cdef class Producer(Handle):
                         break
             warnings.warn("the queue has frames and no worker, so leaving `with` waits for one", RuntimeWarning)
             self.drain()
-        except (Closed, BadHandle):  # It was ended inside the block.
+        except (Closed, BadHandle, _errors.Forked):  # It was ended inside the block, or it is the parent's.
             pass
         return 0
 

@@ -73,6 +73,16 @@ def test_workers_are_merged_until_the_timeout(run):
     eventually(lambda: [producer.stats().finished for producer in producers.values()] == [3, 2])
 
 
+@in_both_loops
+def test_later_merge_knows_of_an_end_that_an_earlier_one_met(run):
+    (producers, consumers), ends = sources({"a": 0, "b": 1}), {}
+    producers["a"].fail("unplugged")
+    producers["b"].close()
+    assert sennet.merge(consumers, on_end=lambda *_: None).receive(PATIENCE)[0] == "b"
+    run(sennet.merge(consumers, on_end=ends.__setitem__), id)
+    assert "unplugged" in str(ends.pop("a")) and ends == {"b": None}
+
+
 def test_reconnecting_source_outlasts_its_producer():
     ends = []
     merged = sennet.merge({"a": sennet.Consumer("a", reconnect=True)}, on_end=lambda *end: ends.append(end))

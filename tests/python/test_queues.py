@@ -120,6 +120,29 @@ def test_finished_frame_keeps_its_slot_for_its_views():
         assert producer.stats().finished == 1
 
 
+def test_arrays_of_finished_frames_in_every_slot_are_warned_of():
+    with queue(2, slots=2) as (producer, worker), warnings.catch_warnings():
+        warnings.simplefilter("error")
+        _arrays = [keep_an_array(worker) for _ in range(2)]
+        with pytest.raises(RuntimeWarning, match="finished frames in all 2 slots"):
+            producer.send(pattern(2, 4), timeout=PATIENCE)
+
+
+def test_forked_child_leaves_the_queue_and_the_frame_to_its_parent():
+    source = """
+        import os, sys, sennet
+        with sennet.Producer("jobs", 4, queue=True) as producer:
+            producer.send(b"1234")
+            with sennet.Consumer("jobs", worker=True).receive():
+                if (child := os.fork()) == 0:
+                    sys.exit()
+                print(os.waitpid(child, 0)[1])
+            producer.drain()
+            print(producer.stats().finished, producer.stats().redelivered)
+    """
+    assert script(source).communicate(timeout=PATIENCE)[0].split() == ["0", "1", "0"]
+
+
 def test_view_that_holds_up_a_hand_back_is_warned_of():
     with queue() as (producer, worker), warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
