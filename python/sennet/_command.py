@@ -82,7 +82,8 @@ class Progress:
         return f"{self.verb} {counted(self.frames, 'frame')}, {size_text(self.bytes)}"
 
     def say(self, message: str) -> None:
-        self.draw(message, "\n")
+        """A message can quote another process or a file, whose control characters must not reach the terminal."""
+        self.draw("".join(one if one.isprintable() else ascii(one)[1:-1] for one in message), "\n")
 
     def draw(self, text: str, ending: str) -> None:
         line = ("\r" if self.width else "") + f"{self.command}: {text:{self.width or 1}}{ending}"

@@ -146,8 +146,8 @@ def test_producer_that_fails_and_restarts_with_another_size(path):
 def test_failed_producer_or_none_fails_the_recorder_but_not_the_file(path):
     with running("record", "camera", "-o", path) as recorder, sennet.Producer("camera", 16) as camera:
         publish(camera, 2)
-        camera.fail("unplugged")
-        assert "unplugged" in ended(recorder, 1) and len(read(path)) == 2
+        camera.fail("unplugged\x1b[2J")
+        assert "unplugged\\x1b[2J" in ended(recorder, 1) and len(read(path)) == 2
     with running("record", "typo", "-o", path, "--force", "--timeout", 0) as recorder:
         assert "no producer has come to 'typo'" in ended(recorder, 1) and read(path) == []
 
