@@ -1,7 +1,7 @@
 """MCAP files that are whole after every append, written and read in bounded memory.
 
-The `mcap` package encodes the records. Its Writer is not used, because it keeps the open chunk and every chunk's index
-in memory. Nor are its readers, which give nothing of a chunk that is cut off.
+The `mcap` package encodes the records. Its Writer is not used, because it copies each message several times, and
+keeps every chunk's index in memory. Nor are its readers, which give nothing of a chunk that is cut off.
 """
 
 import contextlib
@@ -12,7 +12,7 @@ import struct
 import tempfile
 import zlib
 from collections.abc import Iterable, Iterator
-from typing import IO
+from typing import IO, NamedTuple
 
 from mcap import records
 from mcap.data_stream import ReadDataStream, RecordBuilder
@@ -25,12 +25,18 @@ MAX_CHANNELS = 0xFFFF
 OPCODES = frozenset(Opcode)
 PREFIX = struct.Struct("<BQ")  # of every record: its opcode, and the length of the rest
 CHUNK_HEAD = struct.Struct("<BQQQQIIQ")  # what precedes the records of an uncompressed chunk
+MESSAGE_HEAD = struct.Struct("<BQHIQQ")  # what precedes a message's data
 FOOTER = struct.Struct("<BQQQ")  # up to its CRC
 TAIL_SIZE = FOOTER.size + 4 + len(MAGIC)
 
 
 class BadFile(Exception):
     """The message goes on from the file's name, as in "is empty"."""
+
+
+class Message(NamedTuple):
+    channel: int
+    pieces: list[bytes | memoryview]  # of its data, which are written without being joined
 
 
 def encode(*some: records.McapRecord) -> bytes:
@@ -45,9 +51,11 @@ class OpenChunk:
         self.offset, self.start_time, self.end_time, self.size, self.crc = offset, time, time, 0, 0
         self.entries: dict[int, list[tuple[int, int]]] = {}  # each channel's times and offsets
 
-    def add(self, message: records.Message, data: bytes) -> None:
-        self.entries.setdefault(message.channel_id, []).append((message.log_time, self.size))
-        self.end_time, self.size, self.crc = message.log_time, self.size + len(data), zlib.crc32(data, self.crc)
+    def add(self, channel: int, time: int, pieces: list[bytes | memoryview]) -> None:
+        self.entries.setdefault(channel, []).append((time, self.size))
+        self.end_time = time
+        for piece in pieces:
+            self.size, self.crc = self.size + len(piece), zlib.crc32(piece, self.crc)
 
     def head(self) -> bytes:
         length = CHUNK_HEAD.size - PREFIX.size + self.size
@@ -67,13 +75,13 @@ class Writer:
         self.chunk_count = self.start_time = self.end_time = 0
         self.write(MAGIC + encode(records.Header("", library)))
 
-    def write_at(self, offset: int, data: bytes) -> None:
+    def write_at(self, offset: int, data: bytes | memoryview) -> None:
         view = memoryview(data)
         while view:
             count = os.pwrite(self.file.fileno(), view, offset)
             view, offset = view[count:], offset + count
 
-    def write(self, data: bytes) -> None:
+    def write(self, data: bytes | memoryview) -> None:
         self.write_at(self.size, data)
         self.size += len(data)
 
@@ -93,20 +101,22 @@ class Writer:
         self.write(encode(self.channels[-1]))
         return len(self.channels)
 
-    def append(self, messages: list[records.Message]) -> None:
-        """Writes messages, whose log times must not go back, and then extends the chunk over them.
+    def append(self, messages: list[Message], time: int, sequence: int) -> None:
+        """Writes messages, whose time must not go back, and then extends the chunk over them.
 
         A kill between the two leaves them outside any chunk, which MCAP allows.
         """
         if self.chunk is None:
-            self.chunk = OpenChunk(self.size, messages[0].log_time)
+            self.chunk = OpenChunk(self.size, time)
             self.write(self.chunk.head())
-        for message in messages:
-            data = encode(message)
-            self.write(data)
-            self.chunk.add(message, data)
-            self.counts[message.channel_id] = self.counts.get(message.channel_id, 0) + 1
-            self.start_time, self.end_time = self.start_time or message.log_time, message.log_time
+        for channel, data in messages:
+            length = MESSAGE_HEAD.size - PREFIX.size + sum(map(len, data))
+            pieces = [MESSAGE_HEAD.pack(Opcode.MESSAGE, length, channel, sequence % (1 << 32), time, time), *data]
+            for piece in pieces:
+                self.write(piece)
+            self.chunk.add(channel, time, pieces)
+            self.counts[channel] = self.counts.get(channel, 0) + 1
+        self.start_time, self.end_time = self.start_time or time, time
         self.write_at(self.chunk.offset, self.chunk.head())
         if self.chunk.size >= CHUNK_SIZE:
             self.close_chunk()

@@ -44,6 +44,14 @@ PACKED = {
 PLANE_COUNTS = {"NV12": 2, "NV21": 2, "I420": 3, "YV12": 3}
 
 
+def copy(to: Bytes, source: Bytes) -> Bytes:
+    """NumPy is slow over pixels whose few bytes are scattered, so those go one byte of every pixel at a time."""
+    is_scattered = math.prod(to.shape[2:]) <= 4 and not (to[:1].flags.c_contiguous and source[:1].flags.c_contiguous)
+    for index in np.ndindex(to.shape[2:] if is_scattered else ()):
+        to[(..., *index)] = source[(..., *index)]
+    return to
+
+
 class Plane(NamedTuple):
     """A strided array of a frame's bytes, in the order in which a viewer wants them."""
 
@@ -59,6 +67,11 @@ class Plane(NamedTuple):
         """Raises ValueError if the plane reaches outside the frame."""
         return np.ndarray(self.shape, np.uint8, frame, self.offset, self.strides)
 
+    def dense(self, frame: Bytes) -> Bytes:
+        """Gives its bytes in order, which are the frame's own if they lie that way."""
+        view = self.of(frame)
+        return view if view.flags.c_contiguous else copy(np.empty(self.shape, np.uint8), view)
+
     def lies_within(self, size: int) -> bool:
         reaches = [(count - 1) * stride for count, stride in zip(self.shape, self.strides, strict=True)]
         low, high = sum(min(n, 0) for n in reaches), sum(max(n, 0) for n in reaches)
@@ -69,9 +82,6 @@ class Picture(NamedTuple):
     name: str  # its part's, or empty if it is the whole frame
     encoding: str
     planes: tuple[Plane, ...]  # The first one's shape starts with the height and the width.
-
-    def pixels(self, frame: Bytes) -> bytes:
-        return b"".join([plane.of(frame).tobytes() for plane in self.planes])
 
 
 def from_array(part: Part) -> Picture | None:
@@ -162,7 +172,9 @@ def outside(size: int, planes: tuple[Plane, ...]) -> slice | NDArray[np.bool_]:
     for plane in planes:
         plane.of(mask)[...] = 0
     first, count = int(mask.argmax()), int(np.count_nonzero(mask))
-    return slice(first, first + count) if mask[first : first + count].all() else mask.view(np.bool_)
+    step = int(mask[first + 1 :].argmax()) + 1 if count > 1 else 1
+    evenly = slice(first, first + count * step, step)  # A slice is much quicker than a mask.
+    return evenly if np.count_nonzero(mask[evenly]) == count else mask.view(np.bool_)
 
 
 def assemble(size: int, planes: tuple[Plane, ...], pixels: bytes, rest: bytes) -> Bytes:
@@ -175,6 +187,6 @@ def assemble(size: int, planes: tuple[Plane, ...], pixels: bytes, rest: bytes) -
     frame, start = np.empty(size, np.uint8), 0
     frame[outside(size, planes)] = np.frombuffer(rest, np.uint8)
     for plane, count in zip(planes, counts, strict=True):
-        plane.of(frame)[...] = np.frombuffer(pixels, np.uint8, count, start).reshape(plane.shape)
+        copy(plane.of(frame), np.frombuffer(pixels, np.uint8, count, start).reshape(plane.shape))
         start += count
     return frame

@@ -9,20 +9,22 @@ import zlib
 from collections.abc import Iterator
 from typing import IO, Any, NamedTuple
 
+import numpy as np
 from foxglove_schemas_protobuf.RawImage_pb2 import RawImage
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
-from mcap.records import Channel, Message
+from mcap.records import Channel
 
 from . import _mcap, _pictures
 from ._core import __version__
 from ._description import Description
 from ._layout import Layout, Part, check_within, new_part
-from ._mcap import BadFile
+from ._mcap import BadFile, Message
 from ._pictures import Bytes, Plane
 
 VERSION = 1
 MAX_FRAME_SIZE = (1 << 31) - (1 << 20)  # A protobuf message holds under 2 GiB.
 MAX_PICTURE_TOPICS = 1024
+LENGTH_DELIMITED = 2  # protobuf's wire type for bytes
 
 # Each message's fields, numbered from 1. A star marks a repeated one.
 FIELDS = {
@@ -105,6 +107,16 @@ def checksum(text: str) -> str:
     return f"{zlib.crc32(text.encode()):08x}"
 
 
+def with_data(message: Any, arrays: list[Bytes]) -> list[bytes | memoryview]:
+    """Encodes a message, and then its field `data` from dense arrays. Protobuf itself would copy those three times."""
+    head, length = bytearray(message.SerializeToString()), sum(array.size for array in arrays)
+    head.append(message.DESCRIPTOR.fields_by_name["data"].number << 3 | LENGTH_DELIMITED)
+    while length > 0x7F:  # a varint
+        head.append(length & 0x7F | 0x80)
+        length >>= 7
+    return [bytes(head) + bytes([length]), *[array.reshape(-1).data for array in arrays]]
+
+
 class Writer:
     def __init__(self, file: io.FileIO, folder: str) -> None:
         self.mcap = _mcap.Writer(file, folder, f"sennet/{__version__}")
@@ -134,13 +146,13 @@ class Writer:
             self.picture_topics[topic] = self.mcap.add_channel(topic, self.picture_schema, {"sennet.picture": ""})
         return self.picture_topics.get(topic)
 
-    def append(self, contents: list[tuple[int, Any]], received_ns: int, sequence: int = 0) -> None:
-        self.log_time = at = max(self.log_time, received_ns + self.to_wall_clock)
-        self.mcap.append([Message(id, at, one.SerializeToString(), at, sequence % (1 << 32)) for id, one in contents])
+    def append(self, messages: list[Message], received_ns: int, sequence: int = 0) -> None:
+        self.log_time = max(self.log_time, received_ns + self.to_wall_clock)
+        self.mcap.append(messages, self.log_time, sequence)
 
     def add_frame(self, frame: Frame) -> None:
         """The pictures come first, so a frame whose own message is in the file is whole."""
-        source, contents = frame.source, []
+        source, messages = frame.source, []
         planes: tuple[Plane, ...] = ()
         caps = source.description.data if source.description.media_type == _pictures.CAPS else None
         for picture in _pictures.find(frame.layout, caps):
@@ -149,8 +161,7 @@ class Writer:
                 image = RawImage(frame_id=as_text(source.name), encoding=picture.encoding)
                 image.timestamp.FromNanoseconds(frame.received_ns + self.to_wall_clock)
                 image.height, image.width, image.step = *first.shape[:2], first.size // first.shape[0]
-                image.data = picture.pixels(frame.data)
-                contents.append((channel, image))
+                messages.append(Message(channel, with_data(image, [one.dense(frame.data) for one in picture.planes])))
                 planes += picture.planes
         message = FrameMessage(
             sequence=frame.sequence,
@@ -160,15 +171,16 @@ class Writer:
             size=frame.layout.size,
             parts=[part._asdict() | {"name": os.fsencode(part.name)} for part in frame.layout.parts],
             user=frame.user,
-            pictures=len(contents),
+            pictures=len(messages),
             planes=[plane._asdict() for plane in planes],
-            data=frame.data[_pictures.outside(frame.layout.size, planes)].tobytes(),
         )
-        self.append([*contents, (self.add_source(source), message)], frame.received_ns, frame.sequence)
+        rest = np.ascontiguousarray(frame.data[_pictures.outside(frame.layout.size, planes)])
+        messages.append(Message(self.add_source(source), with_data(message, [rest])))
+        self.append(messages, frame.received_ns, frame.sequence)
 
     def add_end(self, end: End) -> None:
         message = EndMessage(name=os.fsencode(end.name), received_ns=end.received_ns, failure=as_text(end.failure))
-        self.append([(self.ends, message)], end.received_ns)
+        self.append([Message(self.ends, [message.SerializeToString()])], end.received_ns)
 
 
 class Reader:

@@ -1,5 +1,6 @@
 """The files themselves: pictures, other readers, and damage. None of this needs a device."""
 
+import importlib.resources
 import tracemalloc
 
 import numpy as np
@@ -10,6 +11,8 @@ import sennet
 from sennet import Layout, Part, _mcap, _recording
 
 mcap_reader, mcap_writer = pytest.importorskip("mcap.reader"), pytest.importorskip("mcap.writer")
+descriptor_pb2 = pytest.importorskip("google.protobuf.descriptor_pb2")
+message_factory = pytest.importorskip("google.protobuf.message_factory")
 H, W, PITCH = 6, 10, 64
 RGB = Layout(H * PITCH, (Part("", 0, "uint8", (H, W, 3), (PITCH, 3, 1)),))
 
@@ -37,22 +40,29 @@ def video(format, lengths, expected, names=None):
     return Layout(1536, tuple(parts)), None if names else caps, picture
 
 
+def dense_video(format, expected):
+    layout = Layout(H * W * 4, (Part("", 0, "uint8", (H, W * 4), (W * 4, 1)),))
+    caps = f"video/x-raw,format={format},width={W},height={H}"
+    return layout, caps, lambda data: expected(data.reshape(-1, 4)).tobytes()
+
+
 PICTURES = {
-    "gray": ("L U8", array("uint8", (H, W))),
-    "gray16": ("L U16", array("uint16", (H, W, 1))),
-    "depth": ("F32", array("float32", (H, W))),
-    "pitched": ("RGB U8", array("uint8", (H, W, 3), (PITCH, 3, 1))),
-    "rgba": ("RGBA U8", array("uint8", (H, W, 4))),
-    "planar": ("RGB U8", array("uint8", (3, H, W), order=(1, 2, 0))),
-    "batch": ("RGB U8", array("uint8", (1, 3, H, W), order=(0, 2, 3, 1))),
-    "named": ("NV12", video("", [W, W], lambda y, uv: [y, uv], ["Y", "UV"])),
-    "nv12": ("NV12", video("NV12", [W, W], lambda y, uv: [y, uv])),
-    "nv21": ("NV12", video("NV21", [W, W], lambda y, vu: [y, vu.reshape(-1, 2)[:, ::-1]])),
-    "i420": ("NV12", video("I420", [W, W // 2, W // 2], lambda y, u, v: [y, np.dstack([u, v])])),
-    "yv12": ("NV12", video("YV12", [W, W // 2, W // 2], lambda y, v, u: [y, np.dstack([u, v])])),
-    "yuy2": ("YUY2", video("YUY2", [W * 2], lambda pixels: [pixels])),
-    "bgrx": ("BGR U8", video("BGRx", [W * 4], lambda pixels: [pixels.reshape(-1, 4)[:, :3]])),
-    "abgr": ("RGBA U8", video("ABGR", [W * 4], lambda pixels: [pixels.reshape(-1, 4)[:, ::-1]])),
+    "gray": ("mono8", array("uint8", (H, W))),
+    "gray16": ("mono16", array("uint16", (H, W, 1))),
+    "depth": ("32FC1", array("float32", (H, W))),
+    "pitched": ("rgb8", array("uint8", (H, W, 3), (PITCH, 3, 1))),
+    "rgba": ("rgba8", array("uint8", (H, W, 4))),
+    "planar": ("rgb8", array("uint8", (3, H, W), order=(1, 2, 0))),
+    "batch": ("rgb8", array("uint8", (1, 3, H, W), order=(0, 2, 3, 1))),
+    "named": ("nv12", video("", [W, W], lambda y, uv: [y, uv], ["Y", "UV"])),
+    "nv12": ("nv12", video("NV12", [W, W], lambda y, uv: [y, uv])),
+    "nv21": ("nv12", video("NV21", [W, W], lambda y, vu: [y, vu.reshape(-1, 2)[:, ::-1]])),
+    "i420": ("nv12", video("I420", [W, W // 2, W // 2], lambda y, u, v: [y, np.dstack([u, v])])),
+    "yv12": ("nv12", video("YV12", [W, W // 2, W // 2], lambda y, v, u: [y, np.dstack([u, v])])),
+    "yuy2": ("yuv422_yuy2", video("YUY2", [W * 2], lambda pixels: [pixels])),
+    "bgrx": ("bgr8", video("BGRx", [W * 4], lambda pixels: [pixels.reshape(-1, 4)[:, :3]])),
+    "xrgb": ("rgb8", dense_video("xRGB", lambda pixels: pixels[:, 1:])),
+    "abgr": ("rgba8", video("ABGR", [W * 4], lambda pixels: [pixels.reshape(-1, 4)[:, ::-1]])),
 }
 
 
@@ -75,22 +85,30 @@ def test_pictures_give_back_the_frames_bytes(path):
     assert comparable(read(path)) == comparable(pictures())
 
 
-def test_rerun_shows_the_pictures(path):
-    rerun = pytest.importorskip("rerun")
+def test_viewer_can_decode_the_pictures_with_only_the_files_schemas(path):
     write(path, pictures())
-    shown = {}
-    for chunk in pytest.importorskip("rerun.chunk").McapReader(path).stream():
-        columns = chunk.to_record_batch()
-        for kind in ("Image", "DepthImage"):
-            if f"{kind}:buffer" in columns.schema.names:
-                shown[chunk.entity_path] = [columns[f"{kind}:{one}"][0].as_py()[0] for one in ("format", "buffer")]
+    with open(path, "rb") as file:
+        messages = {topic.topic: (schema, one) for schema, topic, one in mcap_reader.make_reader(file).iter_messages()}
+    documented = importlib.resources.files("foxglove_schemas_protobuf").joinpath("RawImage_pb2.pyi").read_text()
     for one in pictures():
-        wanted, (_, _, picture) = PICTURES[one.source.name]
-        format, pixels = shown[f"/{one.source.name}/image"]
-        kinds = {"pixel_format": "PixelFormat", "color_model": "ColorModel", "channel_datatype": "ChannelDatatype"}
-        words = [getattr(rerun, kind)(format[key]).name for key, kind in kinds.items() if format[key]]
-        assert (format["height"], format["width"], bytes(pixels)) == (H, W, picture(one.data)), one.source.name
-        assert set(wanted.split()) <= set(words), one.source.name
+        encoding, (_, _, picture) = PICTURES[one.source.name]
+        schema, message = messages[f"{one.source.name}/image"]
+        assert (schema.name, schema.encoding) == ("foxglove.RawImage", "protobuf") and f"`{encoding}`" in documented
+        files = descriptor_pb2.FileDescriptorSet.FromString(schema.data).file
+        image = message_factory.GetMessages(files)[schema.name].FromString(message.data)
+        assert (image.encoding, image.height, image.width, image.data) == (encoding, H, W, picture(one.data))
+        assert len(image.data) == image.step * H * (1.5 if encoding == "nv12" else 1)
+
+
+@pytest.mark.parametrize("parts", [(), (Part("", 0, "uint8", (1000, 1000, 3), (3000, 3, 1)),)])
+def test_dense_frame_is_written_without_a_copy(path, parts):
+    frames = [frame(0, Layout(3_000_000, parts))]
+    write(path, frames)
+    tracemalloc.start()
+    write(path, frames)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 2 * _mcap.CHUNK_SIZE and comparable(read(path)) == comparable(frames)
 
 
 def test_pixels_are_stored_once(path):
