@@ -88,6 +88,7 @@ endif()
 
 if(SENNET_DEVELOP)
     include(cmake/kernels.cmake)
+    include(cmake/cxx.cmake)
     enable_testing()
     add_subdirectory(examples)
     add_subdirectory(bench)

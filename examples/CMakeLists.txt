@@ -4,3 +4,5 @@ foreach(example demo share_buffer share_pool store_weights growable saxpy overla
     add_executable(${example} ${example}.c)
     target_link_libraries(${example} sennet::sennet example_kernels)
 endforeach()
+
+add_subdirectory(cpp)

@@ -86,9 +86,7 @@ SN_API sn_status sn_launch_shape(sn_kernel kernel, size_t count, sn_launch_confi
 /** @cond */
 template <size_t N> struct sn_arg_list_ {
     sn_arg items[N + 1];
-    operator sn_args() const {
-        return sn_args{items, N};
-    }
+    operator sn_args() const { return sn_args{items, N}; }
 };
 
 /* Whether T is a handle, or leads to one through any depth of pointers and arrays. */

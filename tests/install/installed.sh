@@ -39,7 +39,9 @@ cxx_headers)
     need c++
     c++ -std=c++17 $strict -xc++ "$here/user.c" -xnone "$library" -o user
     ./user
-    c++ -std=c++17 $strict -xc++ -fsyntax-only "$here/../kernels.cu" ;;
+    c++ -std=c++17 $strict -xc++ -fsyntax-only "$here/../kernels.cu"
+    # Each header must compile alone. sennet.hpp only includes the others, and thrust.hpp needs nvcc.
+    c++ -std=c++17 $strict -xc++ -fsyntax-only $(ls prefix/include/sennet/*.hpp | grep -v -e /sennet.hpp -e /thrust.hpp) ;;
 cmake_package)
     build_with "find_package(sennet REQUIRED)" -DCMAKE_PREFIX_PATH="$work/prefix"
     prefix/bin/sennet --version

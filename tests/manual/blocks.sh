@@ -4,7 +4,7 @@ set -eu
 cd "$1"
 shift
 test $# -gt 0
-code=$(cat .ci/run include/sennet/*.h src/*/*.[ch] src/runtime/*/*.[ch] tests/suite/*.c)
+code=$(cat .ci/run include/sennet/*.h src/*/*.[ch] src/runtime/*/*.[ch] tests/suite/*.c examples/cpp/*.cu)
 for block; do
     case $code in
     *"$(cat "$block")"*) ;;

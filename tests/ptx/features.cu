@@ -133,9 +133,7 @@ struct Shape {
     __device__ virtual ~Shape() {}
 };
 template <int N> struct Polygon : Shape {
-    __device__ int sides() const override {
-        return N;
-    }
+    __device__ int sides() const override { return N; }
 };
 
 __device__ int twice(int x) {

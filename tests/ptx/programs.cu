@@ -12,15 +12,11 @@
 #define KERNEL(name, type) extern "C" __global__ void name(type *out, const type *in)
 
 struct larger {
-    template <typename T> __device__ T operator()(T a, T b) const {
-        return a < b ? b : a;
-    }
+    template <typename T> __device__ T operator()(T a, T b) const { return a < b ? b : a; }
 };
 
 struct is_less {
-    __device__ bool operator()(int a, int b) const {
-        return a < b;
-    }
+    __device__ bool operator()(int a, int b) const { return a < b; }
 };
 
 static __device__ unsigned thread_index() {

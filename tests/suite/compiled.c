@@ -21,6 +21,20 @@ static sn_kernel kernel_of(sn_library library, const char *name) {
 
 #define SHAPE(...) OPTIONS(sn_launch_config, __VA_ARGS__)
 
+TEST(compiled_library_has_kernels_by_their_cxx_names) {
+    SN_SCOPED sn_library library =
+        compile("namespace ns { template <class T> __global__ void put(T *p, T value) { *p = value; }\n"
+                "template __global__ void put(int *, int); template __global__ void put(long *, long); }",
+                NULL);
+    SN_SCOPED sn_kernel kernel = {0};
+    FAILS(SN_INVALID_ARGUMENT, "ns::put<long>(long*, long)", sn_library_kernel(library, "put", &kernel));
+    FAILS(SN_NOT_FOUND, "ns::put<int>(int*, int)", sn_library_kernel(library, "putt", &kernel));
+    OK(sn_library_kernel(library, "ns::put<int>", &kernel));
+    SN_SCOPED sn_buffer counter = new_counter();
+    OK(sn_launch(kernel, SHAPE(.grid = {1}, .block = {1}), stream, SN_ARGS(counter, 7)));
+    EQUAL(read_counter(counter, stream), 7);
+}
+
 TEST(compiled_library_has_its_flags_headers_globals_and_image) {
     sn_library library = compile("#include \"one.h\"\n__device__ unsigned total = 5; __constant__ unsigned step;\n"
                                  "extern \"C\" __global__ void add() { total += step + ONE + TEN; }\n"

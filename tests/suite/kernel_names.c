@@ -122,22 +122,6 @@ COLD_TEST(kernels_of_ptx_are_listed_without_its_comments) {
     CHECK(count == 2 && strcmp(symbols[0], "_Z1dv") == 0 && strcmp(symbols[1], "e") == 0);
 }
 
-TEST(cubin_has_kernels_by_their_cxx_names) {
-    need_gpu("the software device compiles nothing");
-    SN_SCOPED sn_library library = {0};
-    SN_SCOPED sn_kernel kernel = {0};
-    OK(sn_library_compile(device,
-                          "namespace ns { template <class T> __global__ void put(T *p, T value) { *p = value; }\n"
-                          "template __global__ void put(int *, int); template __global__ void put(long *, long); }",
-                          NULL, &library));
-    FAILS(SN_INVALID_ARGUMENT, "ns::put<long>(long*, long)", sn_library_kernel(library, "put", &kernel));
-    FAILS(SN_NOT_FOUND, "ns::put<int>(int*, int)", sn_library_kernel(library, "putt", &kernel));
-    OK(sn_library_kernel(library, "ns::put<int>", &kernel));
-    SN_SCOPED sn_buffer counter = new_counter();
-    OK(sn_launch(kernel, OPTIONS(sn_launch_config, .grid = {1}, .block = {1}), stream, SN_ARGS(counter, 7)));
-    EQUAL(read_counter(counter, stream), 7);
-}
-
 static const char *find_by_name(const void *name, void **function) {
     return strcmp(name, "absent") == 0 ? "it is absent" : (OK(sn_kernel_native(kernel_named(name), function)), NULL);
 }

@@ -1,0 +1,17 @@
+if(without_cxx)
+    return()
+endif()
+link_libraries(sennet::sennet)
+add_executable(cpp_channel channel.cpp)
+add_executable(cpp_store store.cpp)
+
+if(without_nvcc)
+    return()
+endif()
+add_executable(cpp_kernel kernel.cpp)
+sennet_add_kernels(cpp_kernel saxpy.cu)
+
+if(NOT is_instrumented)
+    sennet_nvcc_program(cpp_linked_kernel linked_kernel.cu)
+    sennet_nvcc_program(cpp_thrust_sort thrust_sort.cu)
+endif()
