@@ -65,7 +65,7 @@ cdef int preload_gather(Device device, bint must_load=False) except -1:
 
     A producer may never need the kernel, so a failure is raised only with `must_load`.
     """
-    if device.gather.id or device.is_soft:
+    if device.gather.id:
         return 0
     cdef BackgroundCall loading = call_in_background(load_gather, device.handle.id)
     loading.join(NO_DEADLINE)
@@ -140,6 +140,8 @@ def read_array(array: object, device: Device | int | None) -> object:
     if isinstance(array, Buffer) and not is_constant:
         array.synchronize()  # On the host, for the reason that Memory.await_turn gives.
     found = _arrays.read(array, lambda ordinal: thread_stream(as_device(ordinal)).handle)
+    if isinstance(array, Buffer) and not (<Buffer>array).live().pinned:
+        found = found._replace(gpu=array.device.ordinal)  # DLPack shows the software device's memory as the CPU's.
     if found.gpu == -1:
         place = allocation_at(found.part.offset)
         found = found._replace(gpu=place[0].ordinal if place else as_device(device).ordinal)

@@ -12,7 +12,7 @@ import pytest
 from support import PATIENCE, channel, host, pattern
 
 import sennet
-from sennet import _dlpack, _elements
+from sennet import _core, _dlpack, _elements
 
 PLAIN = "bool int8 uint8 int16 uint16 int32 uint32 int64 uint64 float16 float32 float64 complex64 complex128".split()
 SMALL = ["bfloat16", *(name for name in _elements.ITEM_SIZES if name.startswith("float8") and hasattr(ml_dtypes, name))]
@@ -59,6 +59,7 @@ def test_strided_views_of_device_memory_are_packed():
     chance, values = random.Random(2), pattern(1, 4096).view("uint8")
     whole = sennet.Buffer(values.size)
     whole.copy_from(values)
+    assert _core.read_array(whole, None).gpu == 0  # So the kernel packs it, on the software device too.
     for _ in range(100):
         dtype = np.dtype(chance.choice(["uint8", "uint16", "uint32", "uint64", "complex128"]))
         shape = [chance.choice([1, 2, 3, 16]) for _ in range(chance.randint(0, 3))]
@@ -182,3 +183,16 @@ def test_object_is_initialized_once_or_is_of_no_use():
     ]:
         with pytest.raises((AttributeError, sennet.BadHandle)):
             use(kind.__new__(kind))
+
+
+class OnlyCudaInterface:
+    def __init__(self, address, shape, strides):
+        self.__cuda_array_interface__ = {"typestr": "<i4", "shape": shape, "strides": strides, "data": (address, False)}
+
+
+def test_foreign_gpu_array_is_packed_by_the_kernel():
+    values, source, copy = pattern(1, 6, 10), sennet.Buffer((6, 10), "int32"), sennet.Buffer((5, 6), "int32")
+    source.copy_from(values)
+    address = _dlpack.read(source.__dlpack__())[0]
+    copy.copy_from(OnlyCudaInterface(address, (5, 6), (8, 40)))
+    assert (host(copy) == values[:, ::2].T).all()
