@@ -47,6 +47,7 @@ FEATURE(spin_lock_in_every_thread) {
         continue;
     words[1]++;
     lock.store(0, cuda::memory_order_release);
+    __syncwarp(); /* The grid's barrier needs whole warps, and with -G nothing else gathers the lanes. */
     cg::this_grid().sync();
     assert(words[1] == BLOCKS * THREADS);
 }
