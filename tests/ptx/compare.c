@@ -33,7 +33,8 @@ static uint64_t specified_part(const struct form *form, const struct input *inpu
     const struct type *type = form->result;
     if (form->row->is_unspecified && form->row->is_unspecified(form, input))
         return 0;
-    for (unsigned shift = 0; !is_exact(form) && type->kind == FLOAT && shift < 8 * type->size; shift += type->bits) if (isnan(value_of(type, result >> shift)))
+    for (unsigned shift = 0; !is_exact(form) && type->kind == FLOAT && shift < 8 * type->size; shift += type->bits)
+        if (isnan(value_of(type, result >> shift)))
             result |= low_bits(type->bits) << shift;
     return result;
 }
