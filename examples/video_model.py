@@ -9,6 +9,8 @@ import torch
 
 import sennet
 
+NEW_CAPS = "its caps have changed, and it goes on as a new producer of the same name"
+
 
 def build() -> torch.nn.Module:
     """Gives a model that finds edges. Put a detector or a segmentation model in its place."""
@@ -27,17 +29,31 @@ def draw(model: torch.nn.Module, image: torch.Tensor) -> torch.Tensor:
     return drawn
 
 
-def main(source: str, target: str) -> None:
-    model = build()
+def relay(model: torch.nn.Module, source: str, target: str) -> None:
+    """Passes on the frames of one producer, and then the reason for its end."""
     with sennet.Consumer(source) as frames:
         frame = frames.receive()
         # The same description gives sennetsrc the same caps, and the same user bytes give it the same timestamps.
         with sennet.Producer(target, frame.shape, device=frame.device, description=frames.description) as results:
             results.await_consumers()
-            while frame is not None:
-                with frame:
-                    results.send(draw(model, frame.torch()), user=frame.user)
-                frame = next(iter(frames), None)
+            try:
+                while frame is not None:
+                    with frame:
+                        results.send(draw(model, frame.torch()), user=frame.user)
+                    frame = next(iter(frames), None)
+            except sennet.PeerGone as end:
+                results.fail(NEW_CAPS if str(end).endswith(NEW_CAPS) else str(end))
+                raise
+
+
+def main(source: str, target: str) -> None:
+    model = build()
+    while True:
+        try:
+            return relay(model, source, target)
+        except sennet.PeerGone as end:
+            if not str(end).endswith(NEW_CAPS):
+                raise
 
 
 if __name__ == "__main__":

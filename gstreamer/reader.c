@@ -91,11 +91,12 @@ static GstFlowReturn follow_format(struct reader *reader, GstBaseSrc *source, co
     if (!caps)
         return post_error(source, error);
     set_caps(reader, source, caps);
-    GstVideoInfo lent = reader->layout;
-    if (reader->gpu->cuda_context)
-        image_lay_out_for_cuda(&lent);
+    /* The native layout leaves out any bytes after the image, which an element such as filesink would take for pixels.
+     */
+    GstVideoInfo native = native_layout(reader, reader->gpu->cuda_context);
     g_clear_pointer(&reader->slots, slots_unref);
-    reader->slots = slots_new(reader->gpu, &lent, (sn_buffer){0});
+    reader->slots =
+        slots_new(reader->gpu, image_has_layout(&reader->layout, &native) ? &native : &reader->layout, (sn_buffer){0});
     if (!gst_base_src_negotiate(source)) {
         g_autoptr(GstPad) peer = gst_pad_get_peer(source->srcpad);
         if (GST_PAD_IS_FLUSHING(source->srcpad) || (peer && GST_PAD_IS_FLUSHING(peer)))

@@ -9,7 +9,7 @@
 
 enum { DEFAULT_SLOTS = 16 };
 
-/* After a change of caps, how long the sink waits for consumers that it had, beyond those that it must have. */
+/* After a change of caps, how long the sink waits for those of its consumers that exceed the `consumers` property. */
 #define REJOIN_PATIENCE (3 * G_TIME_SPAN_SECOND)
 
 G_DECLARE_FINAL_TYPE(GstSennetSink, gst_sennet_sink, GST, SENNET_SINK, GstBaseSink)
@@ -30,7 +30,7 @@ struct _GstSennetSink { // NOLINT(bugprone-reserved-identifier): GObject chooses
     GstCaps *caps; /* of the next buffer, in system memory */
     uint32_t segment;
     bool has_consumers; /* The wait for them is over. */
-    guint former_consumers;
+    guint awaited;      /* `consumers`, or after a change of caps, as many as there were */
     gint64 rejoin_deadline;
     sn_buffer loan;
 };
@@ -55,13 +55,14 @@ static GstFlowReturn wait_until(GstSennetSink *self, sn_status (*step)(GstSennet
         GST_BASE_SINK_PREROLL_LOCK(base);
         if (flow == GST_FLOW_OK)
             flow = base->flushing ? GST_FLOW_FLUSHING : gst_base_sink_do_preroll(base, NULL);
+        self->writer->is_flowing = flow == GST_FLOW_OK;
         if (flow != GST_FLOW_OK || status != SN_TIMEOUT)
             return flow;
     }
 }
 
 static sn_status consumers_have_joined(GstSennetSink *self) {
-    guint count = MAX(self->consumers, g_get_monotonic_time() < self->rejoin_deadline ? self->former_consumers : 0);
+    guint count = g_get_monotonic_time() < self->rejoin_deadline ? self->awaited : MIN(self->awaited, self->consumers);
     sn_status status = sn_producer_await_consumers(self->writer->ring->producer, (int)count, WAIT_SLICE_MS);
     self->has_consumers = status == SN_OK;
     return status;
@@ -89,7 +90,8 @@ static sn_status queue_is_finished(GstSennetSink *self) {
 static sn_status consumers_have_caught_up(GstSennetSink *self) {
     sn_channel_stats stats = {.struct_size = sizeof stats};
     sn_status status = sn_producer_stats(self->writer->ring->producer, &stats);
-    self->former_consumers = stats.consumer_count;
+    if (self->has_consumers)
+        self->awaited = stats.consumer_count;
     for (guint i = 0; i < stats.consumer_count; i++)
         if (!stats.consumers[i].latest && stats.consumers[i].lag > 0) {
             g_usleep(G_TIME_SPAN_MILLISECOND);
@@ -144,6 +146,7 @@ static GstFlowReturn copy_to_loan(GstSennetSink *self, GstBuffer *buffer, sn_buf
 
 static GstFlowReturn render(GstBaseSink *base, GstBuffer *buffer) {
     GstSennetSink *self = GST_SENNET_SINK(base);
+    self->writer->is_flowing = true;
     GstFlowReturn flow = self->caps ? prepare_channel(self) : GST_FLOW_NOT_NEGOTIATED;
     if (flow != GST_FLOW_OK)
         return flow;
@@ -160,7 +163,6 @@ static GstFlowReturn render(GstBaseSink *base, GstBuffer *buffer) {
         return flow;
     }
     self->published++;
-    self->writer->is_flowing = true;
     if (self->is_queue)
         report_dropped(self);
     return GST_FLOW_OK;
@@ -229,16 +231,18 @@ static GstFlowReturn wait_event(GstBaseSink *base, GstEvent *event) {
         flow = wait_until(self, consumers_have_joined);
     if (flow == GST_FLOW_OK && (flow = finish_queue(self)) == GST_FLOW_OK) {
         writer_close(self->writer, NULL);
-        self->former_consumers = 0;
+        self->awaited = self->consumers;
     }
     return flow;
 }
 
-/* This is both unlock() and unlock_stop(), since a frame may be published between the two. */
+/* This is both unlock() and unlock_stop(), since the sink may render between the two. */
 static gboolean stop_flowing(GstBaseSink *base) {
     struct writer *writer = GST_SENNET_SINK(base)->writer;
-    if (writer)
+    if (writer) {
         writer->is_flowing = false;
+        writer->paused_slices = 0;
+    }
     return TRUE;
 }
 
@@ -254,7 +258,8 @@ static GstStateChangeReturn change_state(GstElement *element, GstStateChange cha
         g_clear_pointer(&self->writer, writer_unref);
         self->writer = writer_new(gpu);
         self->lacks_cuda = !gpu->cuda_context;
-        self->published = self->copies = self->former_consumers = 0;
+        self->published = self->copies = 0;
+        self->awaited = self->consumers;
     }
     GstStateChangeReturn result = GST_ELEMENT_CLASS(gst_sennet_sink_parent_class)->change_state(element, change);
     if (change == GST_STATE_CHANGE_PAUSED_TO_READY) {
@@ -344,9 +349,9 @@ static void install_properties(GObjectClass *class) {
             g_param_spec_string("channel", "Channel", "The channel's name, or the path of its socket", NULL, SETTING),
         [SLOTS] = g_param_spec_uint("slots", "Slots", "Frames in the ring. A deep ring is faster than a shallow one",
                                     MIN_SLOTS, SN_MAX_SLOTS, DEFAULT_SLOTS, SETTING),
-        [CONSUMERS] = g_param_spec_uint("consumers", "Consumers",
-                                        "How many consumers to wait for, at the start and after a change of caps", 0,
-                                        SN_MAX_CONSUMERS, 1, SETTING),
+        [CONSUMERS] =
+            g_param_spec_uint("consumers", "Consumers", "How many consumers to wait for before the first frame", 0,
+                              SN_MAX_CONSUMERS, 1, SETTING),
         [QUEUE] = g_param_spec_boolean("queue", "Queue",
                                        "Make a work queue, which keeps each frame until one worker has finished it",
                                        FALSE, SETTING),

@@ -135,6 +135,13 @@ bool slots_is_out(struct slots *slots, void *address) {
     return is_out;
 }
 
+guint slots_count_out(struct slots *slots) {
+    g_mutex_lock(&slots->lock);
+    guint count = slots->out_count;
+    g_mutex_unlock(&slots->lock);
+    return count;
+}
+
 bool slots_await_fewer(struct slots *slots, guint limit, int timeout_ms) {
     gint64 deadline = g_get_monotonic_time() + timeout_ms * G_TIME_SPAN_MILLISECOND;
     g_mutex_lock(&slots->lock);

@@ -21,6 +21,7 @@ GstBuffer *slots_lend(struct slots *slots, sn_buffer frame, void *address, bool 
 sn_buffer slots_take_frame(struct slots *slots, GstBuffer *buffer);
 
 bool slots_is_out(struct slots *slots, void *address);
+guint slots_count_out(struct slots *slots);
 
 /* Waits up to `timeout_ms` until fewer than `limit` slots are out, and returns whether they are. */
 bool slots_await_fewer(struct slots *slots, guint limit, int timeout_ms);

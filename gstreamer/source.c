@@ -4,6 +4,7 @@
 #include "cuda_memory.h"
 #include "image.h"
 #include "reader.h"
+#include "slots.h"
 #include "stamp.h"
 
 /* A wait for a frame is made of steps of IDLE_MS. After ABSENT_STEPS of them, a producer counts as absent. */
@@ -55,6 +56,18 @@ static bool survive_end(GstSennetSrc *self, const GError *end) {
     return true;
 }
 
+/* An element that keeps every slot, such as an encoder that looks ahead, would otherwise hang with no word. */
+static void report_if_hoarded(GstSennetSrc *self) {
+    sn_channel_stats stats = {.struct_size = sizeof stats};
+    guint held = self->reader.slots ? slots_count_out(self->reader.slots) : 0;
+    if (held > 1 && sn_channel_observe(self->name, 0, &stats) == SN_OK && stats.full)
+        GST_ELEMENT_INFO(self, RESOURCE, NO_SPACE_LEFT,
+                         ("the ring of %s is full, and downstream holds %u frames; if it needs more before it returns "
+                          "any, set copy=true or give the producer more slots",
+                          self->name, held),
+                         (NULL));
+}
+
 /* Called after each step in which no frame has come. Returns SN_PEER_GONE if none ever will. */
 static sn_status idle(GstSennetSrc *self, int steps, bool *was_absent, GError **error) {
     /* A queue cannot end while a sink downstream keeps its last frame. This query makes it let go. */
@@ -65,6 +78,8 @@ static sn_status idle(GstSennetSrc *self, int steps, bool *was_absent, GError **
     if (steps == ABSENT_STEPS && self->stage == AWAITING_PRODUCER)
         GST_ELEMENT_INFO(self, RESOURCE, NOT_FOUND, ("waiting for a frame from %s", self->name),
                          ("%s", sn_last_error()));
+    if (steps == ABSENT_STEPS && self->stage == JOINED)
+        report_if_hoarded(self);
     if (steps < ABSENT_STEPS || self->stage != AWAITING_NEW_CAPS)
         return SN_TIMEOUT;
     /* One more step follows the producer's absence, in which its end is seen if it had been joined. */
@@ -94,6 +109,8 @@ static GstFlowReturn receive(GstSennetSrc *self, sn_buffer *frame, sn_frame_info
         sn_status status = sn_consumer_receive(self->consumer, IDLE_MS, frame, info);
         if (status == SN_LIMIT && self->stage == JOINED)
             status = await_room(self);
+        if (status == SN_CLOSED) /* A flush can restart the source, which then joins another producer. */
+            self->stage = AWAITING_PRODUCER;
         if (status == SN_OK || status == SN_CLOSED)
             return status == SN_OK ? GST_FLOW_OK : GST_FLOW_EOS;
         if (status == SN_TIMEOUT)

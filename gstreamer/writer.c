@@ -3,8 +3,8 @@
 #include "image.h"
 #include "slots.h"
 
-/* How many slices of waiting it takes to conclude that upstream will return no slot. */
-enum { HOARDING_SLICES = 10 };
+/* How many slices of waiting it takes to conclude that upstream will return no slot, and that a pause will last. */
+enum { HOARDING_SLICES = 10, PAUSE_SLICES = 50 };
 
 static void ring_clear(gpointer data) {
     struct ring *ring = data;
@@ -139,7 +139,8 @@ GstBuffer *writer_lend(struct writer *writer, GstBufferPool *pool, const GstVide
         bool waits = obstacle == UPSTREAM_HAS_ENOUGH  ? !*is_hoarded
                      : obstacle == CONSUMERS_HAVE_ALL ? has_buffer || writer->is_flowing
                                                       : obstacle == NO_RING && has_buffer;
-        if (!waits)
+        /* Another branch of the pipeline may need more frames from this thread before the pause can end. */
+        if (!waits || (has_buffer && !writer->is_flowing && ++writer->paused_slices > PAUSE_SLICES))
             break;
         if (obstacle == NO_RING)
             g_usleep(WAIT_SLICE_MS * G_TIME_SPAN_MILLISECOND);

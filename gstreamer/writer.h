@@ -20,8 +20,9 @@ struct writer {
     GMutex lock;       /* Only the sink changes `ring`, and it holds this to do so. */
     struct ring *ring; /* null before the first caps and after the end */
     /* The sink keeps these up to date, so that a pool never waits when the sink needs a buffer to go on. */
-    _Atomic bool has_buffer; /* The sink is prerolling, rendering or waiting with a buffer. */
-    _Atomic bool is_flowing; /* It has published a frame, and has not paused or flushed since. */
+    _Atomic bool has_buffer;   /* The sink is prerolling, rendering or waiting with a buffer. */
+    _Atomic bool is_flowing;   /* It has been rendering, and has not paused or flushed since. */
+    _Atomic int paused_slices; /* how long pools have waited since it did */
 };
 
 /* Takes over the reference to `gpu`. */

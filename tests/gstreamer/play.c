@@ -1,7 +1,7 @@
 /* play PIPELINE: builds a pipeline, obeys commands from its input, and prints what happens, a line for each event.
  *
- * Commands: play, pause, ready, eos, seek SECONDS, set ELEMENT PROPERTY VALUE, get ELEMENT PROPERTY, keep COUNT, and
- * kept. Each is answered with "done RESULT". At the end of its input, the program stops the pipeline and exits.
+ * Commands: play, pause, ready, eos, flush, seek SECONDS, set ELEMENT PROPERTY VALUE, get ELEMENT PROPERTY, keep COUNT,
+ * and kept. Each is answered with "done RESULT". At the end of its input, the program stops the pipeline and exits.
  *
  * Each buffer that reaches an element whose name begins with "out" is printed, with a checksum of its pixels. */
 #include <gst/video/video.h>
@@ -128,6 +128,11 @@ static char *obey(char **words) {
                       GST_STATE_CHANGE_FAILURE);
     if (g_str_equal(verb, "eos"))
         return g_strdup(gst_element_send_event(pipeline, gst_event_new_eos()) ? "SUCCESS" : "FAILURE");
+    if (g_str_equal(verb, "flush"))
+        return g_strdup(gst_element_send_event(pipeline, gst_event_new_flush_start()) &&
+                                gst_element_send_event(pipeline, gst_event_new_flush_stop(TRUE))
+                            ? "SUCCESS"
+                            : "FAILURE");
     if (g_str_equal(verb, "seek"))
         return settle(
             gst_element_seek_simple(pipeline, GST_FORMAT_TIME, GST_SEEK_FLAG_FLUSH, atoi(words[1]) * GST_SECOND));

@@ -83,6 +83,19 @@ def test_elements_that_wait_for_a_peer_change_state_and_start_again(play):
     assert len(receiver.frames()) == 6
 
 
+def test_paused_sink_lets_another_branch_preroll(play):
+    """The second branch needs more frames than the sink lends. The first can hold them in its queue."""
+    convert = "videoconvert ! video/x-raw,format=RGB"
+    slow_start = "queue min-threshold-buffers=5 ! fakesink"
+    sender = play(f"{noise(20)} ! tee name=t t. ! {convert} ! queue ! {SINK} t. ! {slow_start}", "play")
+    assert pictures(play(SOURCE).to_end()) == pictures(play(f"{noise(20)} ! {convert} ! {OUT}").to_end())
+    sender.to_end()
+
+
+def test_source_that_waits_obeys_eos(play):
+    assert play(SOURCE, "play", "eos").to_end() == []
+
+
 def test_seeking_after_the_end_starts_the_channel_again(play):
     sender, receiver = held_back(play)
     receiver.do("play"), sender.do("eos")
@@ -92,6 +105,15 @@ def test_seeking_after_the_end_starts_the_channel_again(play):
     second.expect("frame", 20)
     assert (second.frames()[0].pts, second.frames()[0].running_time) == (7 * SECOND, 0)
     assert on_gpu() or sender.count("sink", "copies") <= 2
+
+
+def test_flush_after_the_end_starts_the_source_on_the_next_producer(play):
+    receiver = play(SOURCE)
+    for round, format in enumerate(["NV12", "RGB"], 1):
+        play(f"{noise(3, raw(format))} ! {SINK}").to_end()
+        receiver.expect("eos", round)
+        assert len(receiver.frames()) == 3 * round and format in receiver.frames()[-1].caps
+        receiver.do("flush")
 
 
 def test_stream_with_no_frame_ends_in_good_order(play):
@@ -130,6 +152,16 @@ def test_change_of_caps_waits_for_a_consumer_that_came_later(play):
     eventually(lambda: "RGB" in late.frames()[-1].caps)
     sender.do("eos")
     assert has_no_hole(late.to_end()) and late.frames()[0].running_time < SECOND
+
+
+def test_change_of_caps_waits_for_no_consumer_that_has_left(play):
+    sender = play(f"{noise()} ! identity sleep-time=1000 ! sennetsink name=out channel=video")
+    receiver = play(SOURCE)
+    receiver.expect("frame")
+    receiver.stop()
+    eventually(lambda: not stats().consumers)
+    sender.do(f"set caps caps {raw('RGB')}")
+    eventually(lambda: sum("RGB" in frame.caps for frame in sender.frames()) > 5)
 
 
 def test_producer_that_dies_while_it_changes_caps_is_an_error(play):
@@ -199,4 +231,7 @@ def test_mistake_is_an_error_that_names_its_cause(play, pipeline, words):
 
 
 def test_source_says_what_it_waits_for(play):
+    play(f"{noise()} ! {SINK}")
+    hoarder = play(f"sennetsrc channel=video ! {OUT}", "keep 100", "play")
     assert "waiting for a frame from /no/such" in play("sennetsrc channel=/no/such ! fakesink").expect("info")
+    assert on_gpu() or "downstream holds 3 frames" in hoarder.expect("info")  # There, system memory is a copy.

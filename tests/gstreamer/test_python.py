@@ -122,6 +122,16 @@ def test_source_takes_caps_from_a_description(play, shape):
     assert "BGR" in frame.caps and frame.checksum == checksum([image(*shape)])
 
 
+def test_bytes_after_the_image_do_not_reach_a_file(play, tmp_path):
+    receiver = play(f"sennetsrc channel=video ! filesink location={tmp_path}/saved")
+    with sennet.Producer("video", like=sennet.Layout(4096, (sennet.Part("", 0, "uint8", (17, 32)),))) as producer:
+        producer.await_consumers(timeout=PATIENCE)
+        with producer.loan() as frame:
+            frame.copy_from(image(17, 32))
+    receiver.to_end()
+    assert (tmp_path / "saved").read_bytes() == image(17, 32).tobytes()
+
+
 @pytest.mark.parametrize(
     ("frame", "caps", "words"),
     [
@@ -146,9 +156,12 @@ def test_manuals_first_commands_pass_every_frame(tmp_path):
 
 
 @pytest.mark.skipif(not importlib.util.find_spec("torch"), reason="there is no PyTorch")
-def test_example_draws_on_every_frame_and_keeps_its_time(play):
-    source = f"videotestsrc pattern=ball num-buffers=20 ! {raw('RGB', 160, 120)}"
-    sender, receiver = play(f"{source} ! sennetsink name=out channel=decoded"), play(f"sennetsrc channel=drawn ! {OUT}")
+def test_example_draws_on_every_frame_and_keeps_its_time_and_caps(play):
+    clips = " ".join(
+        f"videotestsrc pattern=ball num-buffers=10 ! {raw('RGB', width, 120)} ! c." for width in (160, 200)
+    )
+    sender = play(f"concat name=c ! sennetsink name=out channel=decoded {clips}")
+    receiver = play(f"sennetsrc channel=drawn ! {OUT}")
     example = Path(__file__).parents[2] / "examples/video_model.py"
     subprocess.run([sys.executable, example, "decoded", "drawn"], check=True, timeout=200)
     sent, got = sender.to_end(), receiver.to_end()
