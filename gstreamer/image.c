@@ -191,8 +191,8 @@ static GstCaps *read_caps(const sn_description *description, GstVideoInfo *layou
         gst_caps_set_simple(caps, "framerate", GST_TYPE_FRACTION, 0, 1, NULL);
     if (caps && gst_caps_is_subset(caps, known) && gst_video_info_from_caps(layout, caps))
         return g_steal_pointer(&caps);
-    g_set_error(error, GST_STREAM_ERROR, GST_STREAM_ERROR_FORMAT,
-                "the channel's caps are not raw video of one size, in a format that sennetsrc lists: %s", text);
+    g_set_error(error, GST_STREAM_ERROR, GST_STREAM_ERROR_FORMAT, "the channel's caps %s: %s",
+                given ? "are not raw video of one size, in a format that sennetsrc lists" : "cannot be parsed", text);
     return NULL;
 }
 

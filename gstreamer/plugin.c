@@ -50,6 +50,8 @@ bool require_channel(const char *channel, GError **error) {
 
 static gboolean register_elements(GstPlugin *plugin) {
     GST_DEBUG_CATEGORY_INIT(sennet_debug, "sennet", 0, "sennetsink and sennetsrc");
+    /* A decoder's caps name this type. The parser of caps finds it by itself only if the plugin pbtypes is there. */
+    g_type_ensure(GST_TYPE_VIDEO_MULTIVIEW_FLAGSET);
     return gst_element_register(plugin, "sennetsink", GST_RANK_NONE, gst_sennet_sink_get_type()) &&
            gst_element_register(plugin, "sennetsrc", GST_RANK_NONE, gst_sennet_src_get_type());
 }

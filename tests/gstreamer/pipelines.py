@@ -14,7 +14,8 @@ BUILT = Path(os.environ.get("BUILT", "build")).absolute()
 PATIENCE = float(os.environ.get("GSTREAMER_PATIENCE", 60))
 SECOND, DISCONT = 10**9, 1 << 6
 CUDA = "video/x-raw(memory:CUDAMemory)"
-OUT = "fakevideosink name=out sync=false"  # It takes GstVideoMeta, and keeps its last buffer.
+# It takes GstVideoMeta, and keeps its last buffer. With `qos`, it would make a decoder skip frames.
+OUT = "fakevideosink name=out sync=false qos=false"
 
 
 class Frame(NamedTuple):
@@ -62,6 +63,21 @@ def stats(name="video"):
         return None
 
 
+def frames_of(consumer, *pipelines):
+    """Gives a consumer's frames until the end, and fails as soon as one of the pipelines does."""
+    deadline = time.monotonic() + PATIENCE
+    while time.monotonic() < deadline:
+        for pipeline in pipelines:
+            assert not pipeline.said("error") and not pipeline.said("exit"), pipeline.story()
+        try:
+            yield consumer.receive(0.1)
+        except sennet.Timeout:
+            pass
+        except sennet.Closed:
+            return
+    raise AssertionError("\n".join(pipeline.story() for pipeline in pipelines))
+
+
 class Pipeline:
     def __init__(self, description, log):
         self.description, self.log, self.lines, self.changed = description, log, [], threading.Condition()
@@ -99,7 +115,7 @@ class Pipeline:
         ends = ["exit"] if kind == "done" else ["exit", "error"]
         with self.changed:
             self.changed.wait_for(lambda: len(self.said(kind)) >= count or any(map(self.said, ends)), PATIENCE)
-        assert len(self.said(kind)) >= count, f"{self.description}\n{self.lines[-5:]}\n{self.report()[-2000:]}"
+        assert len(self.said(kind)) >= count, self.story()
         return self.said(kind)[count - 1]
 
     def do(self, command):
@@ -129,6 +145,9 @@ class Pipeline:
     def report(self):
         """Gives the log, less what the tracer says about itself."""
         return "".join(line for line in self.log.read_text().splitlines(True) if " gsttracer" not in line)
+
+    def story(self):
+        return f"{self.description}\n{self.lines[-5:]}\n{self.report()[-2000:]}"
 
     def kill(self):
         self.process.kill()

@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+from pathlib import Path
 
 import pytest
 from pipelines import BUILT, OUT, eventually, noise, on_gpu, pictures, raw, stats
@@ -126,6 +127,19 @@ def test_workers_share_a_queue_and_its_end_waits_for_them(play):
     shares = [pictures(worker.to_end()) for worker in workers]
     assert sorted(shares[0] + shares[1]) == sorted(pictures(play(f"{noise(60)} ! {OUT}").to_end())) and all(shares)
     sender.to_end()
+
+
+def test_decoders_caps_need_no_other_plugin(play, monkeypatch, tmp_path):
+    """A decoder's caps have a field of a type that GStreamer would look for in the plugin pbtypes."""
+    sender = play(f"{noise(20, raw('RGB'))} ! pnmenc ! pnmdec ! sennetsink name=out channel=video")
+    listing = subprocess.check_output(["gst-inspect-1.0", "coreelements"], text=True)
+    core = Path(listing.partition("Filename")[2].split()[0])
+    for name in core.name, "libgstcoretracers.so":
+        (tmp_path / name).symlink_to(core.with_name(name))
+    monkeypatch.setenv("GST_PLUGIN_SYSTEM_PATH_1_0", str(tmp_path))
+    monkeypatch.setenv("GST_REGISTRY_1_0", str(tmp_path / "registry.bin"))
+    got, sent = play("sennetsrc channel=video ! fakesink name=out").to_end(), sender.to_end()
+    assert pictures(got) == pictures(sent) and got[0].caps == sent[0].caps and "MultiviewFlagsSet" in got[0].caps
 
 
 def test_plugin_works_without_gstreamer_cuda(play, monkeypatch, tmp_path):

@@ -1,14 +1,17 @@
 """CUDA memory, with GStreamer's own CUDA elements on both sides."""
 
+import contextlib
 import hashlib
 import os
+import re
 import shutil
+import signal
 import subprocess
 from pathlib import Path
 
 import numpy as np
 import pytest
-from pipelines import BUILT, CUDA, OUT, PATIENCE, eventually, noise, on_gpu, pictures, raw, stats
+from pipelines import BUILT, CUDA, OUT, PATIENCE, eventually, frames_of, noise, on_gpu, pictures, raw, stats
 
 import sennet
 
@@ -50,9 +53,11 @@ def test_decoded_clip_reaches_pytorch_and_a_pipeline_with_no_copy(play, clip, co
     sender = play(f"{decode} sennetsink name=sink channel=video consumers=2")
     receiver = play(f"sennetsrc name=source channel=video ! {CUDA} ! {DOWNLOAD}")
     copies = []
+    eventually(lambda: stats() or sender.said("error") or sender.said("exit"))
+    assert stats(), sender.story()
     with sennet.Consumer("video", timeout=PATIENCE) as consumer:
         assert f"format=(string){format}" in consumer.description.data.decode()
-        for frame in consumer:
+        for frame in frames_of(consumer, sender, receiver):
             with frame:
                 copies.append(torch.cat([plane.torch().flatten() for _, plane in frame.items()]))
     wanted = reference.to_end()
@@ -65,7 +70,18 @@ def test_decoded_clip_reaches_pytorch_and_a_pipeline_with_no_copy(play, clip, co
 def test_manuals_three_processes_save_every_frame(clip, tmp_path):
     pytest.importorskip("torch")
     (tmp_path / "examples").symlink_to(Path(__file__).parents[2] / "examples")
-    subprocess.run(["sh", "-e", BUILT / "manual/gstreamer.3.sh"], cwd=tmp_path, check=True, timeout=2 * PATIENCE)
+    log = tmp_path / "log"
+    with log.open("w") as errors:
+        command = ["sh", "-e", BUILT / "manual/gstreamer.3.sh"]
+        script = subprocess.Popen(command, cwd=tmp_path, stderr=errors, start_new_session=True)
+    try:  # If one process fails, those after it wait for good.
+        eventually(lambda: script.poll() is not None or re.search("^(ERROR|Traceback)", log.read_text(), re.M))
+        assert script.poll() == 0
+    finally:
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(script.pid, signal.SIGKILL)
+        script.wait()
+        print(log.read_text())
     saved = tmp_path / "drawn.i420"
     size = saved.stat().st_size
     saved.unlink()

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from pipelines import BUILT, OUT, PATIENCE, noise, pictures, raw
+from pipelines import BUILT, OUT, PATIENCE, frames_of, noise, pictures, raw
 
 import sennet
 
@@ -47,7 +47,7 @@ def test_consumer_gets_planes_as_arrays(play, format, dtype, shapes):
     with sennet.Consumer("video", timeout=PATIENCE) as consumer:
         assert consumer.description.media_type == CAPS
         caps = consumer.description.data.decode()
-        for frame in consumer:
+        for frame in frames_of(consumer, sender):
             with frame:
                 planes = {name: host(plane) for name, plane in frame.items()}
                 magic, version, pts, duration, _, _ = struct.unpack_from("<4sIQQII", frame.user)
@@ -141,7 +141,7 @@ def test_bytes_after_the_image_do_not_reach_a_file(play, tmp_path):
         (image(17, 33, 3), raw("RGB", 34, 17).encode(), "does not fit the channel's caps"),
         (image(100), raw().encode(), "does not fit the channel's caps"),
         (image(17, 33), b"audio/x-raw", "not raw video"),
-        (image(17, 33), b"\xff(", "not raw video"),
+        (image(17, 33), b"\xff(", "cannot be parsed"),
         (image(17, 33), b"", "not raw video"),
     ],
 )
