@@ -55,7 +55,7 @@ SN_API sn_status sn_parcel_add_tensors(sn_parcel parcel, sn_device device, size_
  * SN_U8. */
 SN_API sn_status sn_parcel_describe_tensor(sn_parcel parcel, const char *name, sn_tensor_info *info);
 
-/** Both sn_parcel_get_buffer() and sn_parcel_describe_tensor(). */
+/** Both sn_parcel_get_buffer() and sn_parcel_describe_tensor(). `info` may be null. */
 SN_API sn_status sn_parcel_get_tensor(sn_parcel parcel, const char *name, const sn_import_options *options,
                                       sn_buffer *out, sn_tensor_info *info);
 

@@ -152,14 +152,16 @@ sn_status sn_parcel_describe_tensor(sn_parcel parcel, const char *name, sn_tenso
 
 sn_status sn_parcel_get_tensor(sn_parcel parcel, const char *name, const sn_import_options *options, sn_buffer *out,
                                sn_tensor_info *info) {
-    CLEAR(out);
-    BEGIN_WITH_STRUCT(sn_tensor_info, info);
-    REQUIRE(out);
+    BEGIN_WITH_OUTPUT(out);
+    if (info) {
+        CLEAR_STRUCT(sn_tensor_info, info);
+    }
     RESOLVE(parcel, p, parcel);
     struct tensor tensor;
     TRY(parcel_find_tensor(p, name, &tensor));
     TRY(parcel_get_buffer(p, name, options, tensor.info.read_only, out));
-    WRITE_STRUCT(info, tensor.info);
+    if (info)
+        WRITE_STRUCT(info, tensor.info);
     return SN_OK;
 }
 

@@ -316,7 +316,7 @@ static void misuse_sharing(void) {
     ROW(sn_parcel_add_tensors, H(parcel), H(device), 1, IN((const char *[]){IN("x")}),
         IN((const sn_tensor_info *[]){INFO(sn_tensor_info)}), NULL, OUT(sn_buffer));
     ROW(sn_parcel_describe_tensor, H(parcel), IN("x"), INFO(sn_tensor_info));
-    ROW(sn_parcel_get_tensor, H(parcel), IN("x"), NULL, OUT(sn_buffer), INFO(sn_tensor_info));
+    ROW(sn_parcel_get_tensor, H(parcel), IN("x"), NULL, OUT(sn_buffer), NULL);
     ROW(sn_parcel_copy, H(parcel), (sn_device){0}, NULL, OUT(sn_parcel));
     ROW(sn_parcel_put_metadata, H(parcel), IN("x"), IN("x"));
     ROW(sn_parcel_metadata, H(parcel), 0, OUT(char *), IN(&(const char *){NULL}));
