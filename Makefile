@@ -18,8 +18,9 @@ configure:
 	@cmake -S . -B $(BUILD) --log-level=WARNING $(OPTIONS)
 
 demo: configure
-	@$(build) --target demo
-	$(BUILD)/examples/demo
+	@$(build) --target demo store_weights
+	@printf '\nA channel:\n' && $(BUILD)/examples/demo
+	@printf '\nA store:\n' && $(BUILD)/examples/store_weights
 
 test: all
 	cd $(BUILD) && ctest --output-on-failure --parallel 4 $(CTEST)

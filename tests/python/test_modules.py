@@ -439,5 +439,5 @@ def test_manual_pushes_weights(store):
 
 def test_readme_attaches_a_model(store):
     names = {"torch": torch, "sennet": sennet, "build": Net, "load": lambda: trained(1)}
-    exec(built("manual/README.4.python").read_text(), names)
+    exec(built("manual/README.5.python").read_text(), names)
     assert output(names["model"]) == output(trained(1))

@@ -29,6 +29,33 @@ TEST(readme_passes_its_frames) {
     peer_finish(peer);
 }
 
+static void readme_worker(void) {
+    SN_SCOPED sn_store store = {0};
+    SN_SCOPED sn_parcel model = {0};
+    SN_SCOPED sn_buffer weights = {0};
+#include "manual/README.4.c"
+    expect_data(model, "shared.weight", 0, size_of(weights));
+}
+
+PEER(readme_first_worker) {
+    readme_worker();
+}
+
+TEST(readme_loads_a_model_once) {
+    SN_SCOPED sn_server server = new_server(0);
+    SN_SCOPED sn_store store = open_store();
+    SN_SCOPED sn_parcel first = {0}, second = {0};
+    uint64_t loaded, current;
+    enter_folder();
+    CHECK(mkdir("t5-small", 0700) == 0);
+    write_checkpoint("t5-small/model.safetensors", "{" TENSOR("shared.weight", "F16", "2,3", 0, 12) "}", 12);
+    peer_finish(peer_start(readme_first_worker));
+    OK(sn_store_get(store, "t5", 0, 0, &first, &loaded));
+    readme_worker();
+    OK(sn_store_get(store, "t5", 0, 0, &second, &current));
+    EQUAL(current, loaded);
+}
+
 PEER(manual_sender) {
     SN_SCOPED sn_parcel parcel = {0};
     SN_SCOPED sn_buffer weights = new_buffer(SN_MEMORY_SHARED, KiB);
