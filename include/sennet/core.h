@@ -93,6 +93,14 @@ typedef struct sn_server { uint64_t id; } sn_server;     /**< A store that this 
 typedef struct sn_store { uint64_t id; } sn_store;       /**< A client's connection to a store. */
 typedef struct sn_attached { uint64_t id; } sn_attached; /**< A store's key at fixed addresses. */
 typedef struct sn_memory_region { uint64_t id; } sn_memory_region; /**< Memory that can sleep and wake. */
+
+/** @cond */
+#define SN_RELEASABLE_(X) X(stream) X(event) X(buffer) X(pool) X(range) X(physical) \
+    X(library) X(kernel) X(graph) X(executable) X(parcel) X(listener) X(producer) X(consumer) \
+    X(array) X(texture) X(surface) X(semaphore) X(gl) X(partition) X(server) X(store) X(attached) \
+    X(memory_region)
+#define SN_HANDLES_(X) X(device) SN_RELEASABLE_(X)
+/** @endcond */
 // clang-format on
 
 #endif

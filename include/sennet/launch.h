@@ -59,15 +59,6 @@ SN_API sn_status sn_launch(sn_kernel kernel, const sn_launch_config *config, sn_
  * `count` is 0 or needs 2^31 blocks or more. */
 SN_API sn_status sn_launch_shape(sn_kernel kernel, size_t count, sn_launch_config *config);
 
-/** @cond */
-// clang-format off
-#define SN_ARG_KINDS_(X) X(buffer, BUFFER) X(texture, TEXTURE) X(surface, SURFACE) X(array, MISTAKE) X(gl, MISTAKE) \
-    X(range, MISTAKE) X(physical, MISTAKE) X(pool, MISTAKE) X(stream, MISTAKE) X(event, MISTAKE) X(device, MISTAKE) \
-    X(library, MISTAKE) X(kernel, MISTAKE) X(graph, MISTAKE) X(executable, MISTAKE) X(parcel, MISTAKE) \
-    X(listener, MISTAKE) X(producer, MISTAKE) X(consumer, MISTAKE) X(semaphore, MISTAKE) X(partition, MISTAKE)
-// clang-format on
-/** @endcond */
-
 /** @def SN_ARGS
  * The arguments of one sn_launch() call: buffers, textures, surfaces, and values of any other type. Each is evaluated
  * once.
@@ -96,17 +87,24 @@ template <typename T> struct sn_is_handle_<T *> : sn_leads_to_handle_<T> {};
 template <typename T>
 struct sn_leads_to_handle_ : sn_is_handle_<typename std::remove_cv<typename std::remove_all_extents<T>::type>::type> {};
 
-#define SN_ARG_CASE_(type, kind)                                     \
-    template <> struct sn_is_handle_<sn_##type> : std::true_type {}; \
-    inline sn_arg sn_arg_of_(const sn_##type &handle) {              \
-        return sn_arg{&handle, sizeof handle, SN_ARG_##kind};        \
+template <typename Handle> constexpr sn_arg_kind sn_arg_kind_of_() {
+    return std::is_same<Handle, sn_buffer>::value    ? SN_ARG_BUFFER
+           : std::is_same<Handle, sn_texture>::value ? SN_ARG_TEXTURE
+           : std::is_same<Handle, sn_surface>::value ? SN_ARG_SURFACE
+                                                     : SN_ARG_MISTAKE;
+}
+
+#define SN_ARG_CASE_(type)                                                   \
+    template <> struct sn_is_handle_<sn_##type> : std::true_type {};         \
+    inline sn_arg sn_arg_of_(const sn_##type &handle) {                      \
+        return sn_arg{&handle, sizeof handle, sn_arg_kind_of_<sn_##type>()}; \
     }
-SN_ARG_KINDS_(SN_ARG_CASE_)
+SN_HANDLES_(SN_ARG_CASE_)
 
 /* Whether T converts to a handle. A type that converts to anything at all does not count. */
-#define SN_OR_CONVERTS_(type, kind) || std::is_convertible<T &, sn_##type>::value
+#define SN_OR_CONVERTS_(type) || std::is_convertible<T &, sn_##type>::value
 template <typename T> constexpr bool sn_converts_to_handle_() {
-    return (false SN_ARG_KINDS_(SN_OR_CONVERTS_)) && !std::is_convertible<T &, sn_args>::value;
+    return (false SN_HANDLES_(SN_OR_CONVERTS_)) && !std::is_convertible<T &, sn_args>::value;
 }
 
 /* Whether T is a container of handles, or an iterator over them. */
@@ -155,14 +153,15 @@ struct sn_pass_the_handle_not_a_pointer_to_it {
 // clang-format off
 #define SN_REFUSE_(type) type: (struct sn_pass_the_handle_not_a_pointer_to_it){0},
 #define SN_REFUSE_POINTERS_(type) SN_REFUSE_(type *) SN_REFUSE_(type **) SN_REFUSE_(type *const *) SN_REFUSE_(type (*)[])
-#define SN_ARG_CASE_(type, kind) sn_##type: SN_ARG_##kind, SN_REFUSE_POINTERS_(sn_##type) \
+#define SN_ARG_CASE_(type) sn_##type: SN_ARG_MISTAKE, SN_REFUSE_POINTERS_(sn_##type) \
     SN_REFUSE_POINTERS_(const sn_##type) SN_REFUSE_(volatile sn_##type *) SN_REFUSE_(const volatile sn_##type *)
 
 /* The comma makes an array decay to a pointer. An array of one element then gives any expression an address. */
 #define SN_ARG_TYPE_(x) __typeof__((void)0, (x))
 #define SN_ARG_(position, x) \
     {(SN_ARG_TYPE_(x)[1]){x}, sizeof(SN_ARG_TYPE_(x)), \
-     _Generic((x), SN_ARG_KINDS_(SN_ARG_CASE_) default: SN_ARG_VALUE)},
+     _Generic((x), sn_buffer: SN_ARG_BUFFER, sn_texture: SN_ARG_TEXTURE, sn_surface: SN_ARG_SURFACE, \
+              default: _Generic((x), SN_HANDLES_(SN_ARG_CASE_) default: SN_ARG_VALUE))},
 // clang-format on
 /** @endcond */
 #endif

@@ -35,15 +35,6 @@ SN_EXPORT void sn_release_if_live(const void *handle);
  * released. Clang can make this check only when it optimizes. */
 #define SN_SCOPED __attribute__((cleanup(sn_release_one_handle_not_an_array), unused))
 
-/** @cond */
-// clang-format off
-#define SN_RELEASABLE_(X) X(stream) X(event) X(buffer) X(pool) X(range) X(physical) \
-    X(library) X(kernel) X(graph) X(executable) X(parcel) X(listener) X(producer) X(consumer) \
-    X(array) X(texture) X(surface) X(semaphore) X(gl) X(partition) X(server) X(store) X(attached) \
-    X(memory_region)
-// clang-format on
-/** @endcond */
-
 #ifdef __cplusplus
 /** @cond */
 #define SN_RELEASE_CASE_(kind)                      \
@@ -81,7 +72,7 @@ struct sn_one_handle_not_an_array_ {
     const void *address;
 #define SN_ONE_HANDLE_(kind) \
     sn_one_handle_not_an_array_(const sn_##kind *handle) : address(handle) {}
-    SN_RELEASABLE_(SN_ONE_HANDLE_) SN_ONE_HANDLE_(device)
+    SN_HANDLES_(SN_ONE_HANDLE_)
 };
 inline void sn_release_one_handle_not_an_array(sn_one_handle_not_an_array_ variable) {
     sn_release_if_live(variable.address);
@@ -92,7 +83,7 @@ inline void sn_release_one_handle_not_an_array(sn_one_handle_not_an_array_ varia
 #endif
 #define SN_ONE_HANDLE_(kind) const sn_##kind *to_##kind;
 typedef union __attribute__((transparent_union)) {
-    SN_RELEASABLE_(SN_ONE_HANDLE_) SN_ONE_HANDLE_(device)
+    SN_HANDLES_(SN_ONE_HANDLE_)
 } sn_one_handle_not_an_array_;
 static inline void sn_release_one_handle_not_an_array(sn_one_handle_not_an_array_ variable) {
     sn_release_if_live(variable.to_buffer);

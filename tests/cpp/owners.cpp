@@ -45,6 +45,14 @@ TEST(cpp_every_handle_has_an_owner_that_releases_nothing_once_moved_from) {
     CHECK(kinds == 0);
 }
 
+TEST(cpp_no_handle_goes_to_a_kernel_as_a_value) {
+#define CHECK_ARGUMENT(type) CHECK(sn_args(SN_ARGS(sn_##type{})).items->kind != SN_ARG_VALUE);
+    EACH_HANDLE(CHECK_ARGUMENT)
+    sennet::buffer<float> values(device, 1);
+    THROWS(SN_INVALID_ARGUMENT, "argument 1 is a handle that no kernel can use",
+           sennet::launch(scale_kernel().handle(), {1, 1}, stream, values, sennet::attached(), 2.0f, 1U));
+}
+
 TEST(cpp_owners_convert_to_and_from_c_handles) {
     sennet::buffer<int> values;
     sennet::check(sn_buffer_create(device, SN_MEMORY_DEVICE, 8, values.out()));

@@ -112,6 +112,8 @@ TEST(wrong_arguments_launch_nothing) {
           sn_launch(scale, &small, stream, SN_ARGS(out, in, 2.0, 1)));
     FAILS(SN_INVALID_ARGUMENT, "a buffer for a value", sn_launch(scale, &small, stream, SN_ARGS(out, in, 2.0f, in)));
     FAILS(SN_BAD_HANDLE, "argument 1", sn_launch(scale, &small, stream, SN_ARGS(out, (sn_buffer){0}, 2.0f, 1)));
+    FAILS(SN_INVALID_ARGUMENT, "no kernel can use",
+          sn_launch(scale, &small, stream, SN_ARGS(out, (sn_memory_region){0}, 2.0f, 1)));
     FAILS(SN_INVALID_ARGUMENT, "args.items", sn_launch(scale, &small, stream, (sn_args){NULL, 4}));
     FAILS(SN_LIMIT, "64", sn_launch(scale, &small, stream, (sn_args){NULL, 65}));
     FAILS(SN_INVALID_ARGUMENT, "grid is 0",
