@@ -1,6 +1,10 @@
 # Each folder's kernels.cu is used in two ways: a GPU loads the committed kernels.ptx, which `make ptx` regenerates, and
 # the software device loads a host build. A target that links to NAME gets the two paths as KERNELS_PTX and KERNELS_SOFT.
 find_program(NVCC nvcc PATHS /usr/local/cuda/bin)
+find_program(GXX g++)
+if(NOT GXX)
+    set(NVCC nvcc-with-g++-NOTFOUND) # nvcc needs g++ even to make PTX.
+endif()
 add_custom_target(ptx)
 
 function(sennet_kernels name)

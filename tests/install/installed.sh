@@ -58,6 +58,7 @@ fetch_content)
 add_kernels)
     command -v nvcc >/dev/null || PATH=$PATH:/usr/local/cuda/bin
     need nvcc
+    need g++
     mv prefix "the prefix"
     cp -r "$here/kernels" "my project"
     cp "$2/manual/runtime.1.cmake" "my project/CMakeLists.txt"
@@ -91,8 +92,8 @@ getting_started)
     cp "$2/manual/getting-started.7.cmake" CMakeLists.txt
     test "$(sh -e "$2/manual/getting-started.4.sh")" = "2 4 6 8"
     test "$(sh -e "$2/manual/getting-started.8.sh" | tail -n 2 | tr '\n' ,)" = "1 one,2 two,"
-    if ! command -v nvcc >/dev/null; then
-        echo "skipped ptx: there is no nvcc"
+    if ! command -v nvcc >/dev/null || ! command -v g++ >/dev/null; then
+        echo "skipped ptx: there is no nvcc with g++"
     else
         test "$(sh -e "$2/manual/getting-started.5.sh")" = "2 4 6 8"
     fi ;;

@@ -14,6 +14,9 @@ if(TARGET CUDA::cublas)
     target_link_libraries(with_cublas sennet::sennet CUDA::cublas)
 endif()
 
+if(NOT NVCC)
+    return()
+endif()
 function(with_nvcc output source)
     add_custom_command(OUTPUT ${output}
         COMMAND ${CUDAToolkit_NVCC_EXECUTABLE} -Werror all-warnings -I${PROJECT_SOURCE_DIR}/include ${source} ${ARGN} -o ${output}
