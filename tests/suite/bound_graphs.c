@@ -124,6 +124,31 @@ TEST(replay_uses_a_frame_until_it_has_run_and_no_longer) {
     }
 }
 
+TEST(queued_replays_keep_their_bindings_when_everything_is_released) {
+    enum { REPLAYS = 3 };
+    SN_SCOPED sn_producer producer = PRODUCER(.slots = 2 * REPLAYS);
+    SN_SCOPED sn_consumer consumer = new_consumer(NULL);
+    sn_buffer frames[REPLAYS], in = new_stand_in(FRAME_SIZE), out = new_stand_in(FRAME_SIZE);
+    sn_executable executable = capture_copy(out, in);
+    sn_stream other = new_stream();
+    for (unsigned i = 0; i < REPLAYS; i++) {
+        publish(producer, 1);
+        frames[i] = take(consumer, 1 + i);
+    }
+    delay_stream(other, 100000);
+    for (unsigned i = 0; i < REPLAYS; i++) {
+        sn_buffer slot = loan(producer);
+        OK(REPLAY(executable, other, {in, frames[i]}, {out, slot}));
+        OK(sn_release(frames[i]) | sn_producer_publish(producer, slot, NULL));
+    }
+    OK(sn_release(executable) | sn_release(other) | sn_release(in) | sn_release(out));
+    for (unsigned i = 0; i < REPLAYS; i++) {
+        SN_SCOPED sn_buffer copied = {0};
+        OK(sn_consumer_receive(consumer, PATIENCE, &copied, NULL));
+        CHECK(has_pattern(copied, 1 + i));
+    }
+}
+
 TEST(stand_ins_take_any_memory_in_fills_and_boxes) {
     enum { SIZE = 4 * KiB, WHOLE_SIZE = 2 * SIZE, ROW = 64, PITCH = 2 * ROW, ROWS = 8 };
     SN_SCOPED sn_buffer in = new_stand_in(SIZE), out = new_stand_in(SIZE), tail = slice_of(out, SIZE - 8, 8);
