@@ -13,11 +13,49 @@ namespace sennet {
 /** @cond */
 namespace detail {
 
+/* Buffers by address, highest first. */
+using blocks = std::map<uintptr_t, buffer<char>, std::greater<>>;
+
+/* Releases memory that any stream of a device may be using. No thread can wait for a device while a capture is open,
+ * so the memory is then kept until a later call can. */
+class idle_releaser {
+public:
+    explicit idle_releaser(sn_device on) noexcept : device_(on) {}
+
+    static idle_releaser &of(sn_device on) {
+        static std::mutex lock;
+        static auto &all = *new std::map<uint64_t, idle_releaser>; // It must outlast every static allocator.
+        std::lock_guard<std::mutex> locked(lock);
+        return all.try_emplace(on.id, on).first->second;
+    }
+
+    void release(blocks memory) noexcept {
+        move_all(memory, kept_);
+        if (sn_device_synchronize(device_) != SN_OK)
+            move_all(kept_, memory);
+    }
+
+private:
+    void move_all(blocks &to, blocks &from) noexcept {
+        std::lock_guard<std::mutex> locked(lock_);
+        to.merge(from);
+    }
+
+    sn_device device_;
+    std::mutex lock_;
+    blocks kept_;
+};
+
 /* What an allocator and its copies share. */
 class allocations {
 public:
     allocations(sn_device on, stream user, sn_memory kind)
-        : device_(on), kind_(kind), default_stream_(stream::borrow(on, nullptr)), stream_(std::move(user)) {}
+        : device_(on), kind_(kind), default_stream_(stream::borrow(on, nullptr)), stream_(std::move(user)),
+          releaser_(stream_ ? nullptr : &idle_releaser::of(on)) {}
+    ~allocations() {
+        if (releaser_ && !live_.empty())
+            releaser_->release(std::move(live_));
+    }
 
     void *allocate(size_t size) {
         buffer<char> memory(device_, size ? size : 1, kind_);
@@ -30,11 +68,12 @@ public:
     }
 
     void deallocate(const void *address) noexcept {
-        if (!stream_) [[maybe_unused]]
-            sn_status ignored = sn_device_synchronize(device_);
+        blocks memory;
         std::unique_lock<std::mutex> locked(lock_);
-        auto memory = live_.extract(reinterpret_cast<uintptr_t>(address));
+        memory.insert(live_.extract(reinterpret_cast<uintptr_t>(address)));
         locked.unlock();
+        if (releaser_)
+            releaser_->release(std::move(memory));
     }
 
     sn_buffer slice(const void *address, size_t size) {
@@ -52,8 +91,9 @@ private:
     sn_device device_;
     sn_memory kind_;
     stream default_stream_, stream_;
+    idle_releaser *releaser_; // null if there is a stream, since the buffers then know all their users
     std::mutex lock_;
-    std::map<uintptr_t, buffer<char>, std::greater<>> live_;
+    blocks live_;
 };
 
 } // namespace detail
@@ -68,7 +108,8 @@ public:
     using propagate_on_container_move_assignment = std::true_type;
     using propagate_on_container_swap = std::true_type;
 
-    /** The memory may be used on any stream. Deallocating waits until the device is idle, as cudaFree does. */
+    /** The memory may be used on any stream. Deallocating waits until the device is idle, as cudaFree does. While
+     * a capture is open it cannot, and leaves the memory to the next deallocation that can. */
     explicit allocator(sn_device on, sn_memory kind = SN_MEMORY_DEVICE)
         : shared_(std::make_shared<detail::allocations>(on, stream(), kind)) {}
 
@@ -88,7 +129,8 @@ public:
     }
     void deallocate(T *address, size_t /* count */) const noexcept { shared_->deallocate(address); }
 
-    /** Gives a buffer over elements that were allocated here, with no copy. It keeps the memory alive by itself. */
+    /** Gives a buffer over elements that were allocated here, with no copy. It keeps the memory alive by itself, and
+     * knows of the work on the default stream and on the allocator's. Synchronize any other before you export it. */
     buffer<T> buffer_of(const T *address, size_t count) const {
         return buffer<T>(shared_->slice(address, detail::bytes<T>(count)));
     }

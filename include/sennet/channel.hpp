@@ -31,8 +31,7 @@ public:
     frame &operator=(frame &&) noexcept = default;
     ~frame() {
         if (*this && unwinding_) // C refuses any frame but a worker's, and the owner then releases it.
-            [[maybe_unused]]
-            sn_status ignored = sn_frame_hand_back(*this);
+            detail::ignore(sn_frame_hand_back(*this));
     }
 
     const sn_frame_info &info() const noexcept { return info_; }
@@ -67,8 +66,8 @@ public:
     producer(producer &&) noexcept = default;
     producer &operator=(producer &&) noexcept = default;
     ~producer() {
-        if (*this && unwinding_) [[maybe_unused]]
-            sn_status ignored = sn_producer_fail(*this, "an exception ended the producer");
+        if (*this && unwinding_)
+            detail::ignore(sn_producer_fail(*this, "an exception ended the producer"));
     }
 
     buffer<T> loan(timeout wait = forever) const {

@@ -46,6 +46,9 @@ inline void throw_unless_ok(sn_status status) {
         throw_last_error(status);
 }
 
+/* For a failure that a destructor, or the handler of another exception, cannot report. */
+inline void ignore(sn_status) noexcept {}
+
 /* Makes a C call whose last parameter is its output, and returns that output. */
 template <typename Output, typename Call, typename... Arguments> Output get(Call call, const Arguments &...arguments) {
     Output out{};

@@ -23,7 +23,7 @@ template <typename Work> graph capture(sn_stream on, Work &&work) {
     try {
         std::forward<Work>(work)();
     } catch (...) {
-        [[maybe_unused]] sn_status ignored = sn_capture_end(on, captured.out());
+        detail::ignore(sn_capture_end(on, captured.out()));
         throw;
     }
     check(sn_capture_end(on, captured.out()));

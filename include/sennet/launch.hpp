@@ -12,7 +12,8 @@
  * | `cudaTextureObject_t` | A texture or a surface, besides an integer. |
  * | Any other type | That type alone. |
  *
- * An array, a container or a smart pointer is refused as host memory. A plain pointer is taken on trust. */
+ * An array, a container or a smart pointer is refused as host memory. A plain pointer is taken on trust, as by
+ * `<<<>>>`. */
 #ifndef SENNET_LAUNCH_HPP
 #define SENNET_LAUNCH_HPP
 
@@ -51,7 +52,7 @@ template <typename T> auto is_on_host(const T *) -> decltype(std::declval<T &>()
 std::false_type is_on_host(...);
 
 /* The pointer that a kernel gets for a buffer, or void for any other type. */
-template <typename T> T *pointer_for(const buffer<T> *);
+template <typename Buffer> auto pointer_for(const Buffer *memory) -> decltype(memory->host());
 void pointer_for(...);
 
 /* The C handle of an owner. Any other value stands for itself. */
@@ -109,7 +110,7 @@ template <int Index, typename Parameter, typename Argument> decltype(auto) argum
 } // namespace detail
 /** @endcond */
 
-/** The size of a grid or of a block: `n`, `{x, y}`, `{x, y, z}` or a dim3. */
+/** The size of a grid or of a block: `n`, `{x, y}`, `{x, y, z}` or a dim3. No size can be 0. */
 struct dimensions {
     template <typename X, typename Y = int, typename Z = int,
               typename = std::enable_if_t<detail::counts_as_integer<X> && detail::counts_as_integer<Y> &&
@@ -117,7 +118,11 @@ struct dimensions {
     dimensions(X width, Y height = 1, Z depth = 1)
         : x(detail::narrow<uint32_t>(width, "the size along x")),
           y(detail::narrow<uint32_t>(height, "the size along y")),
-          z(detail::narrow<uint32_t>(depth, "the size along z")) {}
+          z(detail::narrow<uint32_t>(depth, "the size along z")) {
+        if (y == 0 || z == 0) // C would take 0 for its default, which is 1.
+            throw error(SN_INVALID_ARGUMENT,
+                        std::string("sennet::launch: the size along ") + (y ? "z" : "y") + " is 0");
+    }
     template <typename Dim3, typename = decltype(Dim3::z)>
     dimensions(const Dim3 &size) : dimensions(size.x, size.y, size.z) {}
 

@@ -25,7 +25,9 @@ public:
             ::close(fd_);
     }
 
-    operator int() const noexcept { return fd_; }
+    /** A temporary does not convert: it would close the number, and some other file would then get it. */
+    operator int() const &noexcept { return fd_; }
+    operator int() const && = delete;
     explicit operator bool() const noexcept { return fd_ >= 0; }
     [[nodiscard]] int detach() noexcept { return std::exchange(fd_, -1); }
 
@@ -67,11 +69,13 @@ public:
     static parcel receive(int unix_socket, timeout wait = forever) {
         return parcel(detail::get<sn_parcel>(sn_parcel_receive, unix_socket, wait.ms()));
     }
+    static parcel receive(const descriptor &from, timeout wait = forever) { return receive(int{from}, wait); }
     static parcel load(sn_device on, text path, sn_load_options options = {}) {
         return parcel(detail::get<sn_parcel>(sn_parcel_load, on, path, detail::sized(options)));
     }
 
     void send(int unix_socket, timeout wait = forever) const { check(sn_parcel_send(*this, unix_socket, wait.ms())); }
+    void send(const descriptor &to, timeout wait = forever) const { send(int{to}, wait); }
     void save(text path) const { check(sn_parcel_save(*this, path)); }
     parcel copy(sn_device to = {}, sn_export_options options = {}) const {
         return parcel(detail::get<sn_parcel>(sn_parcel_copy, *this, to, detail::sized(options)));

@@ -19,6 +19,7 @@ struct gate {
 };
 gate shut_gate(sn_stream on);
 void open_gate(gate shut);
+void delay_stream(sn_stream on, unsigned microseconds);
 }
 
 #define TEST(name)                                               \

@@ -23,6 +23,7 @@ extern sennet::buffer<float> out;
 extern sennet::buffer<const float> in;
 extern sennet::buffer<int> integers;
 extern sennet::frame<float> frame;
+extern sennet::tensor<int> tensor;
 extern sennet::texture texture;
 extern sennet::kernel<> untyped;
 extern sennet::store store;
@@ -42,6 +43,7 @@ void launches() {
     launch(scale, {1, 1}, stream, RIGHT(out) WRONG(frame), frame, 2.0f, 4); // a buffer<const T> or a frame was passed
     launch(scale, {1, 1}, stream, RIGHT(on_device) WRONG(constant), constant, 2.0f, 4); // another type than the parameter
     launch(scale, {1, 1}, stream, out, RIGHT(integers.as<float>()) WRONG(integers), 2.0f, 4); // another element type
+    launch(scale, {1, 1}, stream, out, RIGHT(tensor.as<float>()) WRONG(tensor), 2.0f, 4); // another element type
     launch(scale, {1, 1}, stream, out, in, RIGHT(2.0f) WRONG(in), 4); // a parameter that is no pointer
     launch(scale, {1, 1}, stream, out, RIGHT(nullptr) WRONG(texture), 2.0f, 4); // a texture or a surface was passed
     launch(scale, {1, 1}, stream, out, in, 2.0f RIGHT(, 4) WRONG()); // too few arguments
@@ -67,6 +69,8 @@ void others(const sennet::consumer<float> &camera) {
     sennet::binding(RIGHT(in) WRONG(out), frame); // the graph may write to this stand-in
     sennet::binding(in, RIGHT(out) WRONG(integers)); // the stand-in has another element type
     RIGHT(camera) WRONG(sennet::consumer<float>("camera")).frames(sennet::forever); // deleted
+    RIGHT(sennet::descriptor) WRONG(int) watch = store.watch("model", 0); // deleted
+    sennet::parcel::receive(sennet::listener::connect("meeting")).send(watch);
     static auto keep_waiting = []() RIGHT(noexcept) { return true; };
     store.set_wait_callback(keep_waiting) WRONG(); // must be noexcept
 }

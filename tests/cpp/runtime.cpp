@@ -56,6 +56,9 @@ TEST(cpp_launch_converts_integers_that_fit_and_tracks_buffers) {
            sennet::launch(scale, {1, 1}, stream, out, in, 2.0f, -1));
     THROWS(SN_OUT_OF_RANGE, "is 4294967296", sennet::launch(scale, {1, 1}, stream, out, in, 2.0f, 1L << 32));
     THROWS(SN_OUT_OF_RANGE, "along y is -2", sennet::launch(scale, {{1, -2}, 1}, stream, out, in, 2.0f, 3));
+    THROWS(SN_INVALID_ARGUMENT, "0 along x", sennet::launch(scale, {0, 1}, stream, out, in, 2.0f, 3));
+    THROWS(SN_INVALID_ARGUMENT, "along y is 0", sennet::launch(scale, {{1, 0}, 1}, stream, out, in, 2.0f, 3));
+    THROWS(SN_INVALID_ARGUMENT, "along z is 0", sennet::launch(scale, {1, {1, 1, 0}}, stream, out, in, 2.0f, 3));
 }
 
 TEST(cpp_library_kernels_are_checked_at_run_time) {
@@ -111,6 +114,35 @@ TEST(cpp_allocator_on_a_stream_frees_behind_its_work) {
     scratch.deallocate(middle, 2);
     open_gate(shut);
     CHECK(values.download(busy) == floats{4, 8});
+}
+
+// Doubles the values twice, through memory that the stream's work alone refers to. Shared memory is unmapped when it is
+// freed, so a kernel that came too late would fault.
+static float *queue_work_on(const sennet::allocator<float> &scratch, const sennet::buffer<float> &values,
+                            const sennet::kernel<void(float *, const float *, float, unsigned)> &scale, sn_stream on) {
+    float *middle = scratch.allocate(2);
+    delay_stream(on, 100000);
+    sennet::launch(scale, {1, 2}, on, middle, values, 2.0f, 2);
+    sennet::launch(scale, {1, 2}, on, values, middle, 2.0f, 2);
+    return middle;
+}
+
+TEST(cpp_allocator_on_a_device_never_frees_under_any_streams_work) {
+    sennet::stream busy(device);
+    auto scale = scale_kernel();
+    sennet::buffer values(floats{1, 2}, busy);
+    auto new_allocator = [] { return sennet::allocator<float>(device, SN_MEMORY_SHARED); };
+    queue_work_on(new_allocator(), values, scale, busy); // The allocator ends with its memory still allocated.
+    CHECK(busy.query());
+
+    std::optional scratch = new_allocator();
+    float *middle = queue_work_on(*scratch, values, scale, busy);
+    sennet::capture(stream, [&] { scratch->deallocate(middle, 2), scratch.reset(); });
+    CHECK(values.download(busy) == floats{16, 32});
+
+    scratch = new_allocator(); // Its deallocation frees `middle` too, or the check for leaks fails.
+    scratch->deallocate(queue_work_on(*scratch, values, scale, busy), 2);
+    CHECK(busy.query());
 }
 
 #pragma GCC diagnostic ignored "-Wshadow" // The manual makes a device and a stream of its own.
