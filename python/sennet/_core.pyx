@@ -31,6 +31,7 @@ import atexit
 import contextvars
 import functools
 import gc
+import inspect
 import os
 import re
 import select

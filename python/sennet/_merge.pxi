@@ -28,6 +28,8 @@ cdef class Merge:
         is_named = isinstance(consumers, Mapping)
         if isinstance(consumers, Consumer | str):
             raise TypeError("give merge a list or a dict of consumers")
+        if on_end is not None and (not callable(on_end) or inspect.iscoroutinefunction(on_end)):
+            raise TypeError(f"on_end is {on_end!r}; give a plain function, which is called and not awaited")
         self.sources = tuple(consumers)
         self.consumers = tuple(consumers.values()) if is_named else self.sources
         self.timeout, self.on_end, self.unreported, self.ended = timeout, on_end, [], {}
@@ -111,7 +113,11 @@ cdef class Merge:
             if end is None:
                 return 0
             if self.on_end is not None:
-                self.on_end(*end)
+                try:
+                    self.on_end(*end)
+                except (Closed, Interrupted, BadHandle, Timeout, StopIteration, StopAsyncIteration) as error:
+                    # A loop would take these for the merge's own end, or for a wait to repeat.
+                    raise RuntimeError(f"on_end raised {error!r}") from error
             elif end[1] is not None:
                 warnings.warn(f"{end[1]}; the other sources go on", RuntimeWarning)
 

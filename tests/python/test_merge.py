@@ -66,6 +66,27 @@ def test_callback_hears_of_each_end(run):
 
 
 @in_both_loops
+@pytest.mark.parametrize(
+    "kind", [sennet.Closed, sennet.Interrupted, sennet.BadHandle, sennet.Timeout, StopIteration, StopAsyncIteration]
+)
+def test_error_in_on_end_is_not_taken_for_the_merges_own(run, kind):
+    def on_end(source, error):
+        raise kind("of another channel")
+
+    producers, consumers = sources({"a": 0})
+    producers["a"].close()
+    with pytest.raises(RuntimeError, match="on_end raised") as raised:
+        run(sennet.merge(consumers, on_end=on_end), id)
+    assert type(raised.value.__cause__) is kind
+
+
+@pytest.mark.parametrize("on_end", [asyncio.sleep, "ignore"])
+def test_on_end_that_would_never_run_is_refused(on_end):
+    with pytest.raises(TypeError, match="plain function"):
+        sennet.merge([], on_end=on_end)
+
+
+@in_both_loops
 def test_workers_are_merged_until_the_timeout(run):
     producers, workers = sources({"a": 3, "b": 2}, queue=True)
     with pytest.raises(sennet.Timeout, match="0.3 s"):
