@@ -7,6 +7,8 @@
 
 import argparse
 import collections
+import errno
+import io
 import os
 import sys
 import threading
@@ -40,6 +42,8 @@ class Recorder:
         self.counts: collections.Counter[str] = collections.Counter()
         self.is_stopped = self.has_failed = False
         self.write_error: OSError | None = None
+        self.file: io.FileIO
+        self.writer: Writer | None = None  # until a producer comes, so that a mistyped name costs the user no file
 
     def stop(self, *_: object) -> None:
         self.is_stopped = True
@@ -54,18 +58,21 @@ class Recorder:
             self.progress.say(message)
             self.has_failed |= is_failure
 
-    def write(self, writer: Writer, item: Source | Frame | End) -> None:
+    def write(self, item: Source | Frame | End) -> None:
         """After a failed write, nothing more may follow: the file then reads as one that is cut off."""
         with self.lock:
             if self.write_error:
                 return
             try:
+                if self.writer is None:
+                    self.file.truncate(0)
+                    self.writer = Writer(self.file, os.path.dirname(os.path.realpath(self.options.output)))
                 if isinstance(item, Source):
-                    writer.add_source(item)
+                    self.writer.add_source(item)
                 elif isinstance(item, End):
-                    writer.add_end(item)
+                    self.writer.add_end(item)
                 else:
-                    writer.add_frame(item)
+                    self.writer.add_frame(item)
                     self.counts[item.source.name] += 1
                     self.progress.add_frame(item.layout.size, self.share())
             except OSError as error:
@@ -87,21 +94,22 @@ class Recorder:
                     raise sennet.Limit(f"its frames hold {stats.frame_size} bytes, and the limit is {MAX_FRAME_SIZE}")
                 latest = self.options.latest
                 consumer = sennet.Consumer(name, timeout=JOIN_SECONDS, latest=latest, max_held=1 if latest else None)
-            except (sennet.Timeout, sennet.Closed, sennet.PeerGone):
+            except (sennet.Timeout, sennet.Closed, sennet.PeerGone) as error:
+                advice = "".join(str(error).partition("; a name with a slash")[1:])
                 waited, timeout = time.monotonic() - began, self.options.timeout
                 if timeout is not None and waited >= timeout:
-                    self.say(f"no producer has come to {name!r} in {timeout:g} s", is_failure=is_first)
+                    self.say(f"no producer has come to {name!r} in {timeout:g} s{advice}", is_failure=is_first)
                     break
                 if waited > 1 and not has_said:
-                    self.say(f"waiting for a producer of {name!r}")
+                    self.say(f"waiting for a producer of {name!r}{advice}")
                     has_said = True
             else:
                 ring = stats.frame_size, stats.slots, stats.max_parts, stats.max_user_size
                 return consumer, Source(name, *ring, stats.queue, consumer.description)
         return None
 
-    def record_producer(self, writer: Writer, consumer: sennet.Consumer, source: Source) -> None:
-        self.write(writer, source)
+    def record_producer(self, consumer: sennet.Consumer, source: Source) -> None:
+        self.write(source)
         staging: sennet.Buffer | None = None
         while self.wants(source.name):
             try:
@@ -110,7 +118,7 @@ class Recorder:
                 continue
             except (sennet.Closed, sennet.PeerGone) as end:
                 failure = str(end) if isinstance(end, sennet.PeerGone) else ""
-                self.write(writer, End(source.name, time.monotonic_ns(), failure))
+                self.write(End(source.name, time.monotonic_ns(), failure))
                 if failure:
                     self.say(f"{source.name!r}: {failure}", is_failure=not self.options.reconnect)
                 return
@@ -128,15 +136,15 @@ class Recorder:
                 max_user_size=max(source.max_user_size, len(user)),
             )
             if self.wants(source.name):
-                self.write(writer, Frame(source, *numbers, layout, user, np.asarray(copy)))
+                self.write(Frame(source, *numbers, layout, user, np.asarray(copy)))
 
-    def record_channel(self, writer: Writer, name: str) -> None:
+    def record_channel(self, name: str) -> None:
         is_first = True
         try:
             while (is_first or self.options.reconnect) and (joined := self.join(name, is_first)):
                 before, is_first = self.counts[name], False
                 with joined[0]:
-                    self.record_producer(writer, *joined)
+                    self.record_producer(*joined)
                 if self.counts[name] == before:
                     time.sleep(STEP)  # A producer that has failed may keep its name for a while.
         except sennet.Error as error:
@@ -145,10 +153,20 @@ class Recorder:
             self.stop()
             raise
 
-    def run(self, writer: Writer) -> None:
+    def run(self) -> None:
+        path, mode = self.options.output, "w" if self.options.force else "x"
+        is_new = not os.path.lexists(path)
+        with io.FileIO(path, mode, opener=lambda _, flags: os.open(path, flags & ~os.O_TRUNC, 0o666)) as self.file:
+            try:
+                self.record_channels()
+            finally:
+                if is_new and self.writer is None:
+                    os.remove(path)
+
+    def record_channels(self) -> None:
         try:
             with ThreadPoolExecutor(len(self.options.names)) as threads:
-                channels = [threads.submit(self.record_channel, writer, name) for name in self.options.names]
+                channels = [threads.submit(self.record_channel, name) for name in self.options.names]
                 while not all(channel.done() for channel in channels):
                     time.sleep(STEP / 4)  # Python's signal handlers run on this thread alone.
             for channel in channels:
@@ -156,7 +174,8 @@ class Recorder:
         finally:
             if self.write_error:
                 raise self.write_error
-            writer.mcap.finish()
+            if self.writer:
+                self.writer.mcap.finish()
 
 
 def parse_options() -> argparse.Namespace:
@@ -184,19 +203,19 @@ def main() -> int:
     _command.on_signals(recorder.stop)
     try:
         sennet.device_count()  # A missing driver is to be found before the file is made.
-        with open(path, "wb" if options.force else "xb", buffering=0) as file:
-            recorder.run(Writer(file, os.path.dirname(os.path.realpath(path))))
+        recorder.run()
     except FileExistsError:
         progress.say(f"{path!r} exists; choose another name, or overwrite it with --force")
     except sennet.Error as error:
         progress.say(str(error))
     except OSError as error:
         kept = f"; it can be replayed, with its {_command.counted(progress.frames, 'whole frame')}"
-        progress.say(f"cannot write {path!r}: {error.strerror}{kept if progress.frames else ''}")
+        limit = " for `ulimit -f` or the file system" if error.errno == errno.EFBIG else ""
+        progress.say(f"cannot write {path!r}: {error.strerror}{limit}{kept if progress.frames else ''}")
     except BadFile as error:
         progress.say(f"{path!r} {error}")
     else:
-        progress.say(f"{progress.totals()}, in {path!r}")
+        progress.say(f"{progress.totals()}, in {path!r}" if recorder.writer else f"nothing was written to {path!r}")
         return int(recorder.has_failed)
     return 1
 

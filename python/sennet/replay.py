@@ -90,9 +90,9 @@ class Player:
             self.progress.say(f"waiting for {notice}")
             call(None if timeout is None else timeout - 1)
 
-    def await_consumers(self, name: str) -> None:
+    def await_consumers(self, name: str, why: str = "") -> None:
         count, producer = self.options.consumers, self.producers[name][1]
-        notice = f"{_command.counted(count, 'consumer')} of {self.names[name]!r} (--consumers 0 does not wait)"
+        notice = f"{_command.counted(count, 'consumer')} of {self.names[name]!r}{why} (--consumers 0 does not wait)"
         self.wait(lambda timeout: producer.await_consumers(count, timeout), notice, self.options.timeout)
 
     def end(self, name: str, failure: str = "") -> None:
@@ -114,7 +114,7 @@ class Player:
             before = time.monotonic_ns()
             self.end(source.name)
             self.create(source)
-            self.await_consumers(source.name)
+            self.await_consumers(source.name, ", whose producer restarts here, so a consumer needs `reconnect`")
             self.began += time.monotonic_ns() - before
         return self.producers[source.name][1]
 
@@ -244,6 +244,8 @@ def main() -> int:
     except Stopped as stopped:
         progress.say(progress.totals())
         return 128 + int(stopped.args[0])
+    except sennet.InUse as error:
+        progress.say(f"{error}, which NAME=NEW after the file gives")
     except sennet.Error as error:
         progress.say(str(error))
     except OSError as error:

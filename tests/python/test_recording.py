@@ -143,13 +143,15 @@ def test_producer_that_fails_and_restarts_with_another_size(path):
         ended(player)
 
 
-def test_failed_producer_or_none_fails_the_recorder_but_not_the_file(path):
+def test_failed_producer_fails_the_recorder_but_not_the_file(path):
     with running("record", "camera", "-o", path) as recorder, sennet.Producer("camera", 16) as camera:
         publish(camera, 2)
         camera.fail("unplugged\x1b[2J")
         assert "unplugged\\x1b[2J" in ended(recorder, 1) and len(read(path)) == 2
-    with running("record", "typo", "-o", path, "--force", "--timeout", 0) as recorder:
-        assert "no producer has come to 'typo'" in ended(recorder, 1) and read(path) == []
+    with running("record", "camera", "-o", path, "--force") as recorder:
+        with sennet.Producer("camera", 16) as camera:
+            publish(camera, 1)
+        assert "recorded 1 frame" in ended(recorder) and len(read(path)) == 1
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
@@ -157,6 +159,7 @@ def test_signal_loses_no_frame(path, number):
     heed = {"preexec_fn": lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)}
     with running("record", "camera", "absent", "-o", path, **heed) as recorder, sennet.Producer("camera", 16) as camera:
         publish(camera, 3)
+        camera.drain(PATIENCE)  # By then the file has begun.
         eventually(lambda: len(read(path)) == 3)
         recorder.send_signal(number)
         ended(recorder, -number if number == signal.SIGKILL else 0)
@@ -187,7 +190,7 @@ def test_full_disk_leaves_a_recording(path):
         camera.await_consumers(1, PATIENCE)
         resource.prlimit(recorder.pid, resource.RLIMIT_FSIZE, (38_000, 38_000))
         publish(camera, 5, 10_000)
-        assert "File too large; it can be replayed, with its 3 whole frames" in ended(recorder, 1)
+        assert "`ulimit -f` or the file system; it can be replayed, with its 3 whole frames" in ended(recorder, 1)
     assert len(read(path)) == 3
 
 
@@ -207,19 +210,22 @@ def test_corrupt_chunk_fails_the_consumers_after_the_good_frames(path):
     "line, status, cause",
     [
         ("record camera -o run.mcap", 1, "exists; choose another name, or overwrite it with --force"),
+        ("record typo -o run.mcap --force --timeout 0", 1, "no producer has come to 'typo'"),
+        ("record /no/topic -o new.mcap --timeout 0", 1, 'write "no.topic"'),
         ("record camera -o none/run.mcap", 1, "No such file"),
         ("record camera -o .", 2, "not a regular file"),
         ("replay none.mcap", 1, "No such file"),
         ("replay run.mcap --speed 0", 2, "is not a speed"),
         ("replay run.mcap radar", 1, "has no channel 'radar'; it has 'camera', 'a=b'"),
         ("replay run.mcap camera=x a=b=x", 1, "'x' is named twice"),
+        ("replay run.mcap camera=taken", 1, "NAME=NEW"),
         ("replay run.mcap --timeout 0.1", 1, "consumer"),
     ],
 )
 def test_mistakes_are_named_and_leave_the_file(path, line, status, cause):
     write(path, [frame(0), frame(1, name="a=b")])
-    with running(*line.split()) as command:
-        assert cause in ended(command, status) and len(read(path)) == 2
+    with sennet.Producer("taken", 16), running(*line.split()) as command:
+        assert cause in ended(command, status) and len(read(path)) == 2 and not os.path.exists("new.mcap")
 
 
 @pytest.mark.parametrize("command", ["record", "replay"])
