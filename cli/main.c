@@ -12,7 +12,8 @@
 static const struct command tool = {
     .name = "",
     .synopsis = "COMMAND [OPTIONS]\n       sennet --help | --version",
-    .details = "SENNET_DRIVER chooses the driver: cuda, soft (needs no GPU) or auto, the default.\n"
+    .details = "`python -m sennet.record` and `python -m sennet.replay` record channels and replay them.\n"
+               "SENNET_DRIVER chooses the driver: cuda, soft (needs no GPU) or auto, the default.\n"
                "SENNET_DIR is the folder that holds the names of channels and stores.",
     .subcommands =
         (const struct command *const[]){&info_command, &ls_command, &top_command, &describe_command, &doctor_command,
@@ -48,6 +49,8 @@ static const struct command *find_command(const struct command *group, const cha
     for (const struct command *const *command = group->subcommands; *command; command++)
         if (strcmp(name, last_word(*command)) == 0)
             return *command;
+    if (group == &tool && (strcmp(name, "record") == 0 || strcmp(name, "replay") == 0))
+        refuse_usage("%s is in the Python package; run `python -m sennet.%s`", name, name);
     refuse_usage("unknown %s \"%s\"%s; see `sennet %s%s--help`", *name == '-' ? "option" : "command", name,
                  *name == '-' ? " (a command's options go after it)" : "", group->name, space_after(group));
 }

@@ -71,7 +71,8 @@ static uint64_t parse_number(const char *what, const char *text, uint64_t least,
 static int parse_timeout(const char *text) {
     char *end;
     double seconds = strtod(text, &end);
-    if (text[strspn(text, DIGITS ".")] || end == text || *end || seconds > INT_MAX / 1000)
+    if (end == text || end != text + strspn(text, DIGITS ".") || (*end && strcmp(end, "s") != 0) ||
+        seconds > INT_MAX / 1000)
         refuse_usage("--timeout must be a number of seconds from 0 to %d, not \"%s\"", INT_MAX / 1000, text);
     return (int)(seconds * 1000);
 }

@@ -20,6 +20,10 @@ static struct {
     int width; /* of the line on the terminal, which the next one must cover */
 } progress;
 
+bool progress_is_watched(void) {
+    return isatty(STDERR_FILENO) && !is_in_background(STDERR_FILENO);
+}
+
 void progress_start(const char *verb, uint64_t total_bytes, uint64_t total_frames) {
     progress.verb = isatty(STDERR_FILENO) ? verb : NULL;
     progress.total_bytes = total_bytes;
@@ -64,7 +68,7 @@ void progress_add_bytes(size_t count) {
     progress.bytes += count;
     if (now >= progress.next_update) {
         progress.next_update = now + SECONDS_BETWEEN_UPDATES;
-        if (!is_in_background(STDERR_FILENO))
+        if (progress_is_watched())
             draw("");
     }
 }
@@ -81,7 +85,7 @@ void progress_show_bar(const char *verb, uint64_t bytes, uint64_t total_bytes) {
         progress.began = seconds_now();
     progress.has_bar = true;
     progress.bytes = bytes;
-    if (!is_in_background(STDERR_FILENO))
+    if (progress_is_watched())
         draw("");
 }
 

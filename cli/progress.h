@@ -1,8 +1,12 @@
 /* The line that shows how far a transfer has come. It appears only on a terminal. */
 #pragma once
 
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
+
+/* Tells whether standard error is a terminal, with this process in its foreground. */
+bool progress_is_watched(void);
 
 /* Frames are shown after a second. `verb` is "sent" or "received". Either total gives the line a percentage, and is 0
  * if it is unknown. */

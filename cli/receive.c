@@ -22,10 +22,11 @@ struct receiver {
     size_t packed_size;
 };
 
-/* The name may be a ROS topic, where no producer can ever come. With a timeout, the failure would say so. */
-static void note_if_path_is_vacant(const struct request *request) {
+/* The name may be mistyped, or a ROS topic, so that no producer can ever come. With a timeout, the failure would say
+ * so. */
+static void note_if_vacant(const struct request *request) {
     sn_channel_stats stats = {.struct_size = sizeof stats};
-    if (request->timeout_ms == SN_FOREVER && strchr(request->names[0], '/') &&
+    if (request->timeout_ms == SN_FOREVER && (progress_is_watched() || strchr(request->names[0], '/')) &&
         sn_channel_observe(request->names[0], 0, &stats) == SN_NOT_FOUND)
         note("waiting, since %s", strchr(sn_last_error(), ' ') + 1);
 }
@@ -38,7 +39,7 @@ static bool join(struct receiver *receiver) {
                                    .worker = (request->given & OPTION_WORKER) != 0};
     if ((request->given & OPTION_DEVICE) && !ok(sn_device_get(request->device, &options.device)))
         return false;
-    note_if_path_is_vacant(request);
+    note_if_vacant(request);
     return ok(sn_consumer_open(request->names[0], &options, request->timeout_ms, &receiver->consumer)) &&
            ok(sn_consumer_device(receiver->consumer, &receiver->device));
 }

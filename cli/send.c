@@ -83,6 +83,14 @@ static bool start_channel(const struct source *source, sn_device device, sn_desc
     return ok(status);
 }
 
+static bool await_consumers(const struct request *request) {
+    enum { SILENT_MS = 1000 };
+    if (request->timeout_ms == SN_FOREVER && progress_is_watched() &&
+        sn_producer_await_consumers(producer, request->consumers, SILENT_MS) == SN_TIMEOUT)
+        note("waiting for consumers of %s (--consumers 0 does not wait)", WORD(request->names[0]));
+    return ok(sn_producer_await_consumers(producer, request->consumers, request->timeout_ms));
+}
+
 static bool publish(const struct request *request, const struct stage *stage, const sn_part *part) {
     sn_frame_info info = {.struct_size = sizeof info, .part_count = 1, .parts = part};
     SN_SCOPED sn_buffer frame = {0};
@@ -142,8 +150,7 @@ static bool run(const struct request *request) {
                      ok(sn_device_get(request->device, &device)) && start_channel(&source, device, &description);
     for (size_t i = 0; i < STAGES; i++)
         succeeded = succeeded && stage_reserve(&stages[i], device, source.frame_size);
-    succeeded = succeeded && ok(sn_producer_await_consumers(producer, request->consumers, request->timeout_ms)) &&
-                send_frames(request, &source, stages);
+    succeeded = succeeded && await_consumers(request) && send_frames(request, &source, stages);
 
     sn_channel_stats stats = {.struct_size = sizeof stats};
     succeeded = succeeded && ok(sn_producer_stats(producer, &stats));

@@ -68,11 +68,18 @@ static void print_cell(const char *text, int width, bool is_left, FILE *to) {
 
 static void print_rows(const struct table *table, FILE *to) {
     size_t column = 0;
+    int end = 0;
     for (const struct cell *cell = table->first; cell; cell = cell->next) {
         bool is_last = cell->is_spanning || !table->headings[column + 1];
         bool is_left = cell->is_spanning || *table->headings[column] == '<';
-        print_cell(cell->text, is_last && is_left ? width_of(cell->text) : table->widths[column], is_left, to);
-        fputs(is_last ? "\n" : "  ", to);
+        const char *gap = column > 0 ? "  " : "";
+        end = (column > 0 ? end + 2 : 0) + (cell->is_spanning ? 0 : table->widths[column]);
+        if (column == 0 || table->max_width == 0 || end <= table->max_width) { /* Half a number would mislead. */
+            fputs(gap, to);
+            print_cell(cell->text, is_last && is_left ? width_of(cell->text) : table->widths[column], is_left, to);
+        }
+        if (is_last)
+            fputc('\n', to);
         column = is_last ? 0 : column + 1;
     }
 }

@@ -11,6 +11,7 @@ struct table {
     /* These end with null. A column is aligned right, unless its heading begins with '<'. */
     const char *const *headings;
     int max_first_width; /* Longer text in the first column is cut. 0 is no limit. */
+    int max_width;       /* Later columns that would pass this are left out. 0 is no limit. */
 
     struct cell *first, *last;
     size_t column; /* of the next cell */

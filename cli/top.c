@@ -11,9 +11,9 @@
 enum { TICK_MS = 100, LEAST_NAME_WIDTH = 10 };
 
 /* What matters most comes first, since a narrow window cuts the rest off. */
-static const char *const channel_headings[] = {"<NAME", "PID",    "FRAMES/S",   "LAG",  "MISSED",  "REDELIV",
-                                               "AGE",   "MEMORY", "<WAITS_FOR", "HELD", "DROPPED", DESCRIPTION_HEADINGS,
-                                               NULL};
+static const char *const channel_headings[] = {
+    "<NAME", "PID",     "FRAMES/S",           "LAG", "MISSED", "REDELIV", "AGE", "<WAITS_FOR", "MEMORY",
+    "HELD",  "DROPPED", DESCRIPTION_HEADINGS, NULL};
 static const char *const store_headings[] = {"<STORE", "<CONTENTS", NULL};
 
 /* 0 is a process that the producer's PID namespace hides. */
@@ -74,8 +74,8 @@ static void add_producer(struct table *table, const struct sample *sample) {
     table_add(table, "%" PRIu64, missed);
     table_add_count(table, stats->queue, stats->redelivered);
     add_age(table, oldest);
-    table_add(table, "%s", has_details(stats) ? SIZE_TEXT(stats->memory) : "-");
     add_blockers(table, stats);
+    table_add(table, "%s", has_details(stats) ? SIZE_TEXT(stats->memory) : "-");
     table_add(table, "%" PRIu64, held);
     table_add_count(table, stats->queue, stats->dropped);
     table_add_description(table, &sample->description);
@@ -95,8 +95,8 @@ static void add_consumer(struct table *table, const struct sample *sample, size_
     table_add(table, "%" PRIu64, one->missed);
     table_add_count(table, details->worker, details->redelivered);
     add_age(table, details);
-    table_add(table, "%s", "");
     table_add(table, "%s", details->blocking ? "this one" : "");
+    table_add(table, "%s", "");
     table_add(table, "%" PRIu64, one->held);
     table_end_row(table, "");
 }
@@ -117,8 +117,8 @@ static void add_subject(struct table *table, const struct subject *subject) {
     }
 }
 
-static bool print_tables(const struct survey *survey, int max_name_width, FILE *to) {
-    struct table channels = {channel_headings, max_name_width}, stores = {store_headings, max_name_width};
+static bool print_tables(const struct survey *survey, int max_name_width, int max_width, FILE *to) {
+    struct table channels = {channel_headings, max_name_width, max_width}, stores = {store_headings, max_name_width};
     for (const struct subject *subject = survey->first; subject; subject = subject->next) {
         const struct sample *sample = &subject->sample;
         if (sample->time > 0 && (sample->status != SN_NOT_FOUND || survey->request->name_count > 0))
@@ -134,13 +134,13 @@ static bool print_tables(const struct survey *survey, int max_name_width, FILE *
 
 static bool draw(const struct survey *survey) {
     enum { WIDTH_OF_MAIN_COLUMNS = 66 };
-    int spare = terminal_window().columns - WIDTH_OF_MAIN_COLUMNS;
+    int columns = terminal_window().columns, spare = columns - WIDTH_OF_MAIN_COLUMNS;
     char *lines = NULL;
     size_t size;
     FILE *stream = open_memstream(&lines, &size);
     if (!stream)
         return fail("out of memory");
-    bool succeeded = print_tables(survey, spare > LEAST_NAME_WIDTH ? spare : LEAST_NAME_WIDTH, stream);
+    bool succeeded = print_tables(survey, spare > LEAST_NAME_WIDTH ? spare : LEAST_NAME_WIDTH, columns, stream);
     succeeded = (fclose(stream) == 0 || fail("out of memory")) && succeeded && terminal_draw(lines);
     free(lines);
     return succeeded;
@@ -173,7 +173,7 @@ static bool run(const struct request *request) {
     }
     bool succeeded = survey_start(&survey);
     survey_collect(&survey, true);
-    succeeded = succeeded && print_tables(&survey, 0, stdout) && survey_check(&survey);
+    succeeded = succeeded && print_tables(&survey, 0, 0, stdout) && survey_check(&survey);
     survey_release(&survey);
     return succeeded;
 }

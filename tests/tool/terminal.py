@@ -39,14 +39,14 @@ class Terminal:
         self.usual = termios.tcgetattr(self.slave)
         self.output = b""
 
-    def start(self, *arguments):
+    def start(self, *arguments, driver="none"):
         self.output = b""
         self.job = subprocess.Popen(
             [SENNET, *arguments],
             stdin=self.slave,
             stdout=self.slave,
             stderr=self.slave,
-            env=os.environ | {"TERM": "xterm", "SENNET_DRIVER": "none", "LC_ALL": "C.UTF-8"},
+            env=os.environ | {"TERM": "xterm", "SENNET_DRIVER": driver, "LC_ALL": "C.UTF-8"},
             preexec_fn=become_foreground_job,
         )
         started.append(self.job)
@@ -95,7 +95,9 @@ def fits(terminal):
     terminal.shows(r"^a{40} .*no worker.*\nb.*\nc .*\nd .*uint8")
     terminal.resize(3, 80)
     terminal.shows(r"^a+\+ .*no worker.*\n\.\.\. and 3 more lines$")
-    assert len(terminal.lines()) == 3 and max(map(len, terminal.lines())) == 80
+    assert len(terminal.lines()) == 3 and max(map(len, terminal.lines())) <= 80
+    terminal.resize(3, 25)
+    terminal.shows(r"\ANAME +PID\na+\+ +\d+\n")
     terminal.resize(1, 1)
     terminal.shows(r"\A\.\Z")
 
@@ -136,6 +138,13 @@ def describes(terminal):
     terminal.until(lambda: subprocess.run([SENNET, "ls", "a"], capture_output=True, check=False).returncode == 0)
     terminal.start("describe", "a")
     terminal.until(lambda: terminal.output == b"a\tb\r\n\r\n\\u001b[2Jc\r\n")
+
+
+def waits(terminal):
+    terminal.start("send", "a", "/dev/zero", "--shape", "4", driver="soft")
+    terminal.until(lambda: b"waiting for consumers of a" in terminal.output)
+    terminal.start("receive", "typo", "got", driver="soft")
+    terminal.until(lambda: re.search(rb"waiting, since there is no producer .*typo", terminal.output))
 
 
 if child := os.fork():  # Only a process that leads no group can start a session.

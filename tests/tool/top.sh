@@ -15,7 +15,7 @@ on_terminal() {
 
 tool_top_names_who_holds_the_producer_back() {
     start_pair --slots 3 --dtype uint8 --media-type a/b
-    top_shows "^a +$producer +0.0 +0 +0 +- +[0-9.]+[mu]?s +[0-9.]+ .B +nobody +0 +- +uint8 +4 +a/b$" || fail "no row"
+    top_shows "^a +$producer +0.0 +0 +0 +- +[0-9.]+[mu]?s +nobody +[0-9.]+ .B +0 +- +uint8 +4 +a/b$" || fail "no row"
     kill -STOP "$consumer"
     eventually grep -q 'State:.T' "/proc/$consumer/status"
     printf 333344445555 >&8
@@ -27,7 +27,7 @@ tool_top_shows_a_queue_with_no_worker() {
     start_fed_producer a --queue
     printf 11112222 >&8
     exits 1 "$sennet" receive a /dev/full --worker
-    eventually top_shows "^a +$producer +0.0 +2 +0 +1 .* no worker +0 +0 "
+    eventually top_shows "^a +$producer +0.0 +2 +0 +1 .* no worker +[0-9.]+ .B +0 +0 "
     start worker /dev/null got "$sennet" receive a --worker
     eventually top_shows "^  worker +$pid +0.0 +0 +0 +1 "
 }
@@ -74,5 +74,6 @@ tool_top_fits_the_window() { on_terminal fits; }
 tool_top_survives_being_suspended() { on_terminal suspends; }
 tool_top_goes_on_past_stopped_and_restarted_producers() { on_terminal goes_on; }
 tool_describe_keeps_escapes_from_a_terminal() { on_terminal describes; }
+tool_says_on_a_terminal_what_it_waits_for() { on_terminal waits; }
 
 "$1"

@@ -170,7 +170,7 @@ tool_latest_consumer_skips_to_the_end() {
 }
 
 tool_stops_waiting_at_the_timeout() {
-    exits 1 "$sennet" receive a --timeout 0.1
+    exits 1 "$sennet" receive a --timeout 0.1s
     has err 'no producer has answered .* 100 ms'
     exits 1 "$sennet" send a --shape 4 --timeout 0.1 </dev/zero
     has err '0 of 1 consumers'

@@ -22,6 +22,7 @@ tool_gives_help_and_version() {
 tool_names_the_cause_of_bad_usage() {
     refuses usage
     refuses 'unknown command "%s%n"' %s%n
+    refuses 'python -m sennet.record' record a
     refuses 'unexpected argument "x"' info x
     refuses 'unexpected argument "c"' receive a b c
     refuses 'raw frames, so numpy.load' receive a b.npy
@@ -40,7 +41,7 @@ tool_names_the_cause_of_bad_usage() {
     refuses 'more than 64' send a --shape 4 --consumers 65
     refuses '--slots must' send a --shape 4 --slots 0
     refuses '--count must' receive a --count 1k
-    for seconds in -1 nan 1s '' 1.2.3 9999999; do
+    for seconds in -1 nan 1ms s '' 1.2.3 9999999; do
         refuses '--timeout must' receive a --timeout "$seconds"
     done
 }
