@@ -9,6 +9,13 @@ from ._layout import Layout, Shape, dtype_name, new_part
 from ._tree import DESCRIPTION as TREE_PART
 
 
+def as_bytes(given: bytes | bytearray | memoryview, what: str) -> bytes:
+    try:
+        return memoryview(given).tobytes()
+    except TypeError:
+        raise TypeError(f"{what} is a {type(given).__name__}; give bytes, such as json.dumps(x).encode()") from None
+
+
 @dataclass(frozen=True, init=False)
 class Description:
     """A media type with up to 64 KiB of `data`, such as a video format or a camera's calibration. Text becomes UTF-8.
@@ -34,7 +41,7 @@ class Description:
             shape = tuple(map(operator.index, shape if isinstance(shape, Iterable) else (shape,)))
         vars(self).update(
             media_type=media_type,
-            data=data.encode() if isinstance(data, str) else memoryview(data).tobytes(),
+            data=data.encode() if isinstance(data, str) else as_bytes(data, "the description's data"),
             shape=shape,
             dtype=None if dtype is None else dtype_name(dtype),
         )

@@ -232,7 +232,7 @@ cdef class Loan(Frame):
                 thread_stream(memory.device),
             )
         given = self.user
-        cdef bytes user = given if type(given) is bytes else memoryview(given).tobytes()
+        cdef bytes user = given if type(given) is bytes else _description.as_bytes(given, "user")
         cdef uint64_t sequence
         cdef sn_frame_info info
         init_struct(&info)

@@ -77,7 +77,7 @@ static sn_status check_terms(const sn_producer_options *options, struct terms te
         return fail(SN_UNSUPPORTED,
                     "it is a work queue, which may deliver a frame again, so frames cannot be writable");
     if (terms.worker && !options->queue)
-        return fail(SN_UNSUPPORTED, "it is no work queue; give the producer the `queue` option, or join as no worker");
+        return fail(SN_UNSUPPORTED, "it is no work queue; give the producer the `queue` option, or leave out `worker`");
     return SN_OK;
 }
 

@@ -47,6 +47,13 @@ def test_bad_description_is_refused(names, given, error, words):
     assert os.listdir(names) == []
 
 
+def test_what_is_not_bytes_is_named():
+    with pytest.raises(TypeError, match="description's data is a dict; give bytes"):
+        Description("application/json", {"fx": 500})
+    with sennet.Producer("frames", 4) as producer, pytest.raises(TypeError, match="user is a str; give bytes"):
+        producer.send(b"1234", user="left")
+
+
 def test_description_follows_a_reconnecting_consumer():
     consumer = sennet.Consumer("frames", reconnect=True)
     with pytest.raises(sennet.NotFound, match="yet to meet"):
