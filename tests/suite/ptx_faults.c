@@ -141,6 +141,19 @@ SOFT_TEST(ptx_memory_made_read_only_under_a_kernel_faults) {
     change_under_a_kernel(false, "read-only");
 }
 
+/* If every warp grew its stack in turn, a large block would take gigabytes before the first of them overflowed. */
+SOFT_TEST(ptx_endless_recursion_grows_only_one_warps_stack) {
+    use_device();
+    SN_SCOPED sn_buffer counter = new_buffer(SN_MEMORY_PINNED, 4);
+    _Atomic unsigned *calls = address_of(counter);
+    *calls = 0;
+    SN_SCOPED sn_kernel kernel = kernel_in(
+        PTX_HEADER ".func f(.reg .b64 x) { red.add.u32 [x], 1; call f, (x); }" PTX_KERNEL("k") "call f, (%x0); }");
+    launch_at(kernel, 1, 1024, calls, stream);
+    expect_fault("overflows its stack", "nest more than 1024 deep");
+    EQUAL(*calls, 32 * 1024);
+}
+
 SOFT_TEST(ptx_lanes_at_different_barriers_fault) {
     use_device();
     run_code("setp.lt.u32 %p0, %r0, 8; @%p0 bar.warp.sync -1;\n@!%p0 bar.sync 0;", NULL);
@@ -148,18 +161,27 @@ SOFT_TEST(ptx_lanes_at_different_barriers_fault) {
                  "lanes 0xffffff00 of its warp, which wait at another, on line 7");
 }
 
-SOFT_TEST(ptx_fault_stops_the_kernels_of_other_streams) {
+static void fault_beside(const char *text) {
     use_device();
     SN_SCOPED sn_stream other = new_stream();
     SN_SCOPED sn_buffer flag = new_buffer(SN_MEMORY_PINNED, 4);
     _Atomic unsigned *has_started = address_of(flag);
     *has_started = 0;
-    SN_SCOPED sn_kernel endless = kernel_in(PTX_HEADER PTX_KERNEL("k") "st.u32 [%x0], 1; AGAIN: bra AGAIN; }");
+    SN_SCOPED sn_kernel endless = kernel_in(text);
     SN_SCOPED sn_kernel trap = kernel_in(PTX_HEADER PTX_KERNEL("k") "trap; }");
     launch_at(endless, 8, 32, has_started, other);
     EVENTUALLY(*has_started);
     launch_at(trap, 1, 1, NULL, stream);
     FAILS(SN_DEVICE_FAULT, "executes a trap", sn_stream_synchronize(other, PATIENCE));
+}
+
+SOFT_TEST(ptx_fault_stops_another_streams_loop) {
+    fault_beside(PTX_HEADER PTX_KERNEL("k") "st.u32 [%x0], 1; AGAIN: bra AGAIN; }");
+}
+
+SOFT_TEST(ptx_fault_stops_another_streams_recursion) {
+    fault_beside(PTX_HEADER ".func f(.reg .b32 n) { .reg .pred p; sub.u32 n, n, 1; setp.eq.u32 p, n, 0; @p ret;"
+                            "call f, (n); call f, (n); }" PTX_KERNEL("k") "st.u32 [%x0], 1; call f, (99); }");
 }
 
 SOFT_TEST(ptx_fault_names_its_source_lines) {

@@ -67,6 +67,29 @@ SOFT_TEST(ptx_past_a_limit_is_refused) {
     FAILS(SN_UNSUPPORTED, "64 bits", load_text(".version 8.0\n.target sm_50\n.address_size 32\n", &library));
 }
 
+/* Writes `piece` many times, and returns the end. */
+static char *repeat(char *end, const char *piece, size_t count) {
+    while (count-- > 0)
+        end = stpcpy(end, piece);
+    return end;
+}
+
+/* Each of these takes time or memory out of all proportion to its text. */
+SOFT_TEST(ptx_that_is_costly_to_load_is_refused) {
+    setenv("SENNET_SOFT_MEMORY", "64", 1);
+    use_device();
+    sn_library library;
+    FREED char *text = malloc(3 * MiB);
+    CHECK(text);
+    stpcpy(repeat(stpcpy(text, PTX_HEADER ".extern .global .b8 "), "a,a,a,a,", PTX_MAX_NAMES / 4), "a;");
+    FAILS(SN_LIMIT, "line 4 of the PTX: more than 1048576 names", load_text(text, &library));
+    char *end = repeat(stpcpy(text, PTX_HEADER ".entry k() { A: T: .branchtargets A"), ", A", 4096);
+    repeat(end, "; brx.idx 0, T", 4097);
+    FAILS(SN_LIMIT, "line 4 of the PTX: indexed branches have more than 16777216", load_text(text, &library));
+    repeat(stpcpy(text, PTX_HEADER ".entry k() {"), "{ .global .align 65536 .b8 a; }", 1024);
+    FAILS(SN_OUT_OF_MEMORY, "no room for \"a\"", load_text(text, &library));
+}
+
 SOFT_TEST(ptx_that_cannot_run_spoils_only_the_kernels_that_reach_it) {
     static const char text[] = PTX_HEADER
         ".func tensor() { .reg .b32 a; wmma.load.a.sync.aligned.row.m16n16k16.f16 {a, a}, [a], 16; }\n"

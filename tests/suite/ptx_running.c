@@ -27,6 +27,9 @@ SOFT_TEST(ptx_lanes_meet_again_after_diverging) {
                  "BODY: sub.u32 %r0, %r0, 1; bra HEAD;",
                  1, 32),
           32);
+    EQUAL(RESULT("bra HEAD; BODY: sub.u32 %r0, %r0, 1; HEAD: setp.ne.u32 %p0, %r0, 0; @%p0 bra BODY;" COUNT_IF_TOGETHER,
+                 1, 32),
+          32);
     EQUAL(
         RESULT("and.b32 %r2, %r0, 1; T: .branchtargets A, B; brx.idx %r2, T; A: bra C; B: bra C; C:" COUNT_IF_TOGETHER,
                1, 32),
@@ -56,6 +59,32 @@ SOFT_TEST(ptx_lane_that_loops_for_long_lets_the_others_run) {
                  "@%p1 bra SPIN; SET: red.add.u32 [%x0], 1;",
                  1, 2),
           2);
+}
+
+/* A compiler often puts a loop's test after its body, and enters there. No branch then goes back to the loop's head. */
+SOFT_TEST(ptx_loop_that_falls_into_its_head_lets_the_others_run) {
+    use_device();
+#define AWAIT_LAST_THREAD(again)                                                                                \
+    "T: .branchtargets SET, BODY; setp.eq.u32 %p0, %r0, 39; @%p0 bra SET; bra HEAD; BODY: add.u32 %r3, %r3, 1;" \
+    "HEAD: ld.volatile.u32 %r2, [%x0]; setp.eq.u32 %p1, %r2, 0;" again "SET: red.add.u32 [%x0], 1;"
+    EQUAL(RESULT(AWAIT_LAST_THREAD("@%p1 bra BODY;"), 1, 40), 40);
+    EQUAL(RESULT(AWAIT_LAST_THREAD("selp.u32 %r4, 1, 0, %p1; brx.idx %r4, T;"), 1, 40), 40);
+}
+
+SOFT_TEST(ptx_library_outlives_its_running_kernel) {
+    use_device();
+    SN_SCOPED sn_buffer flag = new_buffer(SN_MEMORY_PINNED, 4);
+    _Atomic unsigned *stage = address_of(flag);
+    *stage = 0;
+    sn_kernel kernel = kernel_in(PTX_HEADER ".global .u32 three = 3;" PTX_KERNEL(
+        "k") "atom.cas.b32 %r2, [%x0], 0, 1; SPIN: ld.volatile.u32 %r2, [%x0]; setp.lt.u32 %p0, %r2, 2; @%p0 bra SPIN;"
+             "ld.u32 %r2, [three]; red.max.u32 [%x0], %r2; }");
+    launch_at(kernel, 4, 64, stage, stream);
+    EVENTUALLY(*stage == 1);
+    OK(sn_release(kernel));
+    *stage = 2;
+    OK(sn_stream_synchronize(stream, PATIENCE));
+    EQUAL(*stage, 3);
 }
 
 SOFT_TEST(ptx_barrier_does_not_wait_for_threads_that_have_exited) {

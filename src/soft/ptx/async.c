@@ -28,10 +28,6 @@ static STEP(copy) {
     return in + 1;
 }
 
-static STEP(await_copies) {
-    return in + 1;
-}
-
 /* A barrier's phase ends when it waits for no more arrivals and no more bytes. */
 struct memory_barrier {
     uint32_t bytes;
@@ -140,11 +136,9 @@ LANEWISE(pending_count, 1, (uint32_t)a)
 #define COPY_OPTIONS IN_SHARED "L2::64B L2::128B L2::256B"
 #define BARRIER_OPTIONS IN_SHARED "shared::cluster relaxed acquire release cta cluster "
 
-/* A choice that is a dash cannot be written. It only keeps the numbers of the others. */
 const struct form ptx_async_forms[] = {
     {"cp.async.global", "mmu?u", copy, 0, COPY_OPTIONS, "ca cg"},
     {"cp.async.global.L2::cache_hint", "mmuu?u", copy, 0, COPY_OPTIONS, "ca cg", .flags = VARIANT},
-    {"cp.async", "?u", await_copies, 0, "bulk read", "commit_group wait_group wait_all"},
     {"cp.async.bulk.global.mbarrier::complete_tx::bytes", "mmum?u", copy_in_bulk, 0, "L2::cache_hint",
      "shared::cta shared::cluster", .flags = VARIANT},
     {"cp.async.bulk.global.shared::cta.bulk_group", "mmu?u", copy_in_bulk, 0, "L2::cache_hint"},

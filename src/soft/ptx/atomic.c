@@ -87,7 +87,6 @@ static STEP(red) {
 #define ORDERS "global shared shared::cta relaxed acquire release acq_rel cta gpu sys cluster L2::cache_hint "
 #define WORDS (T(U32) | T(S32) | T(U64) | T(S64))
 
-/* A choice that is a dash cannot be written. It only keeps the numbers of the others. */
 const struct form ptx_atomic_forms[] = {{"atom", "dma?u", atom, WORDS, ORDERS, "add min max inc dec"},
                                         {"atom", "dma?u", atom, T(B32) | T(B64), ORDERS, "- - - - - and or xor exch"},
                                         {"atom", "dmaa", atom, BITS, ORDERS, "- - - - - - - - - cas"},

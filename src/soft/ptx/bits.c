@@ -69,7 +69,7 @@ static uint64_t nth_set_bit(uint64_t mask, uint32_t base, int32_t offset) {
     int64_t left = offset < 0 ? -(int64_t)offset : offset;
     if (offset == 0)
         return base < 32 && mask >> base & 1 ? base : UINT32_MAX;
-    for (uint32_t at = base; at<32; at += offset> 0 ? 1 : UINT32_MAX)
+    for (uint32_t at = base, stride = offset > 0 ? 1 : UINT32_MAX; at < 32; at += stride)
         if (mask >> at & 1 && --left == 0)
             return at;
     return UINT32_MAX;

@@ -92,7 +92,7 @@ void ptx_start_block(struct block *block, uint64_t number) {
     }
 }
 
-bool ptx_must_pause(struct warp *warp, size_t instructions) {
+bool ptx_must_pause(struct warp *warp, uint32_t lanes, size_t instructions) {
     bool yields = warp->polled && warp->polled == warp->last_polled;
     if (warp->polled)
         warp->last_polled = warp->polled;
@@ -103,7 +103,7 @@ bool ptx_must_pause(struct warp *warp, size_t instructions) {
         yields |= ++warp->turns % TURNS_BEFORE_YIELDING == 0;
     }
     if (yields) {
-        warp->yielded |= warp->running;
+        warp->yielded |= lanes;
         /* If another lane can run, the warp keeps its turn, because that lane may hold a lock. */
         warp->is_spinning = !(warp->live & ~warp->waiting & ~warp->yielded);
         warp->is_paused |= warp->is_spinning;

@@ -78,20 +78,13 @@ static const struct function *find_callee(struct warp *warp, const struct instru
 
 STEP(ptx_call) {
     uint32_t base = warp->base[first_of(lanes)];
-    const struct function *callee = NULL;
     park(warp, in + 1);
     EACH_LANE(lane, lanes) {
         warp->registers = warp->stack + base;
-        if (!(callee = find_callee(warp, in, lane)))
-            return NULL;
-        if (callee->builtin ? !callee->builtin(warp, in, bit_of(lane)) : !enter(warp, in, lane, callee))
+        const struct function *callee = find_callee(warp, in, lane);
+        if (!callee || (callee->builtin ? !callee->builtin(warp, in, bit_of(lane)) : !enter(warp, in, lane, callee)))
             return NULL;
     }
-    /* Recursion must end the turn too, but only a loop can spin. */
-    uint64_t polled = warp->polled;
-    warp->polled = 0;
-    ptx_must_pause(warp, 16);
-    warp->polled = polled;
     return NULL;
 }
 
@@ -112,6 +105,12 @@ STEP(ptx_return) {
         for (uint32_t i = 0; i < call->vector; i++)
             pass(lane, activation_of(warp, lane), &call->operands[1 + i], callee, &in->function->formals[i]);
     }
+    /* Recursion must end the turn too, though only a loop can spin. A call counts when it returns, so that one warp's
+     * endless recursion overflows before the others have grown their stacks. */
+    uint64_t polled = warp->polled;
+    warp->polled = 0;
+    ptx_must_pause(warp, lanes, 16);
+    warp->polled = polled;
     return NULL;
 }
 

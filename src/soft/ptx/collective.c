@@ -209,8 +209,7 @@ static bool finish_barrier(struct warp *warp, uint32_t lanes) {
     return mode == ARRIVE;
 }
 
-/* The operands are the result if it reduces, the barrier, perhaps a number of threads, and a predicate if it reduces.
- */
+/* The operands are the barrier and perhaps a number of threads. A reduction adds a result and a predicate. */
 static STEP(barrier) {
     static const struct collective kind = {.finish = finish_barrier};
     unsigned reduces = in->mode >= POPC, first = first_of(lanes);
@@ -250,7 +249,6 @@ void ptx_exit_lanes(struct warp *warp, uint32_t lanes) {
         release_if_complete(warp->block, number);
 }
 
-/* A choice that is a dash cannot be written. It only keeps the numbers of the others. */
 #define BARRIER_FORMS(name)                                                   \
     {name, "u?u", barrier, 0, "cta aligned", "sync arrive"},                  \
         {name ".red", "duu?u", barrier, T(U32), "cta aligned", "- - popc"}, { \

@@ -6,24 +6,9 @@
 enum { BELOW = 1, EQUAL = 2, ABOVE = 4, UNORDERED = 8 };
 
 #define RELATIONS "eq ne lt le gt ge lo ls hi hs equ neu ltu leu gtu geu num nan"
-static const uint8_t relations[] = {EQUAL,
-                                    BELOW | ABOVE,
-                                    BELOW,
-                                    BELOW | EQUAL,
-                                    ABOVE,
-                                    ABOVE | EQUAL,
-                                    BELOW,
-                                    BELOW | EQUAL,
-                                    ABOVE,
-                                    ABOVE | EQUAL,
-                                    UNORDERED | EQUAL,
-                                    UNORDERED | BELOW | ABOVE,
-                                    UNORDERED | BELOW,
-                                    UNORDERED | BELOW | EQUAL,
-                                    UNORDERED | ABOVE,
-                                    UNORDERED | ABOVE | EQUAL,
-                                    BELOW | EQUAL | ABOVE,
-                                    UNORDERED};
+enum { EQ = EQUAL, NE = BELOW | ABOVE, LT = BELOW, LE = BELOW | EQUAL, GT = ABOVE, GE = ABOVE | EQUAL, U = UNORDERED };
+static const uint8_t relations[] = {EQ, NE,     LT,     LE,     GT,     GE,     LT,     LE,      GT,
+                                    GE, U | EQ, U | NE, U | LT, U | LE, U | GT, U | GE, EQ | NE, U};
 
 static inline unsigned standing(int64_t a, int64_t b) {
     return 1u << ((a >= b) + (a > b));
@@ -36,8 +21,7 @@ static inline unsigned standing_of_floats(enum type type, unsigned flags, uint64
                        : standing(order_of(type, a), order_of(type, b));
 }
 
-/* Gives the lanes in which the relation holds between the two operands from `first` on, or their elements at `shift`.
- */
+/* Gives the lanes in which the relation holds between operand `first` and the next, or their elements at `shift`. */
 static uint32_t compare(struct warp *warp, const struct instruction *in, uint32_t lanes, enum type type, unsigned first,
                         unsigned shift) {
     const uint64_t *as = source(warp, in, first), *bs = source(warp, in, first + 1);

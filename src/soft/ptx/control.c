@@ -1,37 +1,37 @@
 /* Branches, exits and traps. */
 #include "soft/ptx/machine.h"
 
-/* A branch to a rank that is no higher closes a loop, so it is where the warp's turn can end. */
-static bool pauses_at(struct warp *warp, const struct instruction *in, const struct instruction *target) {
-    return target->rank <= in->rank && ptx_must_pause(warp, in->rank - target->rank + 1);
+/* The length of the loop that a branch closes, or 0. Each loop has such a branch, where the warp's turn can end. */
+static uint32_t loop_length(const struct instruction *in, const struct instruction *target) {
+    return target->rank <= in->rank ? in->rank - target->rank + 1 : target->lap;
 }
 
 static STEP(branch) {
     const struct instruction *target = &in->function->code[in->operands[0].value];
-    uint32_t running = warp->running;
-    warp->running = lanes; /* Only those that stay in the loop can be spinning. */
-    bool pauses = pauses_at(warp, in, target);
-    warp->running = running;
-    if (!pauses && lanes == running)
+    uint32_t length = loop_length(in, target);
+    bool pauses = length && ptx_must_pause(warp, lanes, length);
+    if (!pauses && lanes == warp->running)
         return target;
-    EACH_LANE(lane, running)
+    EACH_LANE(lane, warp->running)
         warp->next[lane] = lanes & bit_of(lane) ? target : in + 1;
     return NULL;
 }
 
 static STEP(branch_by_index) {
     const uint64_t *indexes = source(warp, in, 0);
-    const struct instruction *earliest = NULL;
+    uint32_t longest = 0, looping = 0;
     park(warp, in + 1);
     EACH_LANE(lane, lanes) {
         uint32_t index = (uint32_t)indexes[lane];
         if (index >= in->table->slot)
             return ptx_fault(warp, in, lane, PTX_ABORTED, "takes branch %u of a table of %u", index, in->table->slot);
         warp->next[lane] = &in->function->code[in->table[index].value];
-        earliest = earliest && earliest->rank < warp->next[lane]->rank ? earliest : warp->next[lane];
+        uint32_t length = loop_length(in, warp->next[lane]);
+        longest = length > longest ? length : longest;
+        looping |= length ? bit_of(lane) : 0;
     }
-    if (earliest)
-        pauses_at(warp, in, earliest);
+    if (looping)
+        ptx_must_pause(warp, looping, longest);
     return NULL;
 }
 
@@ -65,7 +65,8 @@ const struct form ptx_control_forms[] = {
     {"trap", "", trap, .flags = JUMPS},
     {"brkpt", "", trap, .flags = JUMPS},
     {"nanosleep", "u", nanosleep_briefly, T(U32)},
-    /* A stream's kernels never overlap here, and there are no caches or performance counters. */
+    /* Copies finish at once here, a stream's kernels never overlap, and there are no caches or performance counters. */
+    {"cp.async", "?u", do_nothing, 0, "bulk read", "commit_group wait_group wait_all"},
     {"griddepcontrol", "", do_nothing, .choices = "launch_dependents wait"},
     {"prefetch", "m", do_nothing, .options = HINTS},
     {"prefetchu", "m", do_nothing, .options = HINTS},

@@ -1,5 +1,4 @@
-/* Floating-point arithmetic. The host's own gives floats and doubles that round to nearest, and real.c gives the rest.
- */
+/* Floating-point arithmetic. The host gives floats and doubles that round to nearest, and real.c gives the rest. */
 #include "soft/ptx/machine.h"
 #include "soft/ptx/real.h"
 

@@ -109,7 +109,12 @@ static void start_helpers(struct grid *grid, struct helpers *helpers) {
             break; /* The others take its share. */
 }
 
-static void rest(struct worker *worker, bool is_long) {
+/* A loop that keeps seeing the same value may be at work all the same, so few of a long spin's rounds sleep. */
+static void rest(struct worker *worker) {
+    enum { SHORT_SPIN = 800, ROUNDS_PER_SLEEP = 256 };
+    bool is_long = ++worker->idle_rounds > SHORT_SPIN;
+    if (is_long && worker->idle_rounds % ROUNDS_PER_SLEEP != 0)
+        return;
     ptx_leave_memory(worker);
     if (is_long)
         pause_until(now() + 50 * MICROSECOND);
@@ -125,11 +130,13 @@ static void work(struct grid *grid, struct helpers *helpers) {
     ptx_enter_memory(&worker);
     for (uint64_t spins = 0; !*grid->launch->has_faulted && (residents.count || take_block(&worker, &residents));) {
         enum progress progress = run_round(&residents);
-        spins = progress == FINISHED ? 0 : spins + (progress == SPINNING ? WHOLE_SPIN : progress == PARTLY_SPINNING);
+        spins += progress == SPINNING ? WHOLE_SPIN : progress == PARTLY_SPINNING;
+        if (progress == FINISHED)
+            spins = worker.idle_rounds = 0;
         if (spins >= PATIENCE && take_block(&worker, &residents))
             spins = 0;
         else if (progress == SPINNING)
-            rest(&worker, spins > 100 * (uint64_t)PATIENCE);
+            rest(&worker);
         if (helpers && helpers->due != NEVER && now() > helpers->due)
             start_helpers(grid, helpers);
     }

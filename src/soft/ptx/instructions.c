@@ -126,7 +126,10 @@ static bool find_table(struct parser *p, struct token name, struct instruction *
     MUST((symbol && symbol->kind == A_TABLE) ||
          MALFORMED_AT(p, name, "\"%.*s\" is not a list of branch targets", SHOWN(name)));
     in->table = symbol->table;
-    return true;
+    p->target_count += in->table->slot;
+    if (p->target_count > PTX_MAX_TARGETS)
+        parser_fail(p, PTX_TOO_LARGE, name.line, "indexed branches have more than %d targets", PTX_MAX_TARGETS);
+    return p->result == PTX_OK;
 }
 
 static bool store_operands(struct parser *p, const struct form *form, const struct written *w, struct instruction *in) {

@@ -40,10 +40,10 @@ static void skip_space(struct parser *p) {
         } else if (at[0] == '/' && at[1] == '*') {
             for (end = at + 2; *end && (end[0] != '*' || end[1] != '/');)
                 end++;
-            if (!*end)
+            if (!*end) {
                 parser_fail(p, PTX_MALFORMED, p->line, "a comment begins here and never ends");
-            if (!*end)
                 return;
+            }
             end += 2;
         } else if (*at != ' ' && (*at < '\t' || *at > '\r')) {
             return;
@@ -137,6 +137,14 @@ bool parser_skip_past(struct parser *p, const char *text) {
     while (p->token.kind != END && !token_is(p->token, text))
         parser_take(p);
     return parser_expect(p, text);
+}
+
+bool parser_rewind(struct parser *p, struct token token) {
+    MUST(p->result == PTX_OK);
+    p->token = token;
+    p->next = token.text + token.length;
+    p->line = token.line;
+    return true;
 }
 
 void *parser_allocate(struct parser *p, size_t size) {

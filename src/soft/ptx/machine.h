@@ -23,6 +23,7 @@ struct worker {
     struct grid *grid;
     struct ptx_allocation recent[8]; /* It is emptied whenever allocations may have changed. */
     unsigned recent_count;
+    uint64_t idle_rounds;         /* in which all its blocks spun, since one last finished */
     row scratch[MAX_SOURCES + 1]; /* for the operands that are not registers */
 };
 
@@ -178,8 +179,8 @@ void ptx_start_block(struct block *block, uint64_t number);
 enum progress ptx_run_block(struct block *block);
 /* Makes room for this many registers, and local bytes up to this address. Returns false if there is no memory. */
 bool ptx_grow_stacks(struct warp *warp, size_t slots, size_t top);
-/* Counts work in a loop or a call. If it returns true, the running lanes must park. */
-bool ptx_must_pause(struct warp *warp, size_t instructions);
+/* Counts these lanes' work in a loop or a call. If it returns true, the running lanes must park. */
+bool ptx_must_pause(struct warp *warp, uint32_t lanes, size_t instructions);
 
 /* grid.c: a worker must leave memory while it does anything that may block. */
 void ptx_leave_memory(struct worker *worker);

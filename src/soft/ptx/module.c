@@ -101,13 +101,8 @@ static struct function *declare_function(struct parser *p, struct token name) {
 
 /* A function's results come before its name. */
 static bool peek_name(struct parser *p, struct token *name) {
-    struct token token = p->token;
-    const char *next = p->next;
-    MUST((!parser_accept(p, "(") || parser_skip_past(p, ")")) && parser_word(p, name) && p->result == PTX_OK);
-    p->token = token;
-    p->next = next;
-    p->line = token.line;
-    return true;
+    struct token first = p->token;
+    return (!parser_accept(p, "(") || parser_skip_past(p, ")")) && parser_word(p, name) && parser_rewind(p, first);
 }
 
 static bool parse_head(struct parser *p, struct ptx_kernel *kernel) {

@@ -15,7 +15,7 @@ struct token {
 /* The arguments of "%.*s" for a token. */
 #define SHOWN(token) (int)smaller((token).length, 100), (token).text
 
-enum symbol_kind { A_REGISTER, A_VARIABLE, A_FUNCTION, A_LABEL, A_TABLE, A_PROTOTYPE, AN_UNSUPPORTED };
+enum symbol_kind { A_REGISTER, A_VARIABLE, A_FUNCTION, A_LABEL, A_TABLE, AN_UNSUPPORTED };
 
 struct symbol {
     struct token name;
@@ -49,7 +49,8 @@ struct parser {
     char *message;
 
     struct ptx_module *module;
-    size_t memory, kernel_capacity, variable_capacity, function_capacity, shared_capacity, file_capacity;
+    size_t memory; /* that is left for variables */
+    size_t target_count, kernel_capacity, variable_capacity, function_capacity, shared_capacity, file_capacity;
     bool is_newer; /* The PTX's version is newer than this parser, so it may have instructions that are not known. */
 
     struct operand scratch; /* the shared memory that is reserved for cooperative groups, once they use it */
@@ -100,6 +101,8 @@ bool parser_expect(struct parser *p, const char *text);
 bool parser_word(struct parser *p, struct token *out);
 /* Takes every token up to the one given, and that one too. */
 bool parser_skip_past(struct parser *p, const char *text);
+/* Goes back to an earlier token, unless the parser has failed since. */
+bool parser_rewind(struct parser *p, struct token token);
 void *parser_allocate(struct parser *p, size_t size);
 char *parser_copy(struct parser *p, struct token token);
 

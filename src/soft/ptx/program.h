@@ -104,6 +104,7 @@ struct instruction {
     struct operand *operands;
     uint32_t guard; /* the slot of its predicate, or 0 */
     uint32_t rank;  /* Of a warp's diverged lanes, those at the lowest rank run first. */
+    uint32_t lap;   /* If the code from here falls into the head of a loop, the loop's length. Otherwise 0. */
     uint16_t count, flags;
     bool guard_is_negated;
     uint8_t type, second_type, space, rounding, combination;
@@ -163,7 +164,7 @@ struct form {
     step *run;
     uint32_t types;
     const char *options; /* the modifiers that it may have */
-    const char *choices; /* It must have one of these, whose index becomes `mode`. */
+    const char *choices; /* It must have one of these, whose index becomes `mode`. A dash only takes up an index. */
     uint32_t second_types;
     uint16_t flags;
 };

@@ -9,6 +9,8 @@ enum {
     PTX_MAX_TEXT = 256 << 20,
     PTX_MAX_NESTING = 64,        /* of braces, and of parentheses */
     PTX_MAX_REGISTERS = 1 << 18, /* that a function declares, and that a thread's open calls do together */
+    PTX_MAX_NAMES = 1 << 20,     /* that are in scope at once */
+    PTX_MAX_TARGETS = 1 << 24,   /* of all a module's indexed branches together */
     PTX_MAX_CALL_DEPTH = 1024,
     PTX_MAX_LOCAL = 512 << 10,   /* bytes for each thread */
     PTX_MAX_SHARED = 227 << 10,  /* bytes for each block, static and dynamic together */

@@ -6,6 +6,10 @@
 
 #define UNRANKED UINT32_MAX
 
+static bool falls_through(const struct instruction *in) {
+    return in->guard || !(in->flags & JUMPS);
+}
+
 /* Gives one of the instructions that can follow this one, or null if there are no more. */
 static struct instruction *successor(struct instruction *in, uint32_t which) {
     const struct operand *labels = in->table                                  ? in->table
@@ -14,7 +18,7 @@ static struct instruction *successor(struct instruction *in, uint32_t which) {
     uint32_t count = in->table ? in->table->slot : labels != NULL;
     if (which < count)
         return &in->function->code[labels[which].value];
-    return which == count && (in->guard || !(in->flags & JUMPS)) ? in + 1 : NULL;
+    return which == count && falls_through(in) ? in + 1 : NULL;
 }
 
 struct place {
@@ -67,6 +71,15 @@ static void close_up_loop(struct place *ranked, struct place *spare, uint32_t he
         ranked[rank].in->rank = rank;
 }
 
+/* A loop that is entered in the middle falls into its head. A branch to the code before the head then closes it. */
+static void find_laps(struct function *function) {
+    for (size_t i = function->length - 1; i > 0; i--) {
+        struct instruction *next = &function->code[i], *in = next - 1;
+        if (in->rank != UNRANKED && falls_through(in))
+            in->lap = next->rank < in->rank ? in->rank - next->rank + 1 : next->lap;
+    }
+}
+
 bool ptx_rank(struct function *function) {
     FREED struct place *ranked = calloc(2 * function->length, sizeof *ranked);
     if (!ranked)
@@ -79,5 +92,6 @@ bool ptx_rank(struct function *function) {
         for (uint32_t i = 0; budget > 0 && in->rank != UNRANKED && (next = successor(in, i)); i++, budget--)
             if (next->rank < in->rank)
                 close_up_loop(ranked, spare, next->rank, in->rank, &budget);
+    find_laps(function);
     return true;
 }

@@ -73,34 +73,18 @@ static inline uint64_t clamped(enum type type, unsigned flags, uint64_t bits) {
     return bits & format_of(type)->sign ? 0 : flags & SATURATES ? smaller(bits, one_of(type)) : bits;
 }
 
-static inline float as_float(uint64_t bits) {
-    return (union {
-               uint32_t bits;
-               float value;
-           }){(uint32_t)bits}
-        .value;
-}
-static inline double as_double(uint64_t bits) {
-    return (union {
-               uint64_t bits;
-               double value;
-           }){bits}
-        .value;
-}
-static inline uint64_t float_bits(float value) {
-    return (union {
-               float value;
-               uint32_t bits;
-           }){value}
-        .bits;
-}
-static inline uint64_t double_bits(double value) {
-    return (union {
-               double value;
-               uint64_t bits;
-           }){value}
-        .bits;
-}
+union float_view {
+    uint32_t bits;
+    float value;
+};
+union double_view {
+    uint64_t bits;
+    double value;
+};
+#define as_float(word) ((union float_view){(uint32_t)(word)}.value)
+#define as_double(word) ((union double_view){word}.value)
+#define float_bits(number) ((uint64_t)(union float_view){.value = (number)}.bits)
+#define double_bits(number) ((union double_view){.value = (number)}.bits)
 
 struct real real_from(enum type type, uint64_t bits);
 uint64_t real_round(enum type type, struct real x, enum rounding rounding);

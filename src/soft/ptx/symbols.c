@@ -27,6 +27,7 @@ struct symbol *symbol_add(struct parser *p, struct token name, enum symbol_kind 
     const struct symbol *known = find(p, name, range > 0);
     if (is_in_this_scope(p, known) && known->kind != AN_UNSUPPORTED && !token_is(name, "_"))
         MUST(MALFORMED_AT(p, name, "\"%.*s\" was already declared, on line %u", SHOWN(name), known->name.line));
+    MUST(p->symbol_count < PTX_MAX_NAMES || TOO_LARGE(p, "more than %d names are in scope", PTX_MAX_NAMES));
     MUST(GROW(p, p->symbols, p->symbol_count, p->symbol_capacity));
     uint32_t *bucket = bucket_of(p, name);
     p->symbols[p->symbol_count++] = (struct symbol){name, kind, .range = range, .vector = 1, .next = *bucket};

@@ -165,32 +165,24 @@ static bool parse_initializer(struct parser *p, const struct declaration *d, uns
     return true;
 }
 
-/* An array of unknown length is as long as its initializer. */
-static bool measure(struct parser *p, struct declaration *d) {
-    struct token token = p->token;
-    const char *next = p->next;
-    MUST(parse_initializer(p, d, 0, NULL, &d->size) && p->result == PTX_OK);
-    p->token = token;
-    p->next = next;
-    p->line = token.line;
-    return true;
-}
-
 static bool add_global(struct parser *p, struct declaration *d) {
     struct ptx_module *module = p->module;
     bool has_value = parser_accept(p, "=");
-    if (has_value && d->size == 0)
-        MUST(measure(p, d));
-    if (!fits(module->variable_bytes, d->size, p->memory)) {
+    struct token first = p->token;
+    if (has_value && d->size == 0) /* An array of unknown length is as long as its initializer. */
+        MUST(parse_initializer(p, d, 0, NULL, &d->size) && parser_rewind(p, first));
+    /* Unused bytes lie between variables, so that an access just outside one is in no other. */
+    uint64_t padding = d->alignment + RED_ZONE;
+    if (!fits(padding, d->size, p->memory)) {
         parser_fail(p, PTX_NO_MEMORY, d->name.line, "the device has no room for \"%.*s\"", SHOWN(d->name));
         return false;
     }
+    p->memory -= padding + d->size;
     module->variable_bytes += d->size;
     module->constant_bytes += d->space == CONSTANT ? d->size : 0;
     MUST(module->constant_bytes <= PTX_MAX_CONSTANT ||
          TOO_LARGE(p, "there are more than %d bytes of constant memory", PTX_MAX_CONSTANT));
-    /* Unused bytes lie between variables, so that an access just outside one is in no other. */
-    char *bytes = parser_allocate(p, d->size + d->alignment + RED_ZONE), *name = parser_copy(p, d->name);
+    char *bytes = parser_allocate(p, padding + d->size), *name = parser_copy(p, d->name);
     MUST(bytes && name && GROW(p, module->variables, module->variable_count, p->variable_capacity));
     bytes += -(uintptr_t)(bytes + RED_ZONE) % d->alignment + RED_ZONE;
     module->variables[module->variable_count++] = (struct ptx_variable){name, bytes, d->size, d->space == CONSTANT};
