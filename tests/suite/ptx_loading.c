@@ -65,6 +65,9 @@ SOFT_TEST(ptx_past_a_limit_is_refused) {
     FAILS(SN_LIMIT, "larger than any memory", load_text(PTX_HEADER ".global .b64 a[1<<40][1<<40];", &library));
     FAILS(SN_OUT_OF_MEMORY, "no room for \"a\"", load_text(PTX_HEADER ".global .b8 a[1<<40];", &library));
     FAILS(SN_UNSUPPORTED, "64 bits", load_text(".version 8.0\n.target sm_50\n.address_size 32\n", &library));
+    OK(load_text(IN_KERNEL(".shared .b8 a[200000], b[200000]; st.u8 [a], 1; st.u8 [b], 1;"), &library));
+    FAILS(SN_LIMIT, "\"k\" has 400000 bytes of shared memory", sn_library_kernel(library, "k", &(sn_kernel){0}));
+    OK(sn_release(library));
 }
 
 /* Writes `piece` many times, and returns the end. */

@@ -36,6 +36,24 @@ SOFT_TEST(ptx_lanes_meet_again_after_diverging) {
         32);
 }
 
+SOFT_TEST(ptx_shuffles_and_barriers_gather_lanes_from_both_branches) {
+    use_device();
+    EQUAL(RESULT("setp.lt.u32 %p0, %r0, 7; @%p0 bra FEW; shfl.sync.idx.b32 %r2, 1, 0, 31, -1; barrier.sync 0; bra SUM;"
+                 "FEW: shfl.sync.idx.b32 %r2, 100, 31, 31, -1; barrier.sync 0; SUM: red.add.u32 [%x0], %r2;",
+                 1, 64),
+          7 * 1 + 25 * 100 + 32 * 1);
+}
+
+SOFT_TEST(ptx_locals_survive_a_call_that_grows_the_stack) {
+    use_device();
+    EQUAL(result_of(PTX_HEADER
+                    ".func f() { .local .b32 big[999]; st.local.u32 [big], 7; } .func g(); .alias g, f;" PTX_KERNEL(
+                        "k") ".local .b32 own; st.local.u32 [own], %r0; call g; ld.local.u32 %r2, [own];"
+                             "red.add.u32 [%x0], %r2; }",
+                    1, 32),
+          31 * 32 / 2);
+}
+
 SOFT_TEST(ptx_spin_lock_passes_through_every_thread) {
     use_device();
     EQUAL(RESULT("SPIN: atom.cas.b32 %r2, [%x0+4], 0, 1; setp.ne.u32 %p0, %r2, 0; @%p0 bra SPIN;"

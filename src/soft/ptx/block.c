@@ -18,7 +18,7 @@ bool ptx_grow_stacks(struct warp *warp, size_t slots, size_t top) {
         warp->stack_size = size;
     }
     if (!warp->local || top - LOCAL_START > warp->local_size) {
-        size_t size = round_up(top - LOCAL_START + warp->local_size + 1, 16);
+        size_t size = round_up(top - LOCAL_START + warp->local_size, 16) + 16;
         char *local = calloc(LANES, size);
         if (!local)
             return false;

@@ -83,7 +83,7 @@ static bool finish_shuffle(struct warp *warp, uint32_t lanes) {
     enum { UP, DOWN, BUTTERFLY, INDEX };
     unsigned mode = instruction_of(warp, first_of(lanes))->mode;
     EACH_LANE(lane, lanes) {
-        int own = (int)lane, b = warp->brought[1][lane] & 31, segment = warp->brought[2][lane] >> 8 & 31;
+        int own = (int)lane, b = (int)(warp->brought[1][lane] & 31), segment = (int)(warp->brought[2][lane] >> 8 & 31);
         int bound = (own & segment) | ((int)(warp->brought[2][lane] & 31) & ~segment);
         int from = mode == UP          ? own - b
                    : mode == DOWN      ? own + b

@@ -68,9 +68,9 @@ static bool parse_register(struct parser *p, const struct symbol *symbol, uint32
         operand.slot += (uint32_t)element % 4;
         count = 1;
     }
-    for (; count > 0; count--, operand.slot++)
+    for (; count > 1; count--, operand.slot++)
         MUST(push(p, w, operand));
-    return true;
+    return push(p, w, operand);
 }
 
 static bool parse_named(struct parser *p, struct written *w) {
