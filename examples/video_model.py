@@ -3,6 +3,7 @@
 It is the middle one of three processes. docs/gstreamer.md has the pipelines that decode before it and save after it.
 """
 
+import re
 import sys
 
 import torch
@@ -32,6 +33,9 @@ def draw(model: torch.nn.Module, image: torch.Tensor) -> torch.Tensor:
 def relay(model: torch.nn.Module, source: str, target: str) -> None:
     """Passes on the frames of one producer, and then the reason for its end."""
     with sennet.Consumer(source) as frames:
+        caps = frames.description.data.decode(errors="replace")
+        if caps.startswith("video/x-raw") and not re.search(r"format=(\(string\))?RGB\b", caps):
+            sys.exit(f"{source} has {caps}; put `videoconvert ! video/x-raw,format=RGB` before its sennetsink")
         frame = frames.receive()
         # The same description gives sennetsrc the same caps, and the same user bytes give it the same timestamps.
         with sennet.Producer(target, frame.shape, device=frame.device, description=frames.description) as results:

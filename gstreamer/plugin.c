@@ -41,6 +41,16 @@ GstFlowReturn post_error(gpointer element, GError *error) {
     return GST_FLOW_ERROR;
 }
 
+void post_info(gpointer element, const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    g_autofree char *bytes = g_strdup_vprintf(format, arguments);
+    va_end(arguments);
+    g_autofree char *text = g_utf8_make_valid(bytes, -1);
+    g_autoptr(GError) info = g_error_new_literal(GST_RESOURCE_ERROR, GST_RESOURCE_ERROR_BUSY, text);
+    gst_element_post_message(element, gst_message_new_info(element, info, text)); /* gst-launch prints only `text`. */
+}
+
 bool require_channel(const char *channel, GError **error) {
     if (!channel)
         g_set_error_literal(error, GST_RESOURCE_ERROR, GST_RESOURCE_ERROR_SETTINGS,

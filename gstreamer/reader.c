@@ -20,8 +20,10 @@ static void forget_producer(struct reader *reader) {
     reader->last.size = 0;
 }
 
-bool reader_meet(struct reader *reader, sn_consumer consumer, GError **error) {
+bool reader_meet(struct reader *reader, sn_consumer consumer, guint lending_limit, GError **error) {
     forget_producer(reader);
+    reader->lending_limit = lending_limit;
+    reader->is_hoarded = false;
     sn_device device;
     g_autofree void *bytes = g_malloc(SN_MAX_DESCRIPTION_SIZE);
     if (!succeeded(sn_consumer_device(consumer, &device), error) ||
@@ -84,6 +86,16 @@ static GstVideoInfo native_layout(const struct reader *reader, bool in_cuda) {
     return layout;
 }
 
+static GError *explain_refusal(const struct reader *reader, GstBaseSrc *source) {
+    g_autoptr(GstCaps) wanted = gst_pad_peer_query_caps(source->srcpad, NULL);
+    g_autofree char *text = gst_caps_to_string(reader->caps);
+    const char *advice = "add videoconvert or cudaconvert, and videoscale or videorate for another size or rate";
+    if (image_caps_name_cuda(wanted) && !reader->gpu->cuda_context)
+        advice = reader->gpu->is_software ? "it asks for CUDA memory, and the software device has only system memory"
+                                          : "it asks for CUDA memory, which GStreamer cannot use here";
+    return g_error_new(GST_CORE_ERROR, GST_CORE_ERROR_NEGOTIATION, "downstream does not take %s; %s", text, advice);
+}
+
 static GstFlowReturn follow_format(struct reader *reader, GstBaseSrc *source, const sn_frame_info *info) {
     GError *error = NULL;
     reader->last.size = 0;
@@ -101,9 +113,7 @@ static GstFlowReturn follow_format(struct reader *reader, GstBaseSrc *source, co
         g_autoptr(GstPad) peer = gst_pad_get_peer(source->srcpad);
         if (GST_PAD_IS_FLUSHING(source->srcpad) || (peer && GST_PAD_IS_FLUSHING(peer)))
             return GST_FLOW_FLUSHING;
-        g_autofree char *text = gst_caps_to_string(caps);
-        return post_error(source, g_error_new(GST_CORE_ERROR, GST_CORE_ERROR_NEGOTIATION,
-                                              "downstream does not take %s; add videoconvert or cudaconvert", text));
+        return post_error(source, explain_refusal(reader, source));
     }
     reader->last = *info;
     memcpy(reader->parts, info->parts, info->part_count * sizeof *info->parts);
@@ -116,6 +126,12 @@ static bool can_lend(const struct reader *reader) {
         return false;
     GstVideoInfo native = native_layout(reader, in_cuda);
     return image_has_layout(&reader->layout, &native) || (!in_cuda && reader->takes_video_meta);
+}
+
+static bool await_lending(struct reader *reader) {
+    bool has_room = slots_await_fewer(reader->slots, reader->lending_limit, reader->is_hoarded ? 0 : HOARDING_MS);
+    reader->is_hoarded |= !has_room;
+    return has_room;
 }
 
 static bool copy_frame(struct reader *reader, sn_buffer frame, GstBuffer **buffer, GError **error) {
@@ -140,7 +156,7 @@ GstFlowReturn reader_read(struct reader *reader, GstBaseSrc *source, sn_buffer f
     if (flow != GST_FLOW_OK)
         return flow;
     GError *error = NULL;
-    if ((*is_copy = !can_lend(reader)))
+    if ((*is_copy = !can_lend(reader) || !await_lending(reader)))
         return copy_frame(reader, frame, buffer, &error) ? GST_FLOW_OK : post_error(source, error);
     void *address;
     if (!succeeded(sn_buffer_address(frame, reader->gpu->stream, &address), &error))

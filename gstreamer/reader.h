@@ -21,11 +21,13 @@ struct reader {
     /* What downstream gets. */
     GstCaps *output_caps;
     struct slots *slots;
+    guint lending_limit; /* how many slots it may have at once */
+    bool is_hoarded;     /* It has kept that many, so frames beyond them are copied with no wait. */
     GstBufferPool *pool; /* for copies */
 };
 
 /* Reads the device and the description of a producer that has just been joined. */
-bool reader_meet(struct reader *reader, sn_consumer consumer, GError **error);
+bool reader_meet(struct reader *reader, sn_consumer consumer, guint lending_limit, GError **error);
 void reader_clear(struct reader *reader, GstBaseSrc *source);
 
 GstCaps *reader_possible_caps(struct reader *reader, GstBaseSrc *source);

@@ -12,6 +12,9 @@ enum { DEFAULT_SLOTS = 16 };
 /* After a change of caps, how long the sink waits for those of its consumers that exceed the `consumers` property. */
 #define REJOIN_PATIENCE (3 * G_TIME_SPAN_SECOND)
 
+/* How long the sink waits before it says what for. */
+#define SILENT_WAIT (3 * G_TIME_SPAN_SECOND)
+
 G_DECLARE_FINAL_TYPE(GstSennetSink, gst_sennet_sink, GST, SENNET_SINK, GstBaseSink)
 
 struct _GstSennetSink { // NOLINT(bugprone-reserved-identifier): GObject chooses this name.
@@ -29,6 +32,7 @@ struct _GstSennetSink { // NOLINT(bugprone-reserved-identifier): GObject chooses
     /* The rest belongs to the streaming thread. */
     GstCaps *caps; /* of the next buffer, in system memory */
     uint32_t segment;
+    bool cannot_open;   /* GStreamer offers the caps again with each event, and one error is enough. */
     bool has_consumers; /* The wait for them is over. */
     guint awaited;      /* `consumers`, or after a change of caps, as many as there were */
     gint64 rejoin_deadline;
@@ -42,16 +46,19 @@ static GstFlowReturn flow_of(GstSennetSink *self, sn_status status) {
     return succeeded(status, &error) ? GST_FLOW_OK : post_error(self, error);
 }
 
-/* Repeats a step while it times out. A pause suspends the wait, and a flush or a stop ends it.
+/* Repeats a step while it times out. A pause suspends the wait, and a flush or a stop ends it. A long wait
+ * is reported once, unless `awaited` is null.
  *
  * The preroll lock is free during a step, as it is while the base class waits for the clock. A change to PLAYING takes
  * that lock without calling unlock(), and would hang. */
-static GstFlowReturn wait_until(GstSennetSink *self, sn_status (*step)(GstSennetSink *)) {
+static GstFlowReturn wait_until(GstSennetSink *self, sn_status (*step)(GstSennetSink *), const char *awaited) {
     GstBaseSink *base = GST_BASE_SINK(self);
-    for (;;) {
+    for (gint64 start = g_get_monotonic_time();;) {
         GST_BASE_SINK_PREROLL_UNLOCK(base);
         sn_status status = step(self);
         GstFlowReturn flow = status == SN_TIMEOUT ? GST_FLOW_OK : flow_of(self, status);
+        if (status == SN_TIMEOUT && awaited && g_get_monotonic_time() - start > SILENT_WAIT)
+            post_info(self, "waiting for %s", g_steal_pointer(&awaited));
         GST_BASE_SINK_PREROLL_LOCK(base);
         if (flow == GST_FLOW_OK)
             flow = base->flushing ? GST_FLOW_FLUSHING : gst_base_sink_do_preroll(base, NULL);
@@ -66,6 +73,11 @@ static sn_status consumers_have_joined(GstSennetSink *self) {
     sn_status status = sn_producer_await_consumers(self->writer->ring->producer, (int)count, WAIT_SLICE_MS);
     self->has_consumers = status == SN_OK;
     return status;
+}
+
+static GstFlowReturn await_consumers(GstSennetSink *self) {
+    const char *awaited = "consumers to join; with consumers=0, the sink starts without them";
+    return self->has_consumers ? GST_FLOW_OK : wait_until(self, consumers_have_joined, awaited);
 }
 
 static sn_status slot_is_loaned(GstSennetSink *self) {
@@ -113,7 +125,7 @@ static GstFlowReturn open_channel(GstSennetSink *self) {
 }
 
 static GstFlowReturn finish_queue(GstSennetSink *self) {
-    return self->is_queue ? wait_until(self, queue_is_finished) : GST_FLOW_OK;
+    return self->is_queue ? wait_until(self, queue_is_finished, "workers to finish the queue") : GST_FLOW_OK;
 }
 
 /* Makes sure that the channel has the current caps and its consumers. Caps change here and not in set_caps, because
@@ -123,17 +135,18 @@ static GstFlowReturn prepare_channel(GstSennetSink *self) {
     GstFlowReturn flow = GST_FLOW_OK;
     if (ring && ring->caps != self->caps) {
         if ((flow = finish_queue(self)) != GST_FLOW_OK ||
-            (flow = wait_until(self, consumers_have_caught_up)) != GST_FLOW_OK)
+            (flow = wait_until(self, consumers_have_caught_up, "consumers to take the frames of the old caps")) !=
+                GST_FLOW_OK)
             return flow;
         writer_close(self->writer, CAPS_HAVE_CHANGED);
     }
     if (!self->writer->ring)
         flow = open_channel(self);
-    return flow != GST_FLOW_OK || self->has_consumers ? flow : wait_until(self, consumers_have_joined);
+    return flow == GST_FLOW_OK ? await_consumers(self) : flow;
 }
 
 static GstFlowReturn copy_to_loan(GstSennetSink *self, GstBuffer *buffer, sn_buffer *frame) {
-    GstFlowReturn flow = wait_until(self, slot_is_loaned);
+    GstFlowReturn flow = wait_until(self, slot_is_loaned, NULL);
     *frame = self->loan;
     if (flow != GST_FLOW_OK)
         return flow;
@@ -182,7 +195,8 @@ static gboolean set_caps(GstBaseSink *base, GstCaps *caps) {
     gst_caps_take(&self->caps, image_caps_in(caps, false));
     if (ring && gst_caps_is_equal(ring->caps, self->caps))
         gst_caps_replace(&self->caps, ring->caps); /* Then comparing addresses is enough for each buffer. */
-    return ring || open_channel(self) == GST_FLOW_OK;
+    self->cannot_open = !ring && (self->cannot_open || open_channel(self) != GST_FLOW_OK);
+    return !self->cannot_open;
 }
 
 static GstCaps *get_caps(GstBaseSink *base, GstCaps *filter) {
@@ -227,9 +241,7 @@ static GstFlowReturn wait_event(GstBaseSink *base, GstEvent *event) {
     GstFlowReturn flow = GST_BASE_SINK_CLASS(gst_sennet_sink_parent_class)->wait_event(base, event);
     if (flow != GST_FLOW_OK || GST_EVENT_TYPE(event) != GST_EVENT_EOS || !self->writer->ring)
         return flow;
-    if (!self->has_consumers)
-        flow = wait_until(self, consumers_have_joined);
-    if (flow == GST_FLOW_OK && (flow = finish_queue(self)) == GST_FLOW_OK) {
+    if ((flow = await_consumers(self)) == GST_FLOW_OK && (flow = finish_queue(self)) == GST_FLOW_OK) {
         writer_close(self->writer, NULL);
         self->awaited = self->consumers;
     }
@@ -258,6 +270,7 @@ static GstStateChangeReturn change_state(GstElement *element, GstStateChange cha
         g_clear_pointer(&self->writer, writer_unref);
         self->writer = writer_new(gpu);
         self->lacks_cuda = !gpu->cuda_context;
+        self->cannot_open = false;
         self->published = self->copies = 0;
         self->awaited = self->consumers;
     }

@@ -10,6 +10,9 @@
 /* A wait for a frame is made of steps of IDLE_MS. After ABSENT_STEPS of them, a producer counts as absent. */
 enum { IDLE_MS = 100, ABSENT_STEPS = 30 };
 
+/* How long the producer may take to tell the size of its ring. */
+enum { ANSWER_MS = 1000 };
+
 enum mode { MODE_EVERY, MODE_LATEST, MODE_WORKER };
 
 static GType mode_type(void) {
@@ -36,6 +39,7 @@ struct _GstSennetSrc { // NOLINT(bugprone-reserved-identifier): GObject chooses 
     /* The rest belongs to the streaming thread. */
     char *name;
     enum { AWAITING_PRODUCER, AWAITING_NEW_CAPS, JOINED } stage;
+    bool has_reported_hoarding;
     struct reader reader;
     struct timeline timeline;
 };
@@ -56,30 +60,38 @@ static bool survive_end(GstSennetSrc *self, const GError *end) {
     return true;
 }
 
-/* An element that keeps every slot, such as an encoder that looks ahead, would otherwise hang with no word. */
-static void report_if_hoarded(GstSennetSrc *self) {
+/* An element that keeps many buffers, as an encoder does, would fill the ring. So it gets half of the slots, and then
+ * copies. A copy would defeat `max-held` and `mode=latest`, and would finish a worker's frame early. */
+static guint lending_limit(GstSennetSrc *self) {
+    sn_channel_stats stats = {.struct_size = sizeof stats};
+    bool has_limit =
+        self->mode == MODE_EVERY && !self->max_held && sn_channel_observe(self->name, ANSWER_MS, &stats) == SN_OK;
+    return has_limit ? stats.slots / 2 : G_MAXUINT;
+}
+
+/* Where no such limit applies, that element would otherwise hang with no word. */
+static void report_if_hoarded(GstSennetSrc *self, bool is_at_max_held) {
     sn_channel_stats stats = {.struct_size = sizeof stats};
     guint held = self->reader.slots ? slots_count_out(self->reader.slots) : 0;
-    if (held > 1 && sn_channel_observe(self->name, 0, &stats) == SN_OK && stats.full)
-        GST_ELEMENT_INFO(self, RESOURCE, NO_SPACE_LEFT,
-                         ("the ring of %s is full, and downstream holds %u frames; if it needs more before it returns "
-                          "any, set copy=true or give the producer more slots",
-                          self->name, held),
-                         (NULL));
+    self->has_reported_hoarding =
+        is_at_max_held || (held > 1 && sn_channel_observe(self->name, 0, &stats) == SN_OK && stats.full);
+    if (self->has_reported_hoarding)
+        post_info(self,
+                  "downstream holds %u frames of %s, and %s; if it needs more before it returns any, set copy=true",
+                  held, self->name, is_at_max_held ? "max-held allows no more" : "the ring is full");
 }
 
 /* Called after each step in which no frame has come. Returns SN_PEER_GONE if none ever will. */
-static sn_status idle(GstSennetSrc *self, int steps, bool *was_absent, GError **error) {
+static sn_status idle(GstSennetSrc *self, int steps, bool is_at_max_held, bool *was_absent, GError **error) {
     /* A queue cannot end while a sink downstream keeps its last frame. This query makes it let go. */
     if (steps == 1 && self->mode == MODE_WORKER && self->stage == JOINED) {
         g_autoptr(GstQuery) drain = gst_query_new_drain();
         gst_pad_peer_query(GST_BASE_SRC_PAD(self), drain);
     }
     if (steps == ABSENT_STEPS && self->stage == AWAITING_PRODUCER)
-        GST_ELEMENT_INFO(self, RESOURCE, NOT_FOUND, ("waiting for a frame from %s", self->name),
-                         ("%s", sn_last_error()));
-    if (steps == ABSENT_STEPS && self->stage == JOINED)
-        report_if_hoarded(self);
+        post_info(self, "waiting for a frame from %s: %s", self->name, sn_last_error());
+    if (steps == ABSENT_STEPS && self->stage == JOINED && !self->has_reported_hoarding)
+        report_if_hoarded(self, is_at_max_held);
     if (steps < ABSENT_STEPS || self->stage != AWAITING_NEW_CAPS)
         return SN_TIMEOUT;
     /* One more step follows the producer's absence, in which its end is seen if it had been joined. */
@@ -107,14 +119,15 @@ static GstFlowReturn receive(GstSennetSrc *self, sn_buffer *frame, sn_frame_info
     for (int steps = 0; !self->is_unlocked;) {
         g_autoptr(GError) error = NULL;
         sn_status status = sn_consumer_receive(self->consumer, IDLE_MS, frame, info);
-        if (status == SN_LIMIT && self->stage == JOINED)
+        bool is_at_max_held = status == SN_LIMIT && self->stage == JOINED;
+        if (is_at_max_held)
             status = await_room(self);
         if (status == SN_CLOSED) /* A flush can restart the source, which then joins another producer. */
             self->stage = AWAITING_PRODUCER;
         if (status == SN_OK || status == SN_CLOSED)
             return status == SN_OK ? GST_FLOW_OK : GST_FLOW_EOS;
         if (status == SN_TIMEOUT)
-            status = idle(self, steps += steps <= ABSENT_STEPS, &was_absent, &error);
+            status = idle(self, steps += steps <= ABSENT_STEPS, is_at_max_held, &was_absent, &error);
         else
             succeeded(status, &error);
         if (status == SN_PEER_GONE && survive_end(self, error))
@@ -133,7 +146,7 @@ static GstFlowReturn create(GstPushSrc *base, GstBuffer **buffer) {
     if (flow != GST_FLOW_OK)
         return flow;
     GError *error = NULL;
-    if (self->stage != JOINED && !reader_meet(&self->reader, self->consumer, &error))
+    if (self->stage != JOINED && !reader_meet(&self->reader, self->consumer, lending_limit(self), &error))
         flow = post_error(self, error);
     /* A copy releases the frame, and its user bytes with it. */
     struct stamp user;
@@ -149,7 +162,7 @@ static GstFlowReturn create(GstPushSrc *base, GstBuffer **buffer) {
             sn_buffer_release(frame);
         return flow;
     }
-    timeline_place(&self->timeline, GST_BASE_SRC(self), &info, *buffer);
+    timeline_place(&self->timeline, GST_BASE_SRC(self), &info, &self->reader.layout, *buffer);
     self->received++;
     self->missed += info.missed;
     self->copies += is_copy;
@@ -181,6 +194,11 @@ static GstPadProbeReturn drop_early_allocation(GstPad *pad, GstPadProbeInfo *pro
 }
 
 static gboolean on_query(GstBaseSrc *base, GstQuery *query) {
+    if (GST_QUERY_TYPE(query) == GST_QUERY_LATENCY) {
+        /* The channel keeps frames while downstream waits. The base class would say that none can wait. */
+        gst_query_set_latency(query, gst_base_src_is_live(base), 0, GST_CLOCK_TIME_NONE);
+        return TRUE;
+    }
     return gpu_answer_query(GST_ELEMENT(base), GST_SENNET_SRC(base)->device, query) ||
            GST_BASE_SRC_CLASS(gst_sennet_src_parent_class)->query(base, query);
 }
@@ -224,6 +242,7 @@ static bool open_consumer(GstSennetSrc *self, GError **error) {
 static gboolean start(GstBaseSrc *base) {
     GstSennetSrc *self = GST_SENNET_SRC(base);
     self->stage = AWAITING_PRODUCER;
+    self->has_reported_hoarding = false;
     self->timeline = (struct timeline){0};
     self->reader.always_copies = self->always_copies;
     self->received = self->missed = self->copies = 0;
@@ -336,13 +355,12 @@ static void install_properties(GObjectClass *class) {
         [IS_LIVE] = g_param_spec_boolean("is-live", "Is live",
                                          "Be a live source, and stamp frames as they arrive. mode=latest implies this",
                                          FALSE, SETTING),
-        [MAX_HELD] =
-            g_param_spec_uint("max-held", "Maximum held",
-                              "How many slots downstream may hold at once (0 = 2 with mode=latest, or else no limit)",
-                              0, SN_MAX_SLOTS, 0, SETTING),
-        [COPY] = g_param_spec_boolean("copy", "Copy",
-                                      "Copy each frame, for elements that keep more buffers than the ring has slots",
-                                      FALSE, SETTING),
+        [MAX_HELD] = g_param_spec_uint("max-held", "Maximum held",
+                                       "How many slots downstream may hold at once (0 = 2 with mode=latest, or else "
+                                       "half of the ring and then copies)",
+                                       0, SN_MAX_SLOTS, 0, SETTING),
+        [COPY] =
+            g_param_spec_boolean("copy", "Copy", "Copy each frame, so that downstream holds no slot", FALSE, SETTING),
         [DEVICE] = g_param_spec_int("cuda-device-id", "CUDA device",
                                     "The GPU that reads the frames (-1 = the producer's)", -1, G_MAXINT, -1, SETTING),
         [RECEIVED] = g_param_spec_uint64("received", "Received", "Frames received since the stream started", 0,

@@ -18,14 +18,16 @@ struct stamp stamp_of(GstBuffer *buffer, uint32_t segment) {
                           segment};
 }
 
-static struct stamp read_stamp(const struct timeline *timeline, const sn_frame_info *frame) {
+static struct stamp read_stamp(const struct timeline *timeline, const sn_frame_info *frame, const GstVideoInfo *video) {
     struct stamp stamp = {0};
     if (frame->user_size >= sizeof stamp)
         memcpy(&stamp, frame->user, sizeof stamp);
     if (memcmp(stamp.magic, MAGIC, sizeof stamp.magic) == 0 && stamp.version == STAMP_VERSION)
         return stamp;
     uint64_t since_first = (uint64_t)MAX(frame->time_ns, timeline->first_time_ns) - (uint64_t)timeline->first_time_ns;
-    return (struct stamp){.pts = since_first, .duration = GST_CLOCK_TIME_NONE};
+    GstClockTime duration =
+        video->fps_n > 0 ? gst_util_uint64_scale_int(GST_SECOND, video->fps_d, video->fps_n) : GST_CLOCK_TIME_NONE;
+    return (struct stamp){.pts = since_first, .duration = duration};
 }
 
 static GstClockTime running_time(GstBaseSrc *source) {
@@ -48,10 +50,11 @@ static void start_segment(const struct timeline *timeline, GstBaseSrc *source, G
     gst_base_src_new_segment(source, &segment);
 }
 
-void timeline_place(struct timeline *timeline, GstBaseSrc *source, const sn_frame_info *frame, GstBuffer *buffer) {
+void timeline_place(struct timeline *timeline, GstBaseSrc *source, const sn_frame_info *frame,
+                    const GstVideoInfo *video, GstBuffer *buffer) {
     if (!timeline->has_begun)
         timeline->first_time_ns = frame->time_ns;
-    struct stamp stamp = read_stamp(timeline, frame);
+    struct stamp stamp = read_stamp(timeline, frame, video);
     bool jumps = timeline->is_broken || stamp.segment != timeline->segment;
     if (gst_base_src_is_live(source))
         stamp.pts = running_time(source);

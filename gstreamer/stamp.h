@@ -25,8 +25,10 @@ struct timeline {
     int64_t first_time_ns; /* of the first frame, which is time 0 for frames with no stamp */
 };
 
-/* Gives `buffer` the frame's timestamps and flags. A live source stamps it with the time of its arrival instead. */
-void timeline_place(struct timeline *timeline, GstBaseSrc *source, const sn_frame_info *frame, GstBuffer *buffer);
+/* Gives `buffer` the frame's timestamps and flags. A live source stamps it with the time of its arrival instead.
+ * A frame with no stamp lasts as long as the frame rate in `video` says. */
+void timeline_place(struct timeline *timeline, GstBaseSrc *source, const sn_frame_info *frame,
+                    const GstVideoInfo *video, GstBuffer *buffer);
 
 /* Tells downstream that frames are missing from here on. */
 void timeline_break(struct timeline *timeline, GstBaseSrc *source);

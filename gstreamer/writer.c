@@ -4,7 +4,7 @@
 #include "slots.h"
 
 /* How many slices of waiting it takes to conclude that upstream will return no slot, and that a pause will last. */
-enum { HOARDING_SLICES = 10, PAUSE_SLICES = 50 };
+enum { HOARDING_SLICES = HOARDING_MS / WAIT_SLICE_MS, PAUSE_SLICES = 50 };
 
 static void ring_clear(gpointer data) {
     struct ring *ring = data;

@@ -1,7 +1,9 @@
 """Seeking, pausing, new caps, deaths and mistakes."""
 
+import subprocess
+
 import pytest
-from pipelines import DISCONT, OUT, SECOND, eventually, noise, on_gpu, pictures, raw, stats
+from pipelines import CUDA, DISCONT, OUT, SECOND, eventually, noise, on_gpu, pictures, raw, stats
 
 SOURCE = f"sennetsrc name=source channel=video ! identity sleep-time=1000 ! {OUT}"
 SINK = "sennetsink name=sink channel=video slots=4"
@@ -230,8 +232,30 @@ def test_mistake_is_an_error_that_names_its_cause(play, pipeline, words):
     assert words in play(pipeline).expect("error")
 
 
-def test_source_says_what_it_waits_for(play):
+def test_sink_says_once_that_it_cannot_open_its_channel(play):
+    sender = play("videotestsrc ! sennetsink channel=/no/such/video")
+    eventually(lambda: any("stream error" in error for error in sender.said("error")))
+    assert sum("/no/such" in error for error in sender.said("error")) == 1
+
+
+def test_source_says_that_the_software_device_has_no_cuda_memory(play, monkeypatch):
+    if "CUDAMemory" not in subprocess.check_output(["gst-inspect-1.0", "sennetsrc"], text=True):
+        pytest.skip("the plugin was built without CUDA memory")
+    monkeypatch.setenv("SENNET_DRIVER", "soft")
     play(f"{noise()} ! {SINK}")
-    hoarder = play(f"sennetsrc channel=video ! {OUT}", "keep 100", "play")
-    assert "waiting for a frame from /no/such" in play("sennetsrc channel=/no/such ! fakesink").expect("info")
-    assert on_gpu() or "downstream holds 3 frames" in hoarder.expect("info")  # There, system memory is a copy.
+    assert "software device has only" in play(f"sennetsrc channel=video ! {CUDA} ! fakesink").expect("error")
+
+
+def test_elements_say_what_they_wait_for(play):
+    play(f"{noise()} ! {SINK} queue=true {noise().replace('name=caps', '')} ! sennetsink channel=live")
+    worker = play(f"sennetsrc channel=video mode=worker ! {OUT} enable-last-sample=false", "keep 100", "play")
+    latest = play(f"sennetsrc channel=live mode=latest ! {OUT}", "keep 100", "play")
+    waiting = {
+        "waiting for a frame from /no/such": play("sennetsrc channel=/no/such ! fakesink"),
+        "waiting for consumers": play(f"{noise()} ! sennetsink channel=lonely"),
+        "waiting for workers": play(f"{noise(1)} ! sennetsink channel=jobs queue=true consumers=0"),
+    }
+    if not on_gpu():  # There, system memory is a copy.
+        waiting |= {"3 frames of video, and the ring is full": worker, "2 frames of live, and max-held": latest}
+    for words, pipeline in waiting.items():
+        assert words in pipeline.expect("info")

@@ -81,7 +81,7 @@ def test_slot_returns_with_the_last_branchs_buffer(play):
     branches = (
         "tee name=t t. ! queue ! fakevideosink name=out0 sync=false t. ! queue ! fakevideosink name=out1 sync=false"
     )
-    receiver = play(f"sennetsrc channel=video ! {branches}", "keep 100", "play")
+    receiver = play(f"sennetsrc channel=video max-held=6 ! {branches}", "keep 100", "play")
     if not on_gpu():  # There, system memory is a copy.
         receiver.expect("frame", 10)
         eventually(lambda: stats().full)
@@ -91,10 +91,19 @@ def test_slot_returns_with_the_last_branchs_buffer(play):
     assert pictures(receiver.frames("out0")) == pictures(receiver.frames("out1")) and len(receiver.frames()) == 60
 
 
-def test_copies_let_downstream_keep_more_than_the_ring(play):
-    play(f"{noise(30)} ! sennetsink channel=video slots=4")
-    receiver = play(f"sennetsrc channel=video copy=true ! {OUT}", "keep 30", "play")
-    assert len(receiver.to_end()) == 30 and receiver.do("kept") == "30 0"
+@pytest.mark.parametrize(("option", "copies"), [("", 26), ("copy=true", 30)])
+def test_copies_let_downstream_keep_more_than_the_ring(play, option, copies):
+    sender = play(f"{noise(30)} ! sennetsink name=out channel=video slots=8")
+    receiver = play(f"sennetsrc name=source channel=video {option} ! {OUT}", "keep 30", "play")
+    assert pictures(receiver.to_end()) == pictures(sender.to_end()) and receiver.do("kept") == "30 0"
+    assert receiver.count("source", "copies") == (30 if on_gpu() else copies)
+
+
+def test_live_source_needs_no_queue_before_a_sink_that_keeps_time(play):
+    play(f"{noise(more='is-live=true')} ! sennetsink channel=video")
+    receiver = play("sennetsrc channel=video mode=latest ! fakesink name=out sync=true")
+    receiver.expect("frame", 5)
+    assert not receiver.said("warning")
 
 
 def test_sink_waits_for_its_consumers(play):

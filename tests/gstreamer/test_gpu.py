@@ -129,7 +129,7 @@ def test_slot_outlasts_kernels_on_the_streams_of_two_branches(play):
         for format in ("RGBA", "BGRA")
     ]
     play(f"{upload} ! sennetsink channel=video slots=4")
-    receiver = play("sennetsrc name=source channel=video ! tee name=t t. ! " + " t. ! ".join(branches))
+    receiver = play("sennetsrc name=source channel=video max-held=4 ! tee name=t t. ! " + " t. ! ".join(branches))
     # With no tee, each branch shares one stream with its uploader, so the reference cannot have the race itself.
     reference = play(" ".join(f"{upload.replace('name=caps', '')} ! {branch}" for branch in branches))
     receiver.to_end(), reference.to_end()

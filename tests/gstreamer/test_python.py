@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from pipelines import BUILT, OUT, PATIENCE, frames_of, noise, pictures, raw
+from pipelines import BUILT, OUT, PATIENCE, SECOND, frames_of, noise, pictures, raw
 
 import sennet
 
@@ -117,9 +117,9 @@ def test_source_recognizes_images_from_their_parts(play, last):
 
 @pytest.mark.parametrize("shape", [(17, 32, 3), (17 * 32 * 3,)])
 def test_source_takes_caps_from_a_description(play, shape):
-    description = sennet.Description(media_type=CAPS, data=b"video/x-raw, format=BGR, width=32, height=17")
+    description = sennet.Description(media_type=CAPS, data=raw("BGR", 32, 17).encode())
     (frame,) = send(play, [image(*shape)], description).to_end()
-    assert "BGR" in frame.caps and frame.checksum == checksum([image(*shape)])
+    assert "BGR" in frame.caps and frame.checksum == checksum([image(*shape)]) and frame.duration == SECOND // 30
 
 
 def test_bytes_after_the_image_do_not_reach_a_file(play, tmp_path):
@@ -167,3 +167,11 @@ def test_example_draws_on_every_frame_and_keeps_its_time_and_caps(play):
     sent, got = sender.to_end(), receiver.to_end()
     assert [(f.pts, f.duration, f.caps) for f in got] == [(f.pts, f.duration, f.caps) for f in sent]
     assert len({frame.checksum for frame in sent + got}) == 40
+
+
+@pytest.mark.skipif(not importlib.util.find_spec("torch"), reason="there is no PyTorch")
+def test_example_asks_for_rgb(play):
+    play(f"{noise()} ! sennetsink channel=decoded")
+    example = Path(__file__).parents[2] / "examples/video_model.py"
+    result = subprocess.run([sys.executable, example, "decoded", "drawn"], capture_output=True, text=True, timeout=200)
+    assert result.returncode == 1 and "NV12" in result.stderr and "format=RGB" in result.stderr
