@@ -156,10 +156,10 @@ __attribute__((always_inline)) static inline uint64_t on_element(operation *oper
 }
 
 static uint64_t on_any_type(operation *operate, unsigned count, struct context x, uint64_t a, uint64_t b, uint64_t c) {
-    unsigned last = x.type == element_of(x.type) ? 0 : 16; /* where a pair has its second half */
+    uint64_t bits = smaller(bits_of(x.type), 64);
     x.type = element_of(x.type);
     uint64_t mask = low_mask(bits_of(x.type)), result = 0;
-    for (unsigned shift = 0; shift <= last; shift += 16)
+    for (unsigned shift = 0; shift < bits; shift += bits_of(x.type))
         result |= on_element(operate, count, x, a >> shift & mask, b >> shift & mask, c >> shift & mask) << shift;
     return result;
 }

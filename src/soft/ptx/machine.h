@@ -86,6 +86,13 @@ struct block {
          rest_##lane &= rest_##lane - 1)
 
 /* EACH_LANE for a body that is worth a second copy, which is a plain loop for when the whole warp runs. */
+#ifdef __clang_analyzer__ /* It would take minutes to follow every step through several lanes. */
+#define QUICKLY(lane, set, ...)      \
+    do {                             \
+        size_t lane = first_of(set); \
+        __VA_ARGS__                  \
+    } while (0)
+#else
 #define QUICKLY(lane, set, ...)                                                             \
     do {                                                                                    \
         if ((set) == UINT32_MAX) {                                                          \
@@ -95,6 +102,7 @@ struct block {
                 __VA_ARGS__                                                                 \
         }                                                                                   \
     } while (0)
+#endif
 
 static inline unsigned first_of(uint32_t lanes) {
     return (unsigned)__builtin_ctz(lanes);
