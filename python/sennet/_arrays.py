@@ -24,6 +24,7 @@ class Array(NamedTuple):
     read_only: bool
     owner: object  # keeps the memory alive
     is_copy: bool = False  # The array was lazy, so its values had to be worked out in new memory.
+    memory: object = None  # the device memory that it is in, if the array is a Buffer
 
 
 def _from_capsule(capsule: object) -> Array:

@@ -91,6 +91,14 @@ cdef int gather_on_gpu(uintptr_t to, uintptr_t source, size_t size, Runs box, St
     return check(status)
 
 
+cdef int copy_dense(Memory to, Memory source, uintptr_t address, Stream stream) except -1:
+    """Copies from an address in one of our buffers. Unlike the kernel, this is as quick at any alignment."""
+    cdef Memory run = slice_of(source.buffer, address - source.address, to.size)
+    with nogil:
+        status = sn_buffer_copy(to.buffer, run.buffer, sn_stream(stream.id))
+    return check(status)
+
+
 cdef int upload(Memory to, uintptr_t source, tuple runs, Stream stream) except -1:
     """Copies from host memory, which has been read when this returns. A dense copy also waits for the stream."""
     cdef Buffer staging
@@ -141,7 +149,8 @@ def read_array(array: object, device: Device | int | None) -> object:
         array.synchronize()  # On the host, for the reason that Memory.await_turn gives.
     found = _arrays.read(array, lambda ordinal: thread_stream(as_device(ordinal)).handle)
     if isinstance(array, Buffer) and not (<Buffer>array).live().pinned:
-        found = found._replace(gpu=array.device.ordinal)  # DLPack shows the software device's memory as the CPU's.
+        # DLPack shows the software device's memory as the CPU's.
+        found = found._replace(gpu=array.device.ordinal, memory=(<Buffer>array).live())
     if found.gpu == -1:
         place = allocation_at(found.part.offset)
         found = found._replace(gpu=place[0].ordinal if place else as_device(device).ordinal)
@@ -198,6 +207,8 @@ def copy_into(Buffer buffer not None, array: object, bint finish=False) -> None:
         raise InvalidArgument("the array overlaps the buffer; copy it through a third")
     if array.gpu is None:
         upload(to, source.offset, runs, stream)
+    elif len(runs) == 1 and array.memory is not None:
+        copy_dense(to, array.memory, source.offset, stream)
     else:
         gather_on_gpu(address, source.offset, to.size, runs_of(runs, address, source.offset), stream)
     if finish:

@@ -196,3 +196,12 @@ def test_foreign_gpu_array_is_packed_by_the_kernel():
     address = _dlpack.read(source.__dlpack__())[0]
     copy.copy_from(OnlyCudaInterface(address, (5, 6), (8, 40)))
     assert (host(copy) == values[:, ::2].T).all()
+
+
+def test_dense_views_are_copied_from_any_offset():
+    values, whole = pattern(1, 64).view("uint8"), sennet.Buffer(256)
+    whole.copy_from(values)
+    for offset, size in (0, 256), (1, 255), (7, 3), (255, 1):
+        copy = sennet.Buffer(size)
+        copy.copy_from(whole.view(size, "uint8", offset))
+        assert copy.tobytes() == values[offset : offset + size].tobytes()
