@@ -20,7 +20,8 @@ static const char *path_of(const struct owned_name *owned) {
 }
 
 static sn_status refuse_taken(const struct owned_name *owned) {
-    return fail(SN_IN_USE, "%s belongs to a process that is still running; stop it, or use another name",
+    return fail(SN_IN_USE,
+                "%s belongs to a process that is still running, perhaps this one; stop its owner, or use another name",
                 path_of(owned));
 }
 

@@ -138,6 +138,14 @@ def test_slot_outlasts_kernels_on_the_streams_of_two_branches(play):
     assert receiver.count("source", "copies") == 0
 
 
+def test_downstream_that_keeps_cuda_buffers_gets_half_of_the_ring_and_then_copies(play):
+    need("cudaupload")
+    play(f"{noise(30)} ! cudaupload ! {CUDA} ! sennetsink channel=video slots=8")
+    receiver = play(f"sennetsrc name=source channel=video ! {CUDA} ! {OUT}", "keep 30", "play")
+    assert pictures(receiver.to_end()) == pictures(play(f"{noise(30)} ! {OUT}").to_end())
+    assert receiver.do("kept") == "30 0" and receiver.count("source", "copies") == 26
+
+
 def test_cuda_pipelines_pause_seek_change_caps_and_survive_a_death(play):
     need("cudaupload")
     sending = f"{noise()} ! cudaupload ! {CUDA} ! identity name=out ! sennetsink name=sink channel=video slots=4"
