@@ -5,7 +5,7 @@ set_target_properties(sennet_tool PROPERTIES OUTPUT_NAME sennet)
 
 # In a wheel, the tool uses the wheel's library. Elsewhere it is linked statically, so that it runs from any folder.
 if(SKBUILD)
-    target_link_libraries(sennet_tool PRIVATE sennet::sennet)
+    target_link_libraries(sennet_tool PRIVATE sennet::sennet -pthread)
     set_target_properties(sennet_tool PROPERTIES INSTALL_RPATH $ORIGIN/../lib)
 else()
     target_link_libraries(sennet_tool PRIVATE sennet::static)

@@ -13,7 +13,7 @@ foreach(source _core.pyx _dlpack.pyx _elements.pyx _torch.py)
     Python_add_library(${module} MODULE WITH_SOABI ${CMAKE_CURRENT_BINARY_DIR}/${module}.c)
     set_target_properties(${module} PROPERTIES COMPILE_OPTIONS "") # Our warnings are not for generated code.
     set_target_properties(${module} PROPERTIES INSTALL_RPATH $ORIGIN/lib)
-    target_link_libraries(${module} PRIVATE sennet::sennet)
+    target_link_libraries(${module} PRIVATE sennet::sennet -pthread)
     install(TARGETS ${module} DESTINATION .)
 endforeach()
 target_sources(_core PRIVATE sennet/allocator.c)
