@@ -10,7 +10,7 @@ MAKEFLAGS += --no-print-directory
 build = cmake --build $(BUILD) --parallel $(JOBS)
 torture = TORTURE_KILLS=$(KILLS) TORTURE_SEED=$(SEED) $(BUILD)/tests/suite
 
-.PHONY: all configure demo test bench torture model ptx docs coverage abi abi-baseline compat install clean
+.PHONY: all configure demo test bench torture model ptx docs coverage abi abi-baseline compat install dist clean
 all: configure
 	@$(build)
 
@@ -70,6 +70,9 @@ compat: configure
 install: configure
 	@$(build) --target installed_files
 	cmake --install $(BUILD) $(if $(PREFIX),--prefix "$(PREFIX)")
+
+dist:
+	sh python/dist.sh
 
 clean:
 	rm -rf $(BUILD) demo.ppm

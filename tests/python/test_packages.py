@@ -1,5 +1,6 @@
 """Each way to install gives a package that needs nothing else. No test downloads, so the build tools are ours."""
 
+import importlib.util
 import os
 import shutil
 import subprocess
@@ -8,10 +9,12 @@ import tarfile
 from pathlib import Path
 
 import pytest
+from support import PATIENCE, built
 
 import sennet
 
 pytestmark = pytest.mark.timeout(400)
+SOURCE = Path(__file__).parents[2]
 PRODUCER = """
 import array, sennet
 with sennet.Producer("frames", 2, "float32") as producer:
@@ -22,39 +25,87 @@ CONSUMER = """
 import sennet
 print([(f.dtype, memoryview(f.tobytes()).cast("f").tolist()) for f in sennet.Consumer("frames", timeout=60)])
 """
+WORKER = """
+import os, signal, sys, sennet, torch
+def build():
+    return torch.nn.Linear(2, 1, bias=False)
+def load():
+    return build().apply(lambda layer: torch.nn.init.ones_(layer.weight))
+try:
+    exec(sys.stdin.read())
+    print(model.weight.tolist(), os.path.relpath(sennet.__file__))
+finally:
+    os.kill(sennet.Store().stats().process, signal.SIGTERM)
+"""
 
 
-@pytest.fixture(scope="module")
-def sdist(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("sdist")
-    subprocess.run([sys.executable, "-m", "build", "-snx", "-o", folder, Path(__file__).parents[2]], check=True)
-    return next(folder.glob("*.tar.gz"))
-
-
-def repository_of(sdist, folder):
+def repository_of_sdist(folder):
     if not shutil.which("git"):
         pytest.skip("there is no git")
-    with tarfile.open(sdist) as archive:
+    subprocess.run([sys.executable, "-m", "build", "-snx", "-o", folder, SOURCE], check=True)
+    with tarfile.open(next(folder.glob("*.tar.gz"))) as archive:
         archive.extractall(folder, **({"filter": "data"} if hasattr(tarfile, "data_filter") else {}))
-    tree = next(folder.iterdir())
+    tree = folder / f"sennet-{sennet.__version__}"
     for command in ("init", "add .", "-c user.name=test -c user.email=test@example.com commit -m test"):
         subprocess.run(["git", *command.split()], cwd=tree, check=True, stdout=subprocess.DEVNULL)
     return f"git+{tree.as_uri()}"
 
 
-@pytest.mark.parametrize("kind", ["wheel", "sdist", "git"])
-def test_installed_package_runs_a_producer_and_a_consumer(kind, sdist, tmp_path, tmp_path_factory):
-    if kind == "wheel":
+@pytest.fixture(scope="module", params=["wheel", "git"])
+def site(request, tmp_path_factory):
+    """Gives a folder outside the checkout, with the package installed in it."""
+    if request.param == "wheel":
         source = next(Path(sennet.__file__).parents[2].glob("wheel/*.whl"))
     else:
-        source = sdist if kind == "sdist" else repository_of(sdist, tmp_path_factory.mktemp("git"))
+        source = repository_of_sdist(tmp_path_factory.mktemp("git"))
+    folder = tmp_path_factory.mktemp("site")
     options = "--no-index --no-build-isolation --no-cache-dir -Ccmake.build-type=Debug --target .".split()
-    subprocess.run([sys.executable, "-m", "pip", "install", *options, source], cwd=tmp_path, check=True)
+    subprocess.run([sys.executable, "-m", "pip", "install", *options, source], cwd=folder, check=True)
+    return folder
+
+
+def test_package_runs_a_producer_and_a_consumer(site):
     bare = [sys.executable, "-E", "-S", "-c"]
-    with subprocess.Popen([*bare, PRODUCER], cwd=tmp_path) as producer:
-        assert subprocess.check_output([*bare, CONSUMER], cwd=tmp_path) == b"[('float32', [1.0, 2.0])]\n"
+    with subprocess.Popen([*bare, PRODUCER], cwd=site) as producer:
+        assert subprocess.check_output([*bare, CONSUMER], cwd=site) == b"[('float32', [1.0, 2.0])]\n"
     assert producer.returncode == 0
-    installed = os.environ | {"PYTHONPATH": str(tmp_path)}
-    assert sennet.__version__.encode() in subprocess.check_output([tmp_path / "bin/sennet", "--version"], env=installed)
-    assert [path.name for path in tmp_path.rglob("libsennet*")] == ["libsennet.so.0"]
-    assert {"py.typed", "_core.pyi", "kernels.ptx"} <= {path.name for path in (tmp_path / "sennet").iterdir()}
+
+
+def test_package_has_one_library_and_what_builds_against_it(site):
+    assert [path.name for path in site.rglob("*.so*") if path.parent != site / "sennet"] == ["libsennet.so.0"]
+    assert set(os.listdir(site / "sennet/include/sennet")) == set(os.listdir(SOURCE / "include/sennet"))
+    for name in ("py.typed", "_core.pyi", "kernels.ptx", "lib/cmake/sennet/sennet-add-kernels.cmake"):
+        assert (site / "sennet" / name).is_file()
+
+
+def test_every_part_has_the_version_of_the_header(site):
+    version, installed = sennet.__version__, os.environ | {"PYTHONPATH": str(site)}
+    assert subprocess.check_output([site / "bin/sennet", "--version"], env=installed) == f"sennet {version}\n".encode()
+    assert f"\nVersion: {version}\n" in (site / "sennet/lib/pkgconfig/sennet.pc").read_text()
+    assert (site / f"sennet-{version}.dist-info/licenses/LICENSE").is_file()
+
+
+def test_readme_runs_in_c(site, tmp_path):
+    if not shutil.which("pkg-config"):
+        pytest.skip("there is no pkg-config")
+    flags = subprocess.check_output(["pkg-config", "--cflags", "--libs", site / "sennet/lib/pkgconfig/sennet.pc"])
+    program = tmp_path / "readme"
+    command = [os.environ.get("CC", "cc"), "-I", built(""), SOURCE / "tests/install/readme.c", *flags.split()]
+    subprocess.run([*command, "-o", program], check=True)
+    header = b'{"shared.weight": {"dtype": "U8", "shape": [4], "data_offsets": [0, 4]}}'
+    (tmp_path / "t5-small").mkdir()
+    (tmp_path / "t5-small/model.safetensors").write_bytes(len(header).to_bytes(8, "little") + header + b"data")
+    with subprocess.Popen([site / "sennet/bin/sennet", "store", "serve"]) as server:
+        try:
+            output = subprocess.check_output([program, SOURCE / "tests/kernels.ptx"], cwd=tmp_path, timeout=PATIENCE)
+        finally:
+            server.kill()
+    assert b"has ended" in output and output.endswith(b"\n0 wrong\ndata\n")
+
+
+def test_readme_runs_in_pytorch(site):
+    if not importlib.util.find_spec("torch"):
+        pytest.skip("there is no PyTorch")
+    code = built("manual/README.5.python").read_bytes()
+    output = subprocess.check_output([sys.executable, "-c", WORKER], input=code, cwd=site)
+    assert output == b"[[1.0, 1.0]] sennet/__init__.py\n"
