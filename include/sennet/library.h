@@ -57,7 +57,9 @@ SN_EXPORT sn_status sn_kernel_release(sn_kernel kernel);
  * you hold the library. Needs driver 12.4. */
 SN_API sn_status sn_library_kernel_names(sn_library library, const char **names, size_t capacity, size_t *count);
 
-/** Gives a buffer over a `__device__` or `__constant__` variable. The buffer keeps the library loaded. */
+/** Gives a buffer over a `__device__` or `__constant__` variable. The buffer keeps the library loaded.
+ *
+ * In PTX, a variable is found as a kernel is, so "ns::table" works. A cubin or a fatbin needs the exact symbol. */
 SN_API sn_status sn_library_global(sn_library library, const char *name, sn_buffer *out);
 
 /** These give the driver's CUlibrary and CUfunction. Each is valid while you hold the handle. */

@@ -34,6 +34,8 @@ static const struct {
             "ScanTileState<int, true>, int*, int>, " CUB "ScanTileState<int, true>, unsigned long, int*>(" CUB
             "ScanTileState<int, true>, unsigned long, int*)"},
     {"_Z1kIKfEvv", "k<float const>()"},
+    {"_Z5sizedIhEvPKT_astijlm", "sized<unsigned char>(unsigned char const*, signed char, short, unsigned short, int, "
+                                "unsigned int, long, unsigned long)"},
     {"_Z1kIfEvv", "k<float>()"},
     {"_ZN5other5saxpyEv", "other::saxpy()"}};
 
@@ -44,7 +46,7 @@ static sn_status choose(const char *wanted, const char **out) {
     for (size_t i = 0; i < COUNT_OF(known); i++)
         symbols[2 + i] = known[i].symbol;
     this_thread.call = "choose";
-    return choose_symbol(wanted, symbols, COUNT_OF(symbols), out);
+    return choose_symbol(wanted, SYMBOL_KERNEL, symbols, COUNT_OF(symbols), out);
 }
 
 static bool finds(const char *wanted, const char *symbol) {
@@ -73,6 +75,8 @@ COLD_TEST(kernel_is_found_however_its_name_is_typed) {
     CHECK(finds("anon(unsigned *)", "_ZN36") && finds("lit<-3,256,true,(ns::M)1,(char)120,7L>", "_ZN2ns3lit"));
     CHECK(finds("k<const float>", "_Z1kIKf") && finds("k<float>", "_Z1kIf") && finds("pack<>", "_Z4packIJE"));
     CHECK(finds("DeviceHistogramInitKernel<1, int, int>", "_ZN3cub") && finds(" plain_c ", "plain_c"));
+    CHECK(finds("sized<std::uint8_t>(const uint8_t *, int8_t, int16_t, uint16_t, int32_t, uint32_t, int64_t, uint64_t)",
+                "_Z5sized"));
     CHECK(finds("sf2<int>", "_Z3sf2")); /* Its parameters have an expression, which is not decoded. */
 }
 
@@ -82,14 +86,15 @@ COLD_TEST(unclear_or_wrong_name_lists_the_kernels_to_pick_from) {
     CHECK(strstr(sn_last_error(), known[1].name) && strstr(sn_last_error(), known[2].name));
     CHECK(!strstr(sn_last_error(), "saxpy"));
     FAILS(SN_NOT_FOUND, "nearest are:\n    saxpy(int,", choose("Sapxy", &found));
-    FAILS(SN_NOT_FOUND, "nearest are:\n    ns::scale<", choose("ns::scale<double>", &found));
+    FAILS(SN_NOT_FOUND, "instantiate that template?); the nearest are:\n    ns::scale<",
+          choose("ns::scale<double>", &found));
     FAILS(SN_NOT_FOUND, "nearest are:\n    " CUB, choose("DeviceHist", &found));
     FAILS(SN_NOT_FOUND, "nearest are:\n    plain_c\n", choose("plain_c(int)", &found));
-    FAILS(SN_NOT_FOUND, "sf2, whose symbol is _Z3sf2", choose("sf2<int>(int, int)", &found));
+    FAILS(SN_NOT_FOUND, "sf2<int>, whose symbol is _Z3sf2", choose("sf2<int>(int, int)", &found));
     const char *misses[] = {"", "::", "::scale<float>", "s::scale<float>", "axpy", "saxpy(int)", "scale<float", "%n"};
     for (size_t i = 0; i < COUNT_OF(misses); i++)
         FAILS(SN_NOT_FOUND, "no kernel", choose(misses[i], &found));
-    FAILS(SN_NOT_FOUND, "no kernel", choose_symbol("saxpy", NULL, 0, &found));
+    FAILS(SN_NOT_FOUND, "no kernel", choose_symbol("saxpy", SYMBOL_KERNEL, NULL, 0, &found));
 }
 
 COLD_TEST(damaged_and_endless_symbols_are_survived) {
@@ -118,8 +123,42 @@ COLD_TEST(kernels_of_ptx_are_listed_without_its_comments) {
     size_t count;
     OK(ptx_symbols("// .entry a(\n.file 1 \"//x/.entry b\"\n/* .entry c( */.visible .entry\r\n\t_Z1dv()\n{}\n"
                    ".entry e {}\n/* .entry f",
-                   &symbols, &count));
+                   SYMBOL_KERNEL, &symbols, &count));
     CHECK(count == 2 && strcmp(symbols[0], "_Z1dv") == 0 && strcmp(symbols[1], "e") == 0);
+}
+
+static sn_status load_text(const char *text, sn_library *out) {
+    return sn_library_load(device, text, strlen(text), out);
+}
+
+TEST(variable_is_found_by_its_cpp_name) {
+    SN_SCOPED sn_library library = {0};
+    SN_SCOPED sn_buffer table = {0}, bias = {0}, none = {0};
+    OK(load_text(".version 7.0\n.target sm_60\n.address_size 64\n// .global .u32 comment;\n"
+                 ".const .align 4 .b8 _ZN3img5tableE[1024];\n.global .align 4 .f32 _ZN3img4biasIfEE;\n"
+                 ".visible .global .align 8 .f64 _ZN3img4biasIdEE = 0d3FF0000000000000;\n"
+                 ".entry k(.param .u64 .ptr .global .align 4 p) {\n.reg .f32 f;\n.reg .u64 a;\nld.param.u64 a, [p];\n"
+                 "ld.const.f32 f, [_ZN3img5tableE];\nst.global.f32 [a], f;\nret;\n}\n",
+                 &library));
+    OK(sn_library_global(library, "img::table", &table));
+    OK(sn_library_global(library, "bias<double>", &bias));
+    CHECK(size_of(table) == 1024 && size_of(bias) == 8);
+    FAILS(SN_INVALID_ARGUMENT, "any of 2 variables", sn_library_global(library, "bias", &none));
+    FAILS(SN_NOT_FOUND, "no variable \"tabel\"; the nearest are:\n    img::table",
+          sn_library_global(library, "tabel", &none));
+    size_t listed = 0;
+    for (const char *line = sn_last_error(); (line = strchr(line, '\n')); line++)
+        listed++;
+    EQUAL(listed, 3);
+    SN_SCOPED sn_buffer again = {0};
+    OK(sn_library_global(library, "table", &again));
+    CHECK(strstr(sn_last_error(), "tabel")); /* The miss on the way to a success leaves no message. */
+}
+
+TEST(path_or_source_in_place_of_a_binary_is_named_as_such) {
+    sn_library library;
+    FAILS(SN_INVALID_ARGUMENT, "a path needs sn_library_load_file", load_text("build/kernels.ptx", &library));
+    FAILS(SN_INVALID_ARGUMENT, "CUDA source needs nvcc", load_text("__global__ void k() {}", &library));
 }
 
 static const char *find_by_name(const void *name, void **function) {

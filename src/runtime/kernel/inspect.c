@@ -19,7 +19,8 @@ static sn_status ask_for_symbols(const struct library *library, const char ***ou
 }
 
 sn_status library_symbols(const struct library *library, const char ***out, size_t *count) {
-    return library->is_ptx ? ptx_symbols(library->binary, out, count) : ask_for_symbols(library, out, count);
+    return library->is_ptx ? ptx_symbols(library->binary, SYMBOL_KERNEL, out, count)
+                           : ask_for_symbols(library, out, count);
 }
 
 sn_status sn_library_kernel_names(sn_library library, const char **names, size_t capacity, size_t *count) {
@@ -35,6 +36,24 @@ sn_status sn_library_kernel_names(sn_library library, const char **names, size_t
     return SN_OK;
 }
 
+static sn_status find_variable(const struct library *library, const char *name, CUdeviceptr *address, size_t *size) {
+    if (!driver.cuLibraryGetGlobal)
+        return failure(driver_lacks("cuLibraryGetGlobal"));
+    CUresult result = driver.cuLibraryGetGlobal(address, size, library->native, name);
+    if (result != CUDA_ERROR_NOT_FOUND && result != CUDA_ERROR_INVALID_VALUE) /* A kernel's name gives the latter. */
+        return driver_check(result, "cuLibraryGetGlobal");
+    if (!library->is_ptx)
+        return fail(SN_NOT_FOUND,
+                    "the library has no variable \"%.200s\"; a cubin or a fatbin needs the exact symbol, "
+                    "which is mangled for a variable in a namespace",
+                    name);
+    FREED const char **symbols = NULL;
+    size_t count;
+    TRY(ptx_symbols(library->binary, SYMBOL_VARIABLE, &symbols, &count));
+    TRY(choose_symbol(name, SYMBOL_VARIABLE, symbols, count, &name));
+    return DRIVER(cuLibraryGetGlobal, address, size, library->native, name);
+}
+
 sn_status sn_library_global(sn_library library, const char *name, sn_buffer *out) {
     BEGIN_WITH_OUTPUT(out);
     RESOLVE(library, l, library);
@@ -42,13 +61,9 @@ sn_status sn_library_global(sn_library library, const char *name, sn_buffer *out
     ENTER(l->resource.device);
     CUdeviceptr address;
     size_t size;
-    sn_status status = DRIVER(cuLibraryGetGlobal, &address, &size, l->native, name);
-    if (status == SN_NOT_FOUND ||
-        status == SN_INVALID_ARGUMENT) /* The driver says the latter if the name is a kernel's. */
-        return fail(SN_NOT_FOUND, "the library has no variable \"%.100s\"", name);
-    TRY(status);
-    status = wrap(l->resource.device, SN_MEMORY_DEVICE, address, size,
-                  (sn_wrap_options){.done = unref, .argument = ref(l)}, out);
+    TRY(find_variable(l, name, &address, &size));
+    sn_status status = wrap(l->resource.device, SN_MEMORY_DEVICE, address, size,
+                            (sn_wrap_options){.done = unref, .argument = ref(l)}, out);
     if (status != SN_OK)
         unref(l);
     return status;

@@ -67,7 +67,7 @@ sn_status sn_library_kernel(sn_library library, const char *name, sn_kernel *out
                         "the kernels of such a binary",
                         name);
         TRY(status);
-        TRY(choose_symbol(name, symbols, count, &name));
+        TRY(choose_symbol(name, SYMBOL_KERNEL, symbols, count, &name));
         result = driver.cuLibraryGetKernel(&native, l->native, name);
     }
     TRY(driver_check(result, "cuLibraryGetKernel"));

@@ -60,6 +60,9 @@ sn_status library_load(struct device *device, char **binary, size_t size, bool w
     sn_status status = compile(library, *binary);
     if (status != SN_OK && is_ptx)
         TRY(check_target(device, *binary));
+    if (status != SN_OK && is_ptx && !strstr(*binary, ".version"))
+        explain_more("; this text is not PTX: a path needs sn_library_load_file, and CUDA source needs nvcc -ptx or "
+                     "sn_library_compile");
     if (status != SN_OK && library->log[0])
         explain_more("\n%s", library->log);
     TRY(status);

@@ -11,48 +11,6 @@ struct workspace {
     char room[DEMANGLING_ROOM], normal[3][2 * DEMANGLING_ROOM];
 };
 
-/* Gives the symbol of the next kernel that is outside a comment or a string, or null. */
-static const char *next_entry(const char *at, size_t *length) {
-    while (at && *(at += strcspn(at, "./\""))) {
-        const char *start = at++;
-        if (strncmp(start, "//", 2) == 0)
-            at = strchr(at, '\n');
-        else if (strncmp(start, "/*", 2) == 0)
-            at = (at = strstr(at + 1, "*/")) ? at + 2 : NULL;
-        else if (*start == '"')
-            at = (at = strchr(at, '"')) ? at + 1 : NULL;
-        else if (strncmp(at, "entry", 5) == 0 && strspn(at + 5, " \t\r\n") > 0) {
-            at += 5 + strspn(at + 5, " \t\r\n");
-            *length = strcspn(at, " \t\r\n({;/");
-            return at;
-        }
-    }
-    return NULL;
-}
-
-sn_status ptx_symbols(const char *ptx, const char ***out, size_t *count) {
-    size_t most = 0, bytes = 0, length;
-    for (const char *at = ptx; (at = next_entry(at, &length)); most++)
-        bytes += length + 1;
-    const char **symbols = *out = calloc((most + 1) * sizeof *symbols + bytes, 1);
-    if (!symbols)
-        return fail_no_memory();
-    char *next = (char *)(symbols + most + 1);
-    *count = 0;
-    for (const char *at = ptx; (at = next_entry(at, &length)); next += length + 1)
-        symbols[(*count)++] = memcpy(next, at, length);
-    return SN_OK;
-}
-
-sn_status short_name(const char *symbol, char *out, size_t capacity) {
-    FREED char *room = malloc(DEMANGLING_ROOM);
-    if (!room)
-        return fail_no_memory();
-    struct demangled parts = demangle(symbol, room);
-    snprintf(out, capacity, "%s%s", parts.name, parts.arguments ? parts.arguments : "<...>");
-    return SN_OK;
-}
-
 #define SPACES " \t\r\n"
 #define DIGITS "0123456789"
 #define LETTERS "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz_$" DIGITS
@@ -70,18 +28,86 @@ static const char *after_tokens(const char *text, const char *tokens) {
     return text;
 }
 
+/* Gives the text after a directive that declares a symbol of this kind, if `dot` begins one, and otherwise null. */
+static const char *after_directive(const char *ptx, const char *dot, enum symbol_kind kind) {
+    if (kind == SYMBOL_KERNEL)
+        return after_tokens(dot + 1, "entry");
+    if (dot > ptx && strchr(LETTERS, dot[-1])) /* It is part of an instruction, such as ld.global. */
+        return NULL;
+    const char *rest = after_tokens(dot + 1, "global");
+    return rest ? rest : after_tokens(dot + 1, "const");
+}
+
+/* Gives the next symbol that is declared outside a comment or a string, or null. */
+static const char *next_symbol(const char *ptx, const char *at, enum symbol_kind kind, size_t *length) {
+    while (at && *(at += strcspn(at, "./\""))) {
+        const char *start = at++, *rest;
+        if (strncmp(start, "//", 2) == 0)
+            at = strchr(at, '\n');
+        else if (strncmp(start, "/*", 2) == 0)
+            at = (at = strstr(at + 1, "*/")) ? at + 2 : NULL;
+        else if (*start == '"')
+            at = (at = strchr(at, '"')) ? at + 1 : NULL;
+        else if ((rest = after_tokens(start, ". ptr ."))) /* The space that follows is a parameter's. */
+            at = rest;
+        else if (*start == '.' && (rest = after_directive(ptx, start, kind))) {
+            at = rest + strspn(rest, SPACES);
+            while (*at && strchr("." DIGITS, *at)) { /* the alignment and the type */
+                at += strcspn(at, SPACES);
+                at += strspn(at, SPACES);
+            }
+            if ((*length = strspn(at, LETTERS "%")) > 0)
+                return at;
+        }
+    }
+    return NULL;
+}
+
+sn_status ptx_symbols(const char *ptx, enum symbol_kind kind, const char ***out, size_t *count) {
+    size_t most = 0, bytes = 0, length;
+    for (const char *at = ptx; (at = next_symbol(ptx, at, kind, &length)); most++)
+        bytes += length + 1;
+    const char **symbols = *out = calloc((most + 1) * sizeof *symbols + bytes, 1);
+    if (!symbols)
+        return fail_no_memory();
+    char *next = (char *)(symbols + most + 1);
+    *count = 0;
+    for (const char *at = ptx; (at = next_symbol(ptx, at, kind, &length)); next += length + 1)
+        symbols[(*count)++] = memcpy(next, at, length);
+    return SN_OK;
+}
+
+sn_status short_name(const char *symbol, char *out, size_t capacity) {
+    FREED char *room = malloc(DEMANGLING_ROOM);
+    if (!room)
+        return fail_no_memory();
+    struct demangled parts = demangle(symbol, room);
+    snprintf(out, capacity, "%s%s", parts.name, parts.arguments ? parts.arguments : "<...>");
+    return SN_OK;
+}
+
 /* Gives the usual spellings of one name the same text, which is at most twice as long. That text has no spaces and no
  * suffixes on numbers, and each `const` follows its type. */
 static const char *normalize(const char *text, char *out) {
-    static const char *const synonyms[][2] = {{"( anonymous namespace ) ::", ""}, {"( void )", "()"},
-                                              {"unsigned int", "unsigned"},       {"std :: size_t", "unsignedlong"},
-                                              {"size_t", "unsignedlong"},         {"__restrict__", ""}};
+    static const char *const synonyms[][2] = {{"( anonymous namespace ) ::", ""},
+                                              {"( void )", "()"},
+                                              {"__restrict__", ""},
+                                              {"unsigned int", "unsigned"},
+                                              {"size_t", "unsignedlong"},
+                                              {"int8_t", "signedchar"},
+                                              {"uint8_t", "unsignedchar"},
+                                              {"int16_t", "short"},
+                                              {"uint16_t", "unsignedshort"},
+                                              {"int32_t", "int"},
+                                              {"uint32_t", "unsigned"},
+                                              {"int64_t", "long"},
+                                              {"uint64_t", "unsignedlong"}};
     char *end = out;
     uint64_t consts = 0; /* a bit for each open bracket, set while a `const` waits for the end of its type */
     while (*(text += strspn(text, SPACES))) {
-        const char *rest = NULL;
+        const char *rest = NULL, *in_std = after_tokens(text, "std ::");
         for (size_t i = 0; i < COUNT_OF(synonyms) && !rest; i++)
-            if ((rest = after_tokens(text, synonyms[i][0])))
+            if ((rest = after_tokens(in_std ? in_std : text, synonyms[i][0])))
                 end = stpcpy(end, synonyms[i][1]);
         if (!rest && end > out && strchr("<(,", end[-1]) && (rest = after_tokens(text, "const")))
             consts |= 1;
@@ -169,7 +195,8 @@ static int best_first(const void *first, const void *second) {
                                         : strcmp(a->symbol, b->symbol);
 }
 
-static void list_candidates(const struct candidate *candidates, size_t count, struct workspace *work) {
+static void list_candidates(const struct candidate *candidates, size_t count, enum symbol_kind kind,
+                            struct workspace *work) {
     for (size_t i = 0; i < count && i < MAX_LISTED; i++) {
         struct demangled parts = demangle(candidates[i].symbol, work->room);
         char line[LISTED_LENGTH];
@@ -177,14 +204,17 @@ static void list_candidates(const struct candidate *candidates, size_t count, st
                          ? snprintf(line, sizeof line, "%s%s%s", parts.name, parts.arguments, parts.parameters)
                      : parts.name == candidates[i].symbol
                          ? snprintf(line, sizeof line, "%s", parts.name)
-                         : snprintf(line, sizeof line, "%s, whose symbol is %s", parts.name, candidates[i].symbol);
+                         : snprintf(line, sizeof line, "%s%s, whose symbol is %s", parts.name,
+                                    parts.arguments ? parts.arguments : "", candidates[i].symbol);
         explain_more("\n    %s%s", line, length < (int)sizeof line ? "" : "...");
     }
     if (count > MAX_LISTED)
-        explain_more("\n    and %zu more, which sn_library_kernel_names lists", count - MAX_LISTED);
+        explain_more("\n    and %zu more%s", count - MAX_LISTED,
+                     kind == SYMBOL_KERNEL ? ", which sn_library_kernel_names lists" : "");
 }
 
-sn_status choose_symbol(const char *wanted, const char *const *symbols, size_t count, const char **out) {
+sn_status choose_symbol(const char *wanted, enum symbol_kind kind, const char *const *symbols, size_t count,
+                        const char **out) {
     FREED struct workspace *work = malloc(sizeof *work);
     FREED struct candidate *candidates = calloc(count + 1, sizeof *candidates);
     FREED char *normal = malloc(2 * strlen(wanted) + 1);
@@ -203,15 +233,18 @@ sn_status choose_symbol(const char *wanted, const char *const *symbols, size_t c
     size_t matches = 0;
     while (matches < count && candidates[matches].match != NO_MATCH && candidates[matches].match == candidates->match)
         matches++;
-    /* PTX may declare a kernel before it defines it. */
+    /* PTX may declare a symbol before it defines it. */
     if (matches > 0 && strcmp(candidates->symbol, candidates[matches - 1].symbol) == 0) {
         *out = candidates->symbol;
         return SN_OK;
     }
+    const char *noun = kind == SYMBOL_KERNEL ? "kernel" : "variable";
     if (matches > 1)
-        explain("\"%.200s\" could be any of %zu kernels; give more of its name, or its symbol:", wanted, matches);
+        explain("\"%.200s\" could be any of %zu %ss; give more of its name, or its symbol:", wanted, matches, noun);
     else
-        explain("the library has no kernel \"%.200s\"%s", wanted, count ? "; the nearest are:" : "");
-    list_candidates(candidates, matches ? matches : count, work);
+        explain("the library has no %s \"%.200s\"%s%s", noun, wanted,
+                strchr(wanted, '<') ? " (does its source instantiate that template?)" : "",
+                count ? "; the nearest are:" : "");
+    list_candidates(candidates, matches ? matches : count, kind, work);
     return failure(matches ? SN_INVALID_ARGUMENT : SN_NOT_FOUND);
 }
