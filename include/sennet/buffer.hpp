@@ -113,8 +113,11 @@ public:
         return buffer<U>(view(0, size()));
     }
 
-    /** Fills a std::vector, a std::array or the like from the buffer's start. */
-    template <typename Container> void download(Container &&to, sn_stream on) const {
+    /** Fills a std::vector, a std::array or the like from the buffer's start. The container keeps its size. */
+    template <typename Container, typename = detail::element_in<Container>>
+    void download(Container &&to, sn_stream on) const {
+        static_assert(!std::is_const_v<std::remove_pointer_t<decltype(std::data(to))>>,
+                      "sennet::buffer: download() writes to the container, which is const");
         static_assert(std::is_same_v<detail::element_in<Container>, T>,
                       "sennet::buffer: the container has another element type than the buffer");
         download(std::data(to), std::size(to), on);
@@ -156,7 +159,8 @@ public:
     template <typename Exactly, typename = std::enable_if_t<std::is_same_v<Exactly, sn_buffer>>>
     explicit buffer(const Exactly &handle) : readable(handle) {
         if (*this && this->describe().read_only)
-            throw error(SN_DENIED, "the memory is read-only, so ask for a buffer<const T>");
+            throw error(SN_DENIED, "the memory is read-only, so ask for const elements, as in buffer<const T> or "
+                                   "get_tensor<const T>()");
     }
 
     /** Allocates `count` elements, which may be 0, of unspecified content. */
@@ -195,7 +199,8 @@ public:
     template <typename U> buffer<U> as() const { return buffer<U>(this->view(0, this->size())); }
 
     /** These copy to the buffer's start. */
-    template <typename Container> void upload(const Container &from, sn_stream on) const {
+    template <typename Container, typename = detail::element_in<const Container>>
+    void upload(const Container &from, sn_stream on) const {
         static_assert(std::is_same_v<detail::element_in<const Container>, T>,
                       "sennet::buffer: the container has another element type than the buffer");
         upload(std::data(from), std::size(from), on);

@@ -47,6 +47,9 @@ public:
     void launch(std::initializer_list<sn_binding> bindings, sn_stream on) const {
         check(sn_executable_launch_bound(*this, bindings.begin(), bindings.size(), on));
     }
+    void launch(const std::vector<sn_binding> &bindings, sn_stream on) const {
+        check(sn_executable_launch_bound(*this, bindings.data(), bindings.size(), on));
+    }
     void upload(sn_stream on) const { check(sn_executable_upload(*this, on)); }
     void update(sn_graph from) const { check(sn_executable_update(*this, from)); }
 };

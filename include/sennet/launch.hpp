@@ -46,10 +46,15 @@ template <typename T> inline constexpr bool is_integer = std::is_integral_v<T> &
 template <typename T>
 inline constexpr bool counts_as_integer = is_integer<T> || (std::is_enum_v<T> && std::is_convertible_v<T, int>);
 
-/* Arrays, containers and smart pointers keep their elements on the host. */
-template <typename T, typename = element_in<const T>> std::true_type is_on_host(const T *);
-template <typename T> auto is_on_host(const T *) -> decltype(std::declval<T &>().reset(), std::true_type());
+/* Arrays, containers and smart pointers keep their elements on the host. Thrust's containers give no plain pointer. */
+template <typename T> auto is_on_host(const T *from) -> std::is_pointer<decltype(std::data(*from))>;
+template <typename T, typename = decltype(std::declval<T &>().reset())>
+auto is_on_host(const T *from) -> std::is_pointer<decltype(from->get())>;
 std::false_type is_on_host(...);
+
+template <typename Signature> inline constexpr bool is_signature = std::is_void_v<Signature>;
+template <typename... Parameters>
+inline constexpr bool is_signature<void(Parameters...)> = !(std::is_reference_v<Parameters> || ...);
 
 /* The pointer that a kernel gets for a buffer, or void for any other type. */
 template <typename Buffer> auto pointer_for(const Buffer *memory) -> decltype(memory->host());
@@ -97,11 +102,14 @@ template <int Index, typename Parameter, typename Argument> decltype(auto) argum
         constexpr bool int_for_float = std::is_floating_point_v<Parameter> && counts_as_integer<Argument>;
         constexpr bool double_for_float = std::is_same_v<Parameter, float> && std::is_same_v<Argument, double>;
         constexpr bool host_memory = std::is_pointer_v<Parameter> && decltype(detail::is_on_host(&value))::value;
+        constexpr bool wrapper = std::is_pointer_v<Parameter> && std::is_class_v<Argument> && !host_memory;
+        static_assert(!wrapper, "sennet::launch: an object was passed for a pointer; pass the buffer or the device "
+                                "pointer that it holds, as with *optional or thrust::raw_pointer_cast()");
         static_assert(!host_memory, "sennet::launch: host memory was passed for a pointer; upload it to a buffer");
         static_assert(!int_for_float,
                       "sennet::launch: an integer was passed for a floating-point parameter; write 2.0f, not 2");
         static_assert(!double_for_float, "sennet::launch: a double was passed for a float; write 2.0f, not 2.0");
-        static_assert(host_memory || int_for_float || double_for_float,
+        static_assert(wrapper || host_memory || int_for_float || double_for_float,
                       "sennet::launch: the argument has another type than the parameter");
         return 0;
     }
@@ -113,12 +121,13 @@ template <int Index, typename Parameter, typename Argument> decltype(auto) argum
 /** The size of a grid or of a block: `n`, `{x, y}`, `{x, y, z}` or a dim3. No size can be 0. */
 struct dimensions {
     template <typename X, typename Y = int, typename Z = int,
-              typename = std::enable_if_t<detail::counts_as_integer<X> && detail::counts_as_integer<Y> &&
-                                          detail::counts_as_integer<Z>>>
+              typename = std::enable_if_t<std::is_scalar_v<X> && std::is_convertible_v<X, int>>>
     dimensions(X width, Y height = 1, Z depth = 1)
         : x(detail::narrow<uint32_t>(width, "the size along x")),
           y(detail::narrow<uint32_t>(height, "the size along y")),
           z(detail::narrow<uint32_t>(depth, "the size along z")) {
+        static_assert(detail::counts_as_integer<X> && detail::counts_as_integer<Y> && detail::counts_as_integer<Z>,
+                      "sennet::launch: a grid's or a block's size must be an integer; round up with (n + 255) / 256");
         if (y == 0 || z == 0) // C would take 0 for its default, which is 1.
             throw error(SN_INVALID_ARGUMENT,
                         std::string("sennet::launch: the size along ") + (y ? "z" : "y") + " is 0");
@@ -155,6 +164,9 @@ inline launch_config launch_shape(size_t count) {
 /** A kernel of a library. With a signature, such as `void(float *, int)`, its launches are checked at compile time
  * against that signature. With or without one, sn_launch() checks the sizes against the kernel itself. */
 template <typename Signature = void> class kernel : public owner<sn_kernel> {
+    static_assert(detail::is_signature<Signature>,
+                  "sennet::kernel: write the signature as in void(float *, int), with no references");
+
 public:
     using owner::owner;
 
@@ -213,6 +225,13 @@ void launch_as(void (*)(Parameters...), std::index_sequence<Index...>, [[maybe_u
         sennet::launch(function, config, on, detail::argument<int{Index}, Parameters>(arguments)...);
 }
 } // namespace detail
+
+template <typename Kernel, typename Other, typename... Arguments>
+std::enable_if_t<!std::is_convertible_v<Other, sn_stream>> launch(const Kernel &, const launch_config &, Other &&,
+                                                                  const Arguments &...) {
+    static_assert(std::is_convertible_v<Other, sn_stream>,
+                  "sennet::launch: a sennet stream must follow {grid, block}; for a cudaStream_t, see stream::borrow");
+}
 /** @endcond */
 
 /** Queues a kernel that has a signature. */

@@ -62,6 +62,11 @@ private:
     sn_tensor_info info_{};
 };
 
+/** What parcel::items() gives. It has its own copy of the name. */
+struct item_info : sn_item_info {
+    std::string name;
+};
+
 class parcel : public owner<sn_parcel> {
 public:
     using owner::owner;
@@ -119,6 +124,10 @@ public:
         return {buffer<T>(memory.detach()), info};
     }
 
+    sn_tensor_info describe_tensor(text name) const {
+        return detail::describe<sn_tensor_info>(sn_parcel_describe_tensor, *this, name);
+    }
+
     pool get_pool(text name) const { return pool(detail::get<sn_pool>(sn_parcel_get_pool, *this, name)); }
     event get_event(text name, sn_import_options options = {}) const {
         return event(detail::get<sn_event>(sn_parcel_get_event, *this, name, detail::sized(options)));
@@ -144,8 +153,16 @@ public:
         }
     }
 
-    size_t count() const { return detail::get<size_t>(sn_parcel_count, *this); }
-    sn_item_info item(size_t index) const { return detail::describe<sn_item_info>(sn_parcel_item, *this, index); }
+    /** Lists what was put in, in that order. It leaves out SN_PARCEL_ARRAYS, which is sennet's own. */
+    std::vector<item_info> items() const {
+        std::vector<item_info> all;
+        for (size_t i = 0, count = detail::get<size_t>(sn_parcel_count, *this); i < count; i++) {
+            auto info = detail::describe<sn_item_info>(sn_parcel_item, *this, i);
+            if (std::string name = std::exchange(info.name, nullptr); name != SN_PARCEL_ARRAYS)
+                all.push_back({info, std::move(name)});
+        }
+        return all;
+    }
 };
 
 } // namespace sennet

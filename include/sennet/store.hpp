@@ -65,6 +65,12 @@ private:
     uint64_t version_ = 0;
 };
 
+/** What store::list() gives. It has its own copies of the key and the holders. */
+struct entry_info : sn_entry_info {
+    std::string key;
+    std::vector<int32_t> holders;
+};
+
 class attached : public owner<sn_attached> {
 public:
     using owner::owner;
@@ -109,6 +115,8 @@ public:
 
     /** `make()` returns a sennet::parcel. If it throws, the next client is chosen, and you get that exception. */
     template <typename Make> entry get_or_make(text key, Make &&make, timeout wait = forever) const {
+        static_assert(std::is_base_of_v<owner<sn_parcel>, decltype(make())>,
+                      "sennet::store: get_or_make's function must return a sennet::parcel, by value");
         auto make_parcel = [&](sn_parcel *made) { *made = make().detach(); };
         detail::callback guarded(make_parcel);
         auto call = [](void *self, sn_parcel *made) { return decltype(guarded)::run(self, made); };
@@ -117,12 +125,18 @@ public:
         return found;
     }
 
-    /** Calls `found(const sn_entry_info &)` for each version. If it throws, it is not called again, and you get that
-     * exception. */
-    template <typename Found> void list(Found &&found, timeout wait = forever) const {
-        detail::callback guarded(found);
+    /** Lists every version, in order of key and then version. */
+    std::vector<entry_info> list(timeout wait = forever) const {
+        std::vector<entry_info> all;
+        auto keep = [&](sn_entry_info info) {
+            const char *key = std::exchange(info.key, nullptr);
+            const int32_t *holders = std::exchange(info.holders, nullptr);
+            all.push_back({info, key, {holders, holders + info.holder_count}});
+        };
+        detail::callback guarded(keep);
         auto call = [](const sn_entry_info *info, void *self) { decltype(guarded)::run(self, *info); };
         guarded.finish(sn_store_list(*this, wait.ms(), call, &guarded));
+        return all;
     }
 
     /** `keep_waiting()` is not copied, so it must outlast the store and its attachments. */

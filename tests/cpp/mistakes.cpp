@@ -32,6 +32,8 @@ extern const float *constant;
 extern std::vector<float> values;
 extern std::vector<double> doubles;
 extern std::unique_ptr<float[]> on_heap;
+extern std::optional<sennet::buffer<float>> maybe;
+extern struct like_thrusts_vector { std::array<float *, 1> data() const; } on_gpu;
 using sennet::launch;
 
 // clang-format off
@@ -51,12 +53,20 @@ void launches() {
     launch(scale, {1, 1}, stream, out, RIGHT(in.handle()) WRONG(values), 2.0f, 4); // host memory was passed
     launch(scale, {1, 1}, stream, out, RIGHT(on_device) WRONG(on_stack), 2.0f, 4); // host memory was passed
     launch(scale, {1, 1}, stream, out, RIGHT(on_device) WRONG(on_heap), 2.0f, 4); // host memory was passed
+    launch(scale, {1, 1}, stream, out, RIGHT(*) WRONG() maybe, 2.0f, 4); // an object was passed for a pointer
+    launch(scale, {1, 1}, stream, out, RIGHT(in) WRONG(on_gpu), 2.0f, 4); // an object was passed for a pointer
+    launch(scale, {1, 1}, RIGHT(stream,) WRONG() out, in, 2.0f, 4); // a sennet stream must follow
+    launch(scale, {1, 1}, stream WRONG(.native()), out, in, 2.0f, 4); // a sennet stream must follow
+    launch(scale, {RIGHT(1) WRONG(1.5), 1}, stream, out, in, 2.0f, 4); // size must be an integer
+    sennet::kernel<void WRONG((*))(float *)> unchecked; // write the signature as in
+    sennet::kernel<void(const int WRONG(&))> by_reference; // write the signature as in
     launch(untyped, {1, 1}, stream, RIGHT(out) WRONG(doubles)); // an object with a destructor
 }
 
 void buffers() {
     out.upload(RIGHT(values) WRONG(doubles), stream); // the container has another element type
     in.download(RIGHT(on_stack) WRONG(doubles), stream); // the container has another element type
+    in.download(RIGHT(values) WRONG(std::as_const(values)), stream); // the container, which is const
     RIGHT(out) WRONG(in).fill(1, stream); // no member
     in.as<RIGHT(const) WRONG() int>(); // cannot take const away
     out.as<RIGHT(int) WRONG(double)>().fill(1, stream); // elements of 1, 2 or 4 bytes
@@ -71,6 +81,7 @@ void others(const sennet::consumer<float> &camera) {
     RIGHT(camera) WRONG(sennet::consumer<float>("camera")).frames(sennet::forever); // deleted
     RIGHT(sennet::descriptor) WRONG(int) watch = store.watch("model", 0); // deleted
     sennet::parcel::receive(sennet::listener::connect("meeting")).send(watch);
+    store.get_or_make("model", [] { RIGHT(return) WRONG() sennet::parcel::create(); }); // must return a sennet::parcel
     static auto keep_waiting = []() RIGHT(noexcept) { return true; };
     store.set_wait_callback(keep_waiting) WRONG(); // must be noexcept
 }

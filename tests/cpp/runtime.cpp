@@ -85,6 +85,17 @@ TEST(cpp_capture_ends_even_if_its_work_throws) {
     CHECK(values.download(stream) == floats{4});
 }
 
+TEST(cpp_replay_takes_a_vector_of_bindings) {
+    sennet::stream other(device);
+    auto out = sennet::buffer<int>::stand_in(device, 1);
+    sennet::buffer<int> value(device, 1);
+    std::vector bindings{sennet::binding(out, value)};
+    sennet::executable(sennet::capture(stream, [&] { out.fill(7, stream); })).launch(bindings, stream);
+    CHECK(value.download(stream).at(0) == 7);
+    sennet::executable empty(sennet::capture(stream, [&] { out.fill(7, other); }));
+    THROWS(SN_INVALID_ARGUMENT, "on the captured stream", empty.launch(bindings, stream));
+}
+
 TEST(cpp_allocator_gives_memory_that_buffers_can_keep) {
     sennet::allocator<float> shareable(stream, SN_MEMORY_SHARED);
     sennet::allocator<char> copy = shareable;

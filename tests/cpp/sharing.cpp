@@ -1,6 +1,8 @@
 // Parcels and the store.
 #include "harness.hpp"
 
+#include <sstream>
+
 static sennet::parcel weights_of(const floats &values) {
     auto parcel = sennet::parcel::create();
     parcel.put_tensor("weights", sennet::buffer(values, stream, SN_MEMORY_SHARED), {values.size()});
@@ -23,7 +25,10 @@ TEST(cpp_parcel_carries_typed_tensors_over_a_socket) {
     auto parcel = sennet::parcel::receive(far, 20s);
     auto grid = parcel.get_tensor<const int16_t>("grid");
     CHECK(grid.info().element == SN_I16 && grid.info().shape[1] == 3 && grid.download(stream).at(5) == 6);
-    CHECK(parcel.get_bytes("note") == std::string("a\0b", 3) && parcel.item(1).kind == SN_ITEM_BYTES);
+    CHECK(parcel.get_bytes("note") == std::string("a\0b", 3));
+    auto items = parcel.copy().items();
+    CHECK(items.size() == 2 && items[0].name == "grid" && items[1].name == "note" && items[1].kind == SN_ITEM_BYTES);
+    CHECK(parcel.describe_tensor(items[0].name).shape[0] == 2);
     CHECK(parcel.metadata().size() == 1 && parcel.metadata().at("step") == "7");
     CHECK(parcel.copy().get_buffer<int>("grid").size() == 3);
     THROWS(SN_INVALID_ARGUMENT, "holds int16, not uint16", parcel.get_tensor<const uint16_t>("grid"));
@@ -59,10 +64,9 @@ TEST(cpp_store_callbacks_let_no_exception_cross_c) {
     CHECK(store.get_or_make("a", []() -> sennet::parcel { throw mishap(); }).version() == made.version());
     store.put("b", made);
 
-    std::string keys;
-    PASSES_MISHAP_ON(store.list([&](const sn_entry_info &entry) { keys += entry.key, throw mishap(); }));
-    store.list([&](const sn_entry_info &entry) { keys += entry.key; });
-    CHECK(keys == "aab");
+    auto listed = store.list(20s);
+    CHECK(listed.size() == 2 && listed[0].key == "a" && listed[0].version == made.version() && listed[1].key == "b");
+    CHECK(listed[0].holders.at(0) == getpid() && listed[1].holders.empty());
 
     static const auto give_up = []() noexcept { return false; };
     store.set_wait_callback(give_up);
@@ -74,4 +78,7 @@ TEST(cpp_manual_makes_a_key_once) {
     floats values{1, 2, 3};
 #include "manual/cpp.4.cpp"
     CHECK(weights.download(stream) == values);
+    std::ostringstream out;
+#include "manual/cpp.5.cpp"
+    CHECK(out.str() == "model takes 2097152 bytes\nweights has rank 1\n");
 }

@@ -266,8 +266,8 @@ static sn_status open_binding(struct bound *bound, const struct binder *binder, 
         return fail(SN_INVALID_ARGUMENT, "`stand_in` is not from sn_buffer_create_stand_in; are the two swapped?");
     size_t index = binder ? index_of(binder, named.storage) : 0;
     if (!binder || index == binder->count)
-        return fail(SN_INVALID_ARGUMENT, "the graph does not have this stand-in; if other code uses it there, call "
-                                         "sn_buffer_address during the capture");
+        return fail(SN_INVALID_ARGUMENT, "the graph does not have this stand-in; queue its work on the captured "
+                                         "stream, and for other code, call sn_buffer_address during the capture");
     if (named.size != named.storage->size)
         return fail(SN_INVALID_ARGUMENT, "`stand_in` is a slice; bind the whole stand-in, and its slices follow");
     struct span *span = &bound->spans[index];
