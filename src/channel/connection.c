@@ -148,7 +148,12 @@ static sn_status serve(struct connection *connection) {
     struct producer *producer = connection->producer;
     RECEIVED_FDS(fds);
     struct message request;
-    TRY(channel_receive(connection->socket.fd, &request, &fds));
+    sn_status status = channel_receive(connection->socket.fd, &request, &fds);
+    if (status == SN_OUT_OF_MEMORY && connection->control) { /* A living worker must keep its frames. */
+        watch_retry(&connection->socket);
+        return SN_TIMEOUT;
+    }
+    TRY(status);
     if (connection->control && connection->terms.worker && request.type == NUDGE)
         return heed_nudge(producer);
     if (connection->control)
