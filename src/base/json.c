@@ -207,7 +207,7 @@ static sn_status read_string(struct json *json, struct text *out) {
         if (!take(json, "\\"))
             return json_fail(json, json->at == json->end ? "it ends inside a string"
                                                          : "a string has a control character that is not escaped");
-        uint32_t code;
+        uint32_t code = 0;
         TRY(read_escape(json, &code));
         if (out)
             add_character(out, code);

@@ -95,7 +95,7 @@ sn_status span_note(const struct span *span, struct stream *stream, struct devic
     if (storage->graph)
         return fail(SN_INVALID_ARGUMENT, "the buffer exists only inside the graph that allocates it");
     if (storage->is_frame) /* A graph would use the slot again at each replay, when some other frame is in it. */
-        TRY(refuse_if_capturing(stream, "use a channel's frame, in place of a stand-in for it,"));
+        TRY(refuse_if_capturing(stream, "use a channel's frame instead of a stand-in"));
     if (storage->parent)
         TRY(STREAM_USE(stream, storage->parent, hold_of_resource(storage->parent)));
     return STREAM_USE(stream, &storage->resource, hold_of_span(span, device, writing));
