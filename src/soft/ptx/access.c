@@ -116,6 +116,8 @@ bool ptx_find_window(struct warp *warp, const struct instruction *in, unsigned l
         return refuse(warp, in, lane, attempt, PTX_BAD_ADDRESS, "in read-only memory");
     if (access == UPDATES && attempt.space == LOCAL)
         return refuse(warp, in, lane, attempt, PTX_BAD_ADDRESS, "in local memory, where a GPU has no atomics");
+    if (attempt.space != LOCAL && attempt.space != PARAMETER)
+        warp->block->stalls = 0;
     out->start += address - attempt.address;
     out->count -= size - 1;
     return true;

@@ -75,6 +75,7 @@ void ptx_start_block(struct block *block, uint64_t number) {
     for (size_t axis = 0; axis < 3; number /= launch->grid[axis++])
         block->index[axis] = (unsigned)(number % launch->grid[axis]);
     block->live_warps = block->warp_count;
+    block->stalls = 0;
     memset(block->barriers, 0, sizeof block->barriers);
     memset(block->shared, 0xdb, block->shared_size); /* A kernel must not count on finding zeros there. */
     uint32_t frame = first_frame(kernel);

@@ -42,6 +42,7 @@ struct warp {
     uint32_t waiting;   /* are at a barrier, or are gathering */
     uint32_t gathering; /* wait for other lanes of this warp */
     uint32_t yielded;   /* seem to be waiting in a loop, so the others go first */
+    uint32_t stalled;   /* have found an mbarrier incomplete since the block's last stall */
 
     row *registers; /* of the running lanes' call */
     const struct instruction *next[LANES];
@@ -74,6 +75,10 @@ struct block {
         unsigned warps, expected; /* 0 are expected if the barrier is for the whole block. */
         unsigned threads, trues;  /* for a reduction */
     } barriers[BARRIERS];
+    /* In a stall, every thread that can run finds an mbarrier incomplete. Any other use of shared or global memory sets
+     * the count back to 0. */
+    unsigned stalls;
+    int64_t first_stall_time;
     char *shared;
     size_t shared_size;
     struct warp warps[];
