@@ -7,6 +7,7 @@
 #define CULPRIT "kernel \"k\", block (2, 0, 0), thread (37, 0, 0) "
 
 static const char variables[] = ".const .align 4 .b8 table[16]; .global .align 4 .b8 total[8];"
+                                ".extern .shared .b32 dynamic[];"
                                 ".func endless() { call endless; }"
                                 ".func greedy() { .local .b8 room[100000]; call greedy; }"
                                 ".extern .func (.param .b32 r) vprintf(.param .b64 f, .param .b64 a);"
@@ -27,8 +28,12 @@ static const struct {
     {"ld.global.v2.u64 {%x1, %x2}, [%x0+8];", "reads 16 bytes", "misaligned"},
     {"atom.global.add.u32 %r3, [%x0+2], 1;", "atomically updates 4 bytes", "misaligned"},
     {"ld.global.u32 %r3, [total+8];", "reads 4 bytes", "offset 8 of the nearest, which has 8 bytes"},
-    {".shared .b32 s[4]; st.shared.u32 [s+16], 1;", "writes 4 bytes at shared address", "offset 16 of the block's"},
+    {".shared .b32 s[4]; st.shared.u32 [s+16], 1;", "writes 4 bytes at shared address", "offset 16 of the nearest"},
+    {".shared .b32 s[4], t[2]; st.shared.u32 [t], 1; st.shared.u32 [s+16], 1;", "writes 4", "offset 16 of the nearest"},
+    {".shared .b32 s[4], t[2]; st.shared.u32 [s], 1; ld.u32 %r3, [t+-4];", "reads 4",
+     "-4 of the nearest shared variable, of 8"},
     {".shared .b32 s[4]; cvta.shared.u64 %x1, s; ld.u32 %r3, [%x1+-4000];", "reads 4 bytes at shared", "offset -4000"},
+    {".shared .b32 s; st.shared.u32 [s], 1; st.shared.u32 [dynamic], 1;", "writes 4", "no dynamic shared memory"},
     {".local .b32 l[4]; ld.local.u32 %r3, [l+16];", "reads 4 bytes at local address", "local memory, of 16 bytes"},
     {".local .b32 l[4]; atom.add.u32 %r3, [l], 1;", "atomically updates", "in local memory"},
     {"ld.const.u32 %r3, [table+16];", "reads 4 bytes at constant address", "offset 16 of the nearest"},

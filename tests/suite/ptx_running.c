@@ -54,6 +54,18 @@ SOFT_TEST(ptx_locals_survive_a_call_that_grows_the_stack) {
           31 * 32 / 2);
 }
 
+/* There are more of them than the checker keeps apart, and the last is read as part of a wider word. */
+SOFT_TEST(ptx_shared_variables_keep_their_own_values) {
+    use_device();
+    char text[8000] = PTX_HEADER PTX_KERNEL("k"), *end = text + strlen(text);
+    for (unsigned i = 0; i < 40; i++)
+        end += sprintf(end, ".shared .align 8 .b32 s%u; st.shared.u32 [s%u], %u;", i, i, i);
+    for (unsigned i = 0; i < 40; i++)
+        end += sprintf(end, "ld.shared.v2.u32 {%%r2, %%r3}, [s%u]; red.add.u32 [%%x0], %%r2;", i);
+    *end = '}';
+    EQUAL(result_of(text, 1, 1), 39 * 40 / 2);
+}
+
 SOFT_TEST(ptx_spin_lock_passes_through_every_thread) {
     use_device();
     EQUAL(RESULT("SPIN: atom.cas.b32 %r2, [%x0+4], 0, 1; setp.ne.u32 %p0, %r2, 0; @%p0 bra SPIN;"

@@ -41,6 +41,19 @@ struct attempt {
     enum access access;
 };
 
+/* Gives the shared variable that is nearest to the address. */
+static struct window shared_window(const struct block *block, struct attempt attempt) {
+    const struct ptx_launch *launch = block->grid->launch;
+    const struct ptx_extent *extent = launch->kernel->shared_extents;
+    const struct ptx_extent *last = extent + launch->kernel->shared_extent_count - 1;
+    while (extent < last && (int32_t)attempt.address >= (int64_t)extent[1].start - SHARED_GAP / 2)
+        extent++;
+    /* A compiler may read a variable's last bytes as part of a wider word. */
+    size_t spare = attempt.access == READS ? attempt.size - 1 : 0;
+    size_t size = extent->size ? (extent->size + spare) & ~spare : launch->shared_bytes;
+    return (struct window){extent->start, size, block->shared + (extent->start - SHARED_START)};
+}
+
 /* Gives the memory that the access ought to be in. Returns false if it is global, and there is none. */
 static bool find_memory(struct warp *warp, unsigned lane, struct attempt attempt, struct window *out,
                         bool *is_writable) {
@@ -48,7 +61,7 @@ static bool find_memory(struct warp *warp, unsigned lane, struct attempt attempt
     struct ptx_allocation allocation;
     *is_writable = attempt.space != PARAMETER;
     if (attempt.space == SHARED) {
-        *out = (struct window){SHARED_START, warp->block->shared_size, warp->block->shared};
+        *out = shared_window(warp->block, attempt);
     } else if (attempt.space == LOCAL) {
         *out = (struct window){LOCAL_START, warp->top[lane] - LOCAL_START, warp->local, warp->local_size};
     } else if (attempt.space == PARAMETER) {
@@ -78,11 +91,13 @@ RARE static bool refuse_outside(struct warp *warp, const struct instruction *in,
                                 const struct window *memory) {
     static const char *const owners[] = {[GLOBAL] = "an allocation",
                                          [CONSTANT] = "a constant variable",
-                                         [SHARED] = "the block's shared memory",
+                                         [SHARED] = "the nearest shared variable",
                                          [LOCAL] = "the thread's local memory",
                                          [PARAMETER] = "the kernel's parameters"};
     char why[400];
-    if (memory) {
+    if (memory && attempt.space == SHARED && memory->count == 0) {
+        snprintf(why, sizeof why, "out of bounds: the launch gives no dynamic shared memory");
+    } else if (memory) {
         int64_t offset = (int64_t)(attempt.address - memory->start);
         snprintf(why, sizeof why, "out of bounds: it is at offset %" PRId64 " of %s, of %" PRIu64 " bytes",
                  attempt.space == SHARED || attempt.space == LOCAL ? (int32_t)offset : offset, owners[attempt.space],

@@ -44,9 +44,9 @@ struct block *ptx_new_block(struct worker *worker) {
         return NULL;
     block->grid = worker->grid;
     block->warp_count = warp_count;
-    block->shared_size = launch->shared_bytes ? kernel->dynamic_shared_address - SHARED_START + launch->shared_bytes
-                                              : kernel->shared_bytes;
-    bool is_whole = (block->shared = malloc(block->shared_size + 16));
+    const struct ptx_extent *last = &kernel->shared_extents[kernel->shared_extent_count - 1];
+    block->shared_size = last->start - SHARED_START + last->size + launch->shared_bytes;
+    bool is_whole = (block->shared = malloc(block->shared_size + SHARED_GAP));
     for (unsigned i = 0; i < warp_count && is_whole; i++) {
         struct warp *warp = &block->warps[i];
         warp->block = block;

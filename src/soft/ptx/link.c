@@ -61,25 +61,34 @@ static bool search_from(struct search *search, const struct function *kernel, ch
     return true;
 }
 
-/* Dynamic shared memory comes after all of the static. Returns where it begins. */
-static uint64_t lay_out_shared(const struct search *search, uint32_t *addresses, size_t *static_bytes) {
+/* Dynamic shared memory comes after all of the static. Returns the size that the static has on a GPU. */
+static size_t lay_out_shared(const struct search *search, struct ptx_kernel *kernel, uint32_t *addresses) {
     const struct ptx_module *module = search->module;
-    uint64_t end = SHARED_START, alignment = 16;
+    struct ptx_extent *extents = kernel->shared_extents;
+    uint64_t end = SHARED_START, packed_end = SHARED_START, alignment = 16;
+    uint32_t count = 0;
+    bool has_dynamic = false;
     for (size_t i = 0; i < module->shared_count; i++) {
         const struct shared_variable *variable = &module->shared[i];
         if (search->shared_is_used[i] && variable->is_dynamic) {
+            has_dynamic = true;
             alignment = variable->alignment > alignment ? variable->alignment : alignment;
         } else if (search->shared_is_used[i]) {
-            addresses[i] = (uint32_t)(end = round_up(end, variable->alignment));
-            end += variable->size;
+            bool is_apart = count + 1 < MAX_SHARED_EXTENTS;
+            addresses[i] = (uint32_t)round_up(end + (count && is_apart ? SHARED_GAP : 0), variable->alignment);
+            if (is_apart)
+                extents[count++].start = addresses[i];
+            end = (uint64_t)addresses[i] + variable->size;
+            extents[count - 1].size = (uint32_t)end - extents[count - 1].start;
+            packed_end = round_up(packed_end, variable->alignment) + variable->size;
         }
     }
-    *static_bytes = end - SHARED_START;
-    end = round_up(end, alignment);
+    extents[count].start = (uint32_t)round_up(end + (count ? SHARED_GAP : 0), alignment);
     for (size_t i = 0; i < module->shared_count; i++)
         if (module->shared[i].is_dynamic)
-            addresses[i] = (uint32_t)end;
-    return end;
+            addresses[i] = extents[count].start;
+    kernel->shared_extent_count = count + (has_dynamic || count == 0);
+    return packed_end - SHARED_START;
 }
 
 enum ptx_result ptx_link(struct ptx_module *module, struct ptx_kernel *kernel, char message[PTX_MESSAGE_SIZE]) {
@@ -98,9 +107,10 @@ enum ptx_result ptx_link(struct ptx_module *module, struct ptx_kernel *kernel, c
         return PTX_UNSUPPORTED;
     }
     uint32_t *addresses = ptx_allocate(module, module->shared_count * sizeof *addresses);
-    if (!addresses)
+    kernel->shared_extents = ptx_allocate(module, MAX_SHARED_EXTENTS * sizeof *kernel->shared_extents);
+    if (!addresses || !kernel->shared_extents)
         return PTX_NO_MEMORY;
-    kernel->dynamic_shared_address = (uint32_t)lay_out_shared(&search, addresses, &kernel->shared_bytes);
+    kernel->shared_bytes = lay_out_shared(&search, kernel, addresses);
     if (kernel->shared_bytes > PTX_MAX_SHARED) {
         snprintf(message, PTX_MESSAGE_SIZE, "kernel \"%.400s\" has %zu bytes of shared memory, and the limit is %d",
                  kernel->name, kernel->shared_bytes, PTX_MAX_SHARED);

@@ -142,6 +142,13 @@ struct shared_variable {
     bool is_dynamic;
 };
 
+/* A kernel's shared variables lie apart, so that an access which strays from one does not land in the next. If there
+ * are very many, the last of them share an extent. */
+enum { SHARED_GAP = 256, MAX_SHARED_EXTENTS = 32 };
+struct ptx_extent {
+    uint32_t start, size;
+};
+
 struct source_file {
     uint32_t number;
     const char *path;

@@ -55,7 +55,8 @@ struct ptx_kernel {
     /* The rest is the interpreter's own. */
     const struct function *function;
     uint32_t *shared_addresses; /* of each of the module's shared variables, and null until the kernel is linked */
-    uint32_t dynamic_shared_address;
+    struct ptx_extent *shared_extents; /* in order of address. That of the dynamic memory has size 0. */
+    uint32_t shared_extent_count;
 };
 
 struct ptx_module {

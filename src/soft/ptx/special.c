@@ -47,7 +47,7 @@ static uint64_t value_for_warp(const struct warp *warp, enum special special) {
                                     [NSMID] = 1,
                                     [GRIDID] = 1,
                                     [DYNAMIC_SMEM_SIZE] = launch->shared_bytes,
-                                    [TOTAL_SMEM_SIZE] = warp->block->shared_size,
+                                    [TOTAL_SMEM_SIZE] = launch->kernel->shared_bytes + launch->shared_bytes,
                                     [ENVREG1] = workspace >> 32,
                                     [ENVREG2] = workspace & UINT32_MAX};
     return values[special];
