@@ -134,7 +134,7 @@ SOFT_TEST(ptx_mbarrier_waits_for_a_thread_that_is_at_work) {
           80);
 }
 
-/* ptxas takes the first two only for old GPUs, and the third only for those newer than the differential test's. */
+/* ptxas takes the first two only for old GPUs, and the others only for those newer than the differential test's. */
 SOFT_TEST(ptx_of_older_and_newer_gpus_runs) {
     use_device();
     EQUAL(RESULT("shfl.bfly.b32 %r2, %r0, 1, 31; setp.gt.u32 %p0, %r2, %r0; vote.ballot.b32 %r3, %p0;"
@@ -142,6 +142,17 @@ SOFT_TEST(ptx_of_older_and_newer_gpus_runs) {
                  1, 32),
           0x55555555);
     EQUAL(RESULT("max.abs.f32 %r2, 1.0, -4.0, 2.0; min.f32 %r2, 8.0, 5.0, %r2; st.u32 [%x0], %r2;", 1, 1), 0x40800000);
+    EQUAL(RESULT("cvt.rn.f32.u32 %r2, %r0; sub.f32 %r2, 2.0, %r2; redux.sync.max.f32 %r3, %r2, -1;"
+                 "redux.sync.max.abs.f32 %r4, %r2, -1; redux.sync.min.f32 %r5, %r2, -1; fma.rn.f32 %r2, %r3, %r4, %r5;"
+                 "cvt.rni.u32.f32 %r2, %r2; st.u32 [%x0], %r2;",
+                 1, 32),
+          2 * 29 - 29);
+    EQUAL(RESULT(
+              "mov.f32 %r2, 3.0; mov.f32 %r3, 5.0; mov.b64 %x1, {%r2, %r3}; add.f32x2 %x2, %x1, %x1;"
+              "mul.ftz.f32x2 %x2, %x2, %x1; fma.rz.f32x2 %x2, %x2, %x1, %x2; sub.f32x2 %x2, %x2, %x1;"
+              "mov.b64 {%r2, %r3}, %x2; fma.rn.f32 %r2, %r2, 1000.0, %r3; cvt.rni.u32.f32 %r2, %r2; st.u32 [%x0], %r2;",
+              1, 1),
+          69 * 1000 + 295);
 }
 
 SOFT_TEST(ptx_ignores_the_callers_rounding_mode) {

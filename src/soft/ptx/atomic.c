@@ -6,7 +6,7 @@ enum { ADD, MIN, MAX, INCREMENT, DECREMENT, AND, OR, XOR, EXCHANGE, SWAP_IF_EQUA
 
 static uint64_t updated(const struct instruction *in, enum space space, uint64_t old, uint64_t b, uint64_t c) {
     if (in->type >= F16 && in->mode != ADD)
-        return ptx_extreme_float(in->type, in->mode == MAX, old, b);
+        return ptx_extreme_float(in->type, 0, in->mode == MAX, old, b);
     if (in->type >= F16) /* A GPU adds floats in global memory with a unit that has no subnormal numbers. */
         return ptx_add_floats(in->type, in->type == F32 && space != SHARED ? FTZ : 0, old, b);
     struct width width = width_of(in->type);

@@ -4,6 +4,7 @@
  * the same kind, in whichever branch. A barrier gathers the whole warp in that way, and then counts it for the block.
  */
 #include "soft/ptx/machine.h"
+#include "soft/ptx/real.h"
 
 struct collective {
     unsigned destinations, sources;
@@ -130,6 +131,7 @@ static bool finish_match(struct warp *warp, uint32_t lanes) {
 COLLECTIVE(match, 2, 1)
 
 static bool finish_reduce(struct warp *warp, uint32_t lanes) {
+    enum { MAX = 2 };
     const struct instruction *in = instruction_of(warp, first_of(lanes));
     struct width width = width_of(in->type);
     uint32_t members = 0;
@@ -140,9 +142,11 @@ static bool finish_reduce(struct warp *warp, uint32_t lanes) {
             EACH_LANE(other, members) {
                 uint64_t a = total, b = extend(width, warp->brought[0][other]);
                 bool is_below = is_less(width, a, b);
-                total = other == first_of(members)
-                            ? b
-                            : (uint64_t[]){a + b, is_below ? a : b, is_below ? b : a, a & b, a | b, a ^ b}[in->mode];
+                bool is_first = other == first_of(members);
+                const uint64_t results[] = {a + b, is_below ? a : b, is_below ? b : a, a & b, a | b, a ^ b};
+                total = in->type == F32 ? ptx_extreme_float(F32, in->flags, in->mode == MAX, is_first ? b : a, b)
+                        : is_first      ? b
+                                        : results[in->mode];
             }
         }
         give(warp, lane, 0, total);
@@ -261,6 +265,7 @@ const struct form ptx_collective_forms[] = {{"shfl", "deauu?u", shuffle, T(B32),
                                             {"match.sync", "deau", match, T(B32) | T(B64), .choices = "any all"},
                                             {"redux.sync", "dau", reduce, T(U32) | T(S32), .choices = "add min max"},
                                             {"redux.sync", "dau", reduce, T(B32), .choices = "- - - and or xor"},
+                                            {"redux.sync", "dau", reduce, T(F32), "abs NaN", "- min max"},
                                             {"elect.sync", "deu", elect},
                                             {"activemask", "d", active_mask, T(B32)},
                                             {"bar.warp.sync", "u", synchronize},

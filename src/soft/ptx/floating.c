@@ -215,16 +215,16 @@ uint64_t ptx_add_floats(enum type type, unsigned flags, uint64_t a, uint64_t b) 
     return on_any_type(sum, 2, (struct context){type, .flags = flags}, a, b, 0);
 }
 
-uint64_t ptx_extreme_float(enum type type, bool is_max, uint64_t a, uint64_t b) {
-    return on_any_type(is_max ? greater : lesser, 2, (struct context){type}, a, b, 0);
+uint64_t ptx_extreme_float(enum type type, unsigned flags, bool is_max, uint64_t a, uint64_t b) {
+    return on_any_type(is_max ? greater : lesser, 2, (struct context){type, .flags = flags}, a, b, 0);
 }
 
 #define ALL (FLOATS | HALVES)
 
-const struct form ptx_float_forms[] = {{"add", "daa", add, ALL, ROUNDINGS "ftz sat"},
-                                       {"sub", "daa", subtract, ALL, ROUNDINGS "ftz sat"},
-                                       {"mul", "daa", multiply, ALL, ROUNDINGS "ftz sat"},
-                                       {"fma", "daaa", multiply_add, ALL, "ftz sat relu", ROUNDINGS},
+const struct form ptx_float_forms[] = {{"add", "daa", add, ALL | T(F32X2), ROUNDINGS "ftz sat"},
+                                       {"sub", "daa", subtract, ALL | T(F32X2), ROUNDINGS "ftz sat"},
+                                       {"mul", "daa", multiply, ALL | T(F32X2), ROUNDINGS "ftz sat"},
+                                       {"fma", "daaa", multiply_add, ALL | T(F32X2), "ftz sat relu", ROUNDINGS},
                                        {"mad", "daaa", multiply_add, FLOATS, "ftz sat", ROUNDINGS},
                                        {"div", "daa", divide, FLOATS, "ftz", ROUNDINGS "full"},
                                        {"div.approx", "daa", divide_roughly, T(F32), "ftz"},

@@ -11,7 +11,7 @@
     X(F16, "f16", 16) X(BF16, "bf16", 16) X(F32, "f32", 32) X(F64, "f64", 64) X(TF32, "tf32", 32)                \
     X(E4M3, "e4m3", 8) X(E5M2, "e5m2", 8) X(F16X2, "f16x2", 32) X(BF16X2, "bf16x2", 32)                          \
     X(E4M3X2, "e4m3x2", 16) X(E5M2X2, "e5m2x2", 16) X(U16X2, "u16x2", 32) X(S16X2, "s16x2", 32)                  \
-    X(B128, "b128", 128)
+    X(F32X2, "f32x2", 64) X(B128, "b128", 128)
 #define TYPE_CONSTANT(constant, name, bits) constant,
 #define TYPE_BITS(constant, name, bits) bits,
 enum type { NO_TYPE, PTX_TYPES(TYPE_CONSTANT) TYPE_COUNT };
@@ -36,8 +36,8 @@ static inline bool is_signed(enum type type) {
 
 /* The type of each half of a pair. Any other type is its own element. */
 static inline enum type element_of(enum type type) {
-    static const uint8_t elements[] = {F16, BF16, E4M3, E5M2, U16, S16};
-    return type >= F16X2 && type <= S16X2 ? (enum type)elements[type - F16X2] : type;
+    static const uint8_t elements[] = {F16, BF16, E4M3, E5M2, U16, S16, F32};
+    return type >= F16X2 && type <= F32X2 ? (enum type)elements[type - F16X2] : type;
 }
 
 enum space { GENERIC, GLOBAL, CONSTANT, SHARED, LOCAL, PARAMETER };

@@ -113,4 +113,4 @@ double real_tanh(double x);
 /* floating.c: the sum that an atomic addition stores. */
 uint64_t ptx_add_floats(enum type type, unsigned flags, uint64_t a, uint64_t b);
 /* floating.c: the lesser or greater of two numbers, or of each half of two pairs. */
-uint64_t ptx_extreme_float(enum type type, bool is_max, uint64_t a, uint64_t b);
+uint64_t ptx_extreme_float(enum type type, unsigned flags, bool is_max, uint64_t a, uint64_t b);
