@@ -177,6 +177,15 @@ SOFT_TEST(ptx_mbarrier_that_cannot_complete_faults) {
     expect_fault("waits at a barrier that cannot complete", "lacks 2 of its 64 arrivals and 0 bytes");
 }
 
+/* Before compute capability 8.0, and under -G, this is how a cuda::barrier waits. */
+SOFT_TEST(ptx_wait_for_shared_memory_that_cannot_change_faults) {
+    use_device();
+    run_code(".shared .b32 s; st.shared.u32 [s], 0; bar.sync 0;"
+             "WAIT: ld.u32 %r3, [total]; ld.acquire.cta.u32 %r2, [s]; setp.eq.u32 %p0, %r2, 0; @%p0 bra WAIT;",
+             NULL);
+    expect_fault("waits at a barrier that cannot complete", "polls a word of shared memory");
+}
+
 static void fault_beside(const char *text) {
     use_device();
     SN_SCOPED sn_stream other = new_stream();
@@ -198,6 +207,15 @@ SOFT_TEST(ptx_fault_stops_another_streams_loop) {
 SOFT_TEST(ptx_fault_stops_another_streams_recursion) {
     fault_beside(PTX_HEADER ".func f(.reg .b32 n) { .reg .pred p; sub.u32 n, n, 1; setp.eq.u32 p, n, 0; @p ret;"
                             "call f, (n); call f, (n); }" PTX_KERNEL("k") "st.u32 [%x0], 1; call f, (99); }");
+}
+
+/* Under -G, the toolkit's own functions have no lines. */
+SOFT_TEST(ptx_fault_asks_for_no_lines_that_the_file_has) {
+    use_device();
+    SN_SCOPED sn_kernel kernel =
+        kernel_in(PTX_HEADER ".func f() { trap; } .entry k(.param .u64 p) { .loc 1 12 3\n call f; }\n.file 1 \"a.cu\"");
+    launch_at(kernel, 1, 1, NULL, stream);
+    expect_fault("called from a.cu:12", "(line 4 of the PTX)");
 }
 
 SOFT_TEST(ptx_fault_names_its_source_lines) {

@@ -111,6 +111,15 @@ RARE static bool refuse_outside(struct warp *warp, const struct instruction *in,
     return refuse(warp, in, lane, attempt, PTX_BAD_ADDRESS, why);
 }
 
+/* A thread that waits polls shared memory. Under -G, it also keeps reading a constant from global memory. */
+static bool is_progress(struct block *block, const struct instruction *in, struct attempt attempt) {
+    if (attempt.access != READS || (in->flags & ORDERED))
+        return attempt.access != READS || attempt.space != SHARED;
+    uint64_t last = block->last_read;
+    block->last_read = attempt.address;
+    return attempt.address != last;
+}
+
 bool ptx_find_window(struct warp *warp, const struct instruction *in, unsigned lane, enum space space, uint64_t address,
                      size_t size, enum access access, struct window *out) {
     struct attempt attempt = {space, address, size, access};
@@ -131,7 +140,8 @@ bool ptx_find_window(struct warp *warp, const struct instruction *in, unsigned l
         return refuse(warp, in, lane, attempt, PTX_BAD_ADDRESS, "in read-only memory");
     if (access == UPDATES && attempt.space == LOCAL)
         return refuse(warp, in, lane, attempt, PTX_BAD_ADDRESS, "in local memory, where a GPU has no atomics");
-    if (attempt.space != LOCAL && attempt.space != PARAMETER)
+    if (warp->block->stalls && attempt.space != LOCAL && attempt.space != PARAMETER &&
+        is_progress(warp->block, in, attempt))
         warp->block->stalls = 0;
     out->start += address - attempt.address;
     out->count -= size - 1;

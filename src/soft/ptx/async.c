@@ -1,5 +1,4 @@
 /* Asynchronous copies to shared memory, which finish at once here, and the barriers that live in shared memory. */
-#include "base/clock.h"
 #include "soft/ptx/machine.h"
 
 /* The fourth operand is how many of the bytes to read, or a predicate that says to read none. Zeros fill the rest. */
@@ -58,32 +57,14 @@ static bool arrive(struct warp *warp, const struct instruction *in, unsigned lan
     return true;
 }
 
-/* Notes that a lane has found a barrier incomplete. Only the block's own threads can complete it, so it never will if
- * they do nothing but test barriers. A loop of tests may have a timeout, though, so it is given some time. */
-static bool is_stuck(struct warp *warp, unsigned lane) {
-    enum { MIN_STALLS = 100, SECONDS = 2 };
-    struct block *block = warp->block;
-    warp->stalled |= bit_of(lane);
-    for (unsigned i = 0; i < block->warp_count; i++) {
-        const struct warp *other = &block->warps[(warp->index + i) % block->warp_count];
-        if (other->live & ~other->waiting & ~other->stalled)
-            return false;
-    }
-    for (unsigned i = 0; i < block->warp_count; i++)
-        block->warps[i].stalled = 0;
-    if (block->stalls++ == 0)
-        block->first_stall_time = now();
-    return block->stalls > MIN_STALLS && now() - block->first_stall_time > SECONDS * SECOND;
-}
-
 /* An arrival's token has the barrier's phase in its high word, and the arrivals that were pending in its low one. */
 static STEP(use_barrier) {
     unsigned has_result = in->mode >= ARRIVE;
     struct cursor cursor = cursor_of(warp, in, has_result);
     const uint64_t *values = in->count > has_result + 1 ? source(warp, in, has_result + 1) : NULL;
     EACH_LANE(lane, lanes) {
-        unsigned stalls = warp->block->stalls;
-        struct memory_barrier *barrier = locate(warp, in, &cursor, lane, sizeof *barrier, WRITES);
+        struct memory_barrier *barrier =
+            locate(warp, in, &cursor, lane, sizeof *barrier, in->mode >= TEST ? READS : WRITES);
         if (!barrier)
             return NULL;
         uint32_t count = values ? (uint32_t)values[lane] : in->mode != INVALIDATE;
@@ -91,8 +72,7 @@ static STEP(use_barrier) {
         if (in->mode >= TEST) {
             result = (barrier->phase ^ (values && !(in->flags & VARIANT) ? values[lane] >> 32 : count)) & 1;
             note_poll(warp, result);
-            warp->block->stalls = stalls; /* A test changes nothing. */
-            if (!result && is_stuck(warp, lane))
+            if (ptx_polls_in_vain(warp, lane, barrier))
                 return ptx_fault(warp, in, lane, PTX_ABORTED,
                                  "waits at a barrier that cannot complete: the mbarrier lacks %u of its %u arrivals "
                                  "and %d bytes, and the block's other threads have exited or wait too",
@@ -173,6 +153,7 @@ const struct form ptx_async_forms[] = {
     {"mbarrier", "m", use_barrier, T(B64), IN_SHARED, "- inval"},
     {"mbarrier", "dm?u", use_barrier, T(B64), BARRIER_OPTIONS "noComplete", "- - - - arrive arrive_drop"},
     {"mbarrier.expect_tx", "dmu", use_barrier, T(B64), BARRIER_OPTIONS, "- - - - arrive arrive_drop", .flags = VARIANT},
-    {"mbarrier", "dmu?u", use_barrier, T(B64), BARRIER_OPTIONS "parity", "- - - - - - test_wait try_wait"},
+    {"mbarrier", "dmu?u", use_barrier, T(B64), BARRIER_OPTIONS "parity", "- - - - - - test_wait try_wait",
+     .flags = ORDERED},
     {"mbarrier.pending_count", "du", pending_count, T(B64)},
     {0}};

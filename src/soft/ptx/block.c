@@ -1,4 +1,5 @@
 /* Runs a block: gives its warps turns, and chooses which of a warp's lanes run. */
+#include "base/clock.h"
 #include "soft/ptx/machine.h"
 
 /* A turn is about this many instructions. Lanes that have had many turns yield, whether or not they seem to spin. */
@@ -110,6 +111,24 @@ bool ptx_must_pause(struct warp *warp, uint32_t lanes, size_t instructions) {
         warp->is_paused |= warp->is_spinning;
     }
     return yields || warp->is_paused;
+}
+
+/* Only a block's own threads can change its shared memory. A polling loop may have a timeout, so it gets some time. */
+bool ptx_polls_in_vain(struct warp *warp, unsigned lane, const void *word) {
+    enum { MIN_STALLS = 100, SECONDS = 2 };
+    struct block *block = warp->block;
+    if (warp->watched[lane] != word)
+        block->stalls = 0;
+    warp->watched[lane] = word;
+    warp->stalled |= bit_of(lane);
+    for (unsigned i = 0; i < block->warp_count; i++)
+        if (block->warps[i].live & ~block->warps[i].waiting & ~block->warps[i].stalled)
+            return false;
+    for (unsigned i = 0; i < block->warp_count; i++)
+        block->warps[i].stalled = 0;
+    if (block->stalls++ == 0)
+        block->first_stall_time = now();
+    return block->stalls > MIN_STALLS && now() - block->first_stall_time > SECONDS * SECOND;
 }
 
 /* Lanes in deeper calls go first, and then those at lower ranks. */

@@ -32,7 +32,7 @@ static void append_place(const struct warp *warp, const struct instruction *in, 
     if (call)
         append_position(grid, ", called from", call->inlined_at.line ? call->inlined_at : call->source);
     append(grid->message, " (line %u of the PTX%s)", in->line,
-           in->source.line ? "" : "; build with -lineinfo for the source's");
+           grid->launch->module->file_count ? "" : "; build with -lineinfo for the source's");
 }
 
 /* Only the first fault is reported. */

@@ -42,7 +42,7 @@ struct warp {
     uint32_t waiting;   /* are at a barrier, or are gathering */
     uint32_t gathering; /* wait for other lanes of this warp */
     uint32_t yielded;   /* seem to be waiting in a loop, so the others go first */
-    uint32_t stalled;   /* have found an mbarrier incomplete since the block's last stall */
+    uint32_t stalled;   /* have polled shared memory since the block's last stall */
 
     row *registers; /* of the running lanes' call */
     const struct instruction *next[LANES];
@@ -65,6 +65,7 @@ struct warp {
     int64_t budget; /* about how many more instructions it may run before the other warps have a turn */
     unsigned turns;
     uint64_t polled, last_polled; /* digests of what the last two passes of a loop saw in memory */
+    const void *watched[LANES];   /* the word of shared memory that the lane last polled */
     bool is_paused, is_spinning;
 };
 
@@ -75,10 +76,11 @@ struct block {
         unsigned warps, expected; /* 0 are expected if the barrier is for the whole block. */
         unsigned threads, trues;  /* for a reduction */
     } barriers[BARRIERS];
-    /* In a stall, every thread that can run finds an mbarrier incomplete. Any other use of shared or global memory sets
-     * the count back to 0. */
+    /* In a stall, every thread that can run polls the same word of shared memory as before. Progress resets the count.
+     */
     unsigned stalls;
     int64_t first_stall_time;
+    uint64_t last_read; /* the address of the last plain load while `stalls` was not 0 */
     char *shared;
     size_t shared_size;
     struct warp warps[];
@@ -194,6 +196,8 @@ enum progress ptx_run_block(struct block *block);
 bool ptx_grow_stacks(struct warp *warp, size_t slots, size_t top);
 /* Counts these lanes' work in a loop or a call. If it returns true, the running lanes must park. */
 bool ptx_must_pause(struct warp *warp, uint32_t lanes, size_t instructions);
+/* Notes that a lane polls a word of shared memory. Returns true if its block has long done nothing but wait. */
+bool ptx_polls_in_vain(struct warp *warp, unsigned lane, const void *word);
 
 /* grid.c: a worker must leave memory while it does anything that may block. */
 void ptx_leave_memory(struct worker *worker);

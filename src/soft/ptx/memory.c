@@ -73,6 +73,10 @@ INLINE const struct instruction *load_scalar(struct warp *warp, const struct ins
         if (!at)
             return NULL;
         results[lane] = (load_word(at, size) ^ sign) - sign;
+        if ((in->flags & ORDERED) && cursor.window.space == SHARED && ptx_polls_in_vain(warp, lane, at))
+            return ptx_fault(warp, in, lane, PTX_ABORTED,
+                             "waits at a barrier that cannot complete: it polls a word of shared memory, and the "
+                             "block's other threads have exited or wait too");
     }
     if (in->flags & ORDERED)
         note_poll(warp, results[first_of(lanes)] + cursor.bases[first_of(lanes)]);
