@@ -42,7 +42,7 @@ struct attempt {
 };
 
 /* Gives the shared variable that is nearest to the address. */
-static struct window shared_window(const struct block *block, struct attempt attempt) {
+static void find_shared(const struct block *block, struct attempt attempt, struct window *out) {
     const struct ptx_launch *launch = block->grid->launch;
     const struct ptx_extent *extent = launch->kernel->shared_extents;
     const struct ptx_extent *last = extent + launch->kernel->shared_extent_count - 1;
@@ -51,7 +51,7 @@ static struct window shared_window(const struct block *block, struct attempt att
     /* A compiler may read a variable's last bytes as part of a wider word. */
     size_t spare = attempt.access == READS ? attempt.size - 1 : 0;
     size_t size = extent->size ? (extent->size + spare) & ~spare : launch->shared_bytes;
-    return (struct window){extent->start, size, block->shared + (extent->start - SHARED_START)};
+    *out = (struct window){extent->start, size, block->shared + (extent->start - SHARED_START)};
 }
 
 /* Gives the memory that the access ought to be in. Returns false if it is global, and there is none. */
@@ -61,7 +61,7 @@ static bool find_memory(struct warp *warp, unsigned lane, struct attempt attempt
     struct ptx_allocation allocation;
     *is_writable = attempt.space != PARAMETER;
     if (attempt.space == SHARED) {
-        *out = shared_window(warp->block, attempt);
+        find_shared(warp->block, attempt, out);
     } else if (attempt.space == LOCAL) {
         *out = (struct window){LOCAL_START, warp->top[lane] - LOCAL_START, warp->local, warp->local_size};
     } else if (attempt.space == PARAMETER) {
