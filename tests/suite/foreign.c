@@ -13,7 +13,7 @@ TEST(works_inside_a_runtime_api_program) {
     peer_finish(start_foreign(BUILT "/with_runtime"));
 }
 
-TEST(linked_kernels_launch_or_are_refused_by_the_software_device) {
+TEST(uninstrumented_linked_kernels_launch_or_are_refused_without_a_gpu) {
     if (access(BUILT "/with_linked_kernels", X_OK) != 0)
         skip_test("this needs a build with the CUDA toolkit and no sanitizer");
     peer_finish(program_start((const char *[]){BUILT "/with_linked_kernels", NULL}, NULL));

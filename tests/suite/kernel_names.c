@@ -1,7 +1,7 @@
 /* Finding kernels by their C++ names, and borrowing them. The symbols are from nvcc, and the full names from c++filt.
  */
+#include "base/demangle.h"
 #include "harness.h"
-#include "runtime/kernel/demangle.h"
 #include "runtime/kernel/names.h"
 
 #define CUB "cub::CUB_300001_SM_750::"

@@ -228,3 +228,13 @@ SOFT_TEST(ptx_fault_names_its_source_lines) {
     launch_at(kernel, 1, 1, NULL, stream);
     expect_fault("at b.h:30, inlined at a%s.cu:5, called from a%s.cu:12", "(line 7 of the PTX)");
 }
+
+SOFT_TEST(ptx_fault_names_its_kernel_as_the_source_does) {
+    use_device();
+    SN_SCOPED sn_library library = {0};
+    SN_SCOPED sn_kernel kernel = {0};
+    OK(load_text(PTX_HEADER PTX_KERNEL("_ZN3img4blurIfEEvPT_") "trap; }", &library));
+    OK(sn_library_kernel(library, "img::blur<float>", &kernel));
+    launch_at(kernel, 1, 1, NULL, stream);
+    expect_fault("kernel \"img::blur<float>\", block", "trap");
+}

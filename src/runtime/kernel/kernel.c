@@ -1,6 +1,7 @@
 /* Making kernels: by finding them in a library, or by borrowing them from other code. */
 #include <stdio.h>
 
+#include "base/demangle.h"
 #include "driver/file_signal.h"
 #include "runtime/kernel/library.h"
 #include "runtime/kernel/names.h"

@@ -2,7 +2,7 @@
 
 #include <stdio.h>
 
-#include "runtime/kernel/demangle.h"
+#include "base/demangle.h"
 
 enum { MAX_LISTED = 6, LISTED_LENGTH = 400, MAX_IDENTIFIER = 128 };
 
@@ -74,15 +74,6 @@ sn_status ptx_symbols(const char *ptx, enum symbol_kind kind, const char ***out,
     *count = 0;
     for (const char *at = ptx; (at = next_symbol(ptx, at, kind, &length)); next += length + 1)
         symbols[(*count)++] = memcpy(next, at, length);
-    return SN_OK;
-}
-
-sn_status short_name(const char *symbol, char *out, size_t capacity) {
-    FREED char *room = malloc(DEMANGLING_ROOM);
-    if (!room)
-        return fail_no_memory();
-    struct demangled parts = demangle(symbol, room);
-    snprintf(out, capacity, "%s%s", parts.name, parts.arguments ? parts.arguments : "<...>");
     return SN_OK;
 }
 

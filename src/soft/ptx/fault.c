@@ -40,7 +40,7 @@ static bool claim(struct grid *grid, enum ptx_result result) {
     if (atomic_exchange(grid->launch->has_faulted, true))
         return false;
     grid->result = result;
-    snprintf(grid->message, PTX_MESSAGE_SIZE, "kernel \"%.300s\"", grid->launch->kernel->name);
+    snprintf(grid->message, PTX_MESSAGE_SIZE, "kernel \"%s\"", grid->launch->kernel->short_name);
     return true;
 }
 

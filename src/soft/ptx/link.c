@@ -1,6 +1,7 @@
 /* Finds all that a kernel can reach, checks that it can run, and lays out its shared memory. */
 #include <stdio.h>
 
+#include "base/demangle.h"
 #include "soft/ptx/program.h"
 
 struct search {
@@ -97,13 +98,14 @@ enum ptx_result ptx_link(struct ptx_module *module, struct ptx_kernel *kernel, c
         return PTX_OK;
     FREED uint32_t *queue = calloc(module->function_count, sizeof *queue);
     FREED bool *marks = calloc(module->function_count + module->shared_count, sizeof *marks);
-    if (!queue || !marks)
+    char *name = kernel->short_name;
+    if (!queue || !marks || short_name(kernel->name, name, sizeof kernel->short_name) != SN_OK)
         return PTX_NO_MEMORY;
     struct search search = {module, queue, 0, marks, marks + module->function_count};
     char why[400];
     if (!search_from(&search, kernel->function, why, sizeof why)) {
-        snprintf(message, PTX_MESSAGE_SIZE, "kernel \"%.400s\" %s, which the software device cannot run; use a GPU",
-                 kernel->name, why);
+        snprintf(message, PTX_MESSAGE_SIZE, "kernel \"%s\" %s, which the software device cannot run; use a GPU", name,
+                 why);
         return PTX_UNSUPPORTED;
     }
     uint32_t *addresses = ptx_allocate(module, module->shared_count * sizeof *addresses);
@@ -112,8 +114,8 @@ enum ptx_result ptx_link(struct ptx_module *module, struct ptx_kernel *kernel, c
         return PTX_NO_MEMORY;
     kernel->shared_bytes = lay_out_shared(&search, kernel, addresses);
     if (kernel->shared_bytes > PTX_MAX_SHARED) {
-        snprintf(message, PTX_MESSAGE_SIZE, "kernel \"%.400s\" has %zu bytes of shared memory, and the limit is %d",
-                 kernel->name, kernel->shared_bytes, PTX_MAX_SHARED);
+        snprintf(message, PTX_MESSAGE_SIZE, "kernel \"%s\" has %zu bytes of shared memory, and the limit is %d", name,
+                 kernel->shared_bytes, PTX_MAX_SHARED);
         return PTX_TOO_LARGE;
     }
     kernel->local_bytes = kernel->function->frame_size;

@@ -54,6 +54,7 @@ struct ptx_kernel {
     size_t local_bytes, shared_bytes;        /* ptx_link sets these. */
     /* The rest is the interpreter's own. */
     const struct function *function;
+    char short_name[200];       /* for messages */
     uint32_t *shared_addresses; /* of each of the module's shared variables, and null until the kernel is linked */
     struct ptx_extent *shared_extents; /* in order of address. That of the dynamic memory has size 0. */
     uint32_t shared_extent_count;

@@ -2,7 +2,7 @@
  * leaves out expressions and operators. The functions are named for the ABI's grammar.
  *
  * Each function gives the text of what it has read, or null. Once one has failed, they all do. */
-#include "runtime/kernel/demangle.h"
+#include "base/demangle.h"
 
 #include <stdarg.h>
 #include <stdio.h>
@@ -416,4 +416,13 @@ struct demangled demangle(const char *symbol, char room[DEMANGLING_ROOM]) {
     const char *taken = *p->at ? parameters(p) : NULL;
     out.parameters = *p->at || p->has_failed ? NULL : taken;
     return out;
+}
+
+sn_status short_name(const char *symbol, char *out, size_t capacity) {
+    FREED char *room = malloc(DEMANGLING_ROOM);
+    if (!room)
+        return fail_no_memory();
+    struct demangled parts = demangle(symbol, room);
+    snprintf(out, capacity, "%s%s", parts.name, parts.arguments ? parts.arguments : "<...>");
+    return SN_OK;
 }

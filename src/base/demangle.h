@@ -16,3 +16,6 @@ enum { DEMANGLING_ROOM = 1 << 20 };
 
 /* The parts point into `symbol` and `room`. */
 struct demangled demangle(const char *symbol, char room[DEMANGLING_ROOM]);
+
+/* Writes a kernel's name for messages: demangled, without its parameters, and cut to fit. */
+sn_status short_name(const char *symbol, char *out, size_t capacity);
