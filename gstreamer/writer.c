@@ -54,7 +54,13 @@ bool writer_open(struct writer *writer, const char *name, GstCaps *caps, sn_prod
     }
     image_lay_out_for_cuda(&ring.layout);
     image_describe(&ring.layout, ring.parts);
-    options.description = &(sn_description){sizeof(sn_description), (uint32_t)strlen(text), text, CAPS_MEDIA_TYPE};
+    sn_description description = {sizeof description, (uint32_t)strlen(text), text, CAPS_MEDIA_TYPE};
+    if (GST_VIDEO_INFO_N_PLANES(&ring.layout) == 1) { /* Only then is a frame one array. */
+        description.element = ring.parts[0].element;
+        description.rank = ring.parts[0].rank;
+        memcpy(description.shape, ring.parts[0].shape, description.rank * sizeof *description.shape);
+    }
+    options.description = &description;
     /* Beside upstream's loans, there is one for the sink's copies and one that is never published. That one keeps the
      * ring mapped after the channel has ended, for as long as upstream may read a buffer that it has pushed. */
     options.loans = ring.lending_limit + 2;

@@ -46,6 +46,8 @@ def test_consumer_gets_planes_as_arrays(play, format, dtype, shapes):
     got = []
     with sennet.Consumer("video", timeout=PATIENCE) as consumer:
         assert consumer.description.media_type == CAPS
+        one_array = (dtype, shapes[""]) if "" in shapes else (None, None)
+        assert (consumer.description.dtype, consumer.description.shape) == one_array
         caps = consumer.description.data.decode()
         for frame in frames_of(consumer, sender):
             with frame:
