@@ -191,7 +191,7 @@ struct private_store open_private_store(void) {
     static int count;
     struct private_store private;
     snprintf(private.name, sizeof private.name, "bench-store-%d-%d", getpid(), count++);
-    check(sn_server_create(private.name, NULL, &private.server));
+    check(sn_store_server_create(private.name, NULL, &private.server));
     check(sn_store_open(private.name, PATIENCE_MS, &private.store));
     return private;
 }

@@ -36,7 +36,7 @@ void put_checkpoint(sn_store store, const char *key, const struct checkpoint *ch
 /* A server in this process, under a name that no other has, and a client of it. */
 struct private_store {
     char name[48];
-    sn_server server;
+    sn_store_server server;
     sn_store store;
 };
 struct private_store open_private_store(void);

@@ -198,9 +198,9 @@ static bool put_and_await(const struct side *side, sn_store store) {
 
 /* A server that stops with a key leaves its journal behind, so the key is removed after a failure too. */
 static bool serve_key(const struct side *side) {
-    SN_SCOPED sn_server server = {0};
+    SN_SCOPED sn_store_server server = {0};
     SN_SCOPED sn_store store = {0};
-    if (!ok(sn_server_create(side->name, NULL, &server)) || !ok(sn_store_open(side->name, SN_FOREVER, &store)))
+    if (!ok(sn_store_server_create(side->name, NULL, &server)) || !ok(sn_store_open(side->name, SN_FOREVER, &store)))
         return false;
     bool succeeded = put_and_await(side, store);
     sn_status removal = sn_store_remove(store, "key", SN_FOREVER);

@@ -38,7 +38,7 @@ bool note_driver(void);
 bool flush_output(void);
 
 /* Writes a key or another name with quotes and escapes, so that it cannot drive a terminal. */
-enum { QUOTED_SIZE = 6 * SN_STORE_MAX_KEY + 16 };
+enum { QUOTED_SIZE = 6 * SN_STORE_MAX_KEY_SIZE + 16 };
 const char *quote(const char *name, char out[static QUOTED_SIZE]);
 #define QUOTED(name) quote(name, (char[QUOTED_SIZE]){0})
 

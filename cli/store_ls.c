@@ -63,7 +63,7 @@ static void on_entry(const sn_entry_info *entry, void *argument) {
 }
 
 static void print_tensor(const sn_item_info *item, const sn_tensor_info *tensor, bool is_json, bool is_first) {
-    char shape[SN_TENSOR_MAX_RANK * sizeof "18446744073709551615, "] = "[", *end = shape + 1;
+    char shape[SN_MAX_RANK * sizeof "18446744073709551615, "] = "[", *end = shape + 1;
     for (uint32_t i = 0; i < tensor->rank; i++)
         end += sprintf(end, "%s%" PRIu64, i ? ", " : "", tensor->shape[i]);
     stpcpy(end, "]");

@@ -10,7 +10,7 @@
 
 /* The main thread and the thread that takes signals may each stop the server. The lock is held to start or stop it. */
 static pthread_mutex_t server_lock = PTHREAD_MUTEX_INITIALIZER;
-static sn_server server;
+static sn_store_server server;
 
 /* This keeps the lock until the process ends, so that the main thread cannot report the released handle as an error. */
 static void stop_on_signal(const char *unused) {
@@ -21,28 +21,28 @@ static void stop_on_signal(const char *unused) {
 static void stop(void) {
     pthread_mutex_lock(&server_lock);
     sn_release(server);
-    server = (sn_server){0};
+    server = (sn_store_server){0};
     pthread_mutex_unlock(&server_lock);
 }
 
 static bool start(const void *argument) {
     const struct request *request = argument;
-    sn_server_options options = {.struct_size = sizeof options,
-                                 .allow_group = (request->given & OPTION_GROUP) != 0,
-                                 .group = request->group,
-                                 .max_bytes = request->max_bytes};
+    sn_store_server_options options = {.struct_size = sizeof options,
+                                       .allow_group = (request->given & OPTION_GROUP) != 0,
+                                       .group = request->group,
+                                       .max_bytes = request->max_bytes};
     raise_descriptor_limit();
     if (!clean_up_on_stop(stop_on_signal))
         return false;
     pthread_mutex_lock(&server_lock);
-    sn_status status = sn_server_create(request->store, &options, &server);
+    sn_status status = sn_store_server_create(request->store, &options, &server);
     pthread_mutex_unlock(&server_lock);
     return ok(status);
 }
 
 /* This returns only if the server cannot go on. */
 static bool serve(void) {
-    bool succeeded = ok(sn_server_wait(server, SN_FOREVER));
+    bool succeeded = ok(sn_store_server_wait(server, SN_FOREVER));
     stop();
     return succeeded;
 }

@@ -157,7 +157,7 @@ bool survey_start(struct survey *survey) {
     if (request->name_count == 0) {
         forget_the_dead(survey);
         if (!ok(sn_channel_list(add_channel, survey)) ||
-            (survey->includes_stores && !ok(sn_server_list(add_store, survey))))
+            (survey->includes_stores && !ok(sn_store_server_list(add_store, survey))))
             return false;
     }
     for (struct subject *subject = survey->first; subject; subject = subject->next)

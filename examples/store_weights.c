@@ -80,10 +80,10 @@ int main(int argc, char **argv) {
         return strcmp(argv[1], "work") == 0 ? work(argv[2])
                                             : load(argv[2], path, strcmp(argv[1], "load") ? LAST : FIRST);
 
-    SN_SCOPED sn_server server = {0};
+    SN_SCOPED sn_store_server server = {0};
     SN_SCOPED sn_store store = {0};
     int ends[2];
-    check(sn_server_create(name, NULL, &server));
+    check(sn_store_server_create(name, NULL, &server));
     step(pipe(ends) == 0 && succeeds(start("load", name, ends[1])), "a loader stored the weights, and exited");
     pid_t first = start("work", name, ends[1]), second = start("work", name, ends[1]);
     for (int i = 0; i < 2; i++)

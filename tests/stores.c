@@ -2,14 +2,14 @@
 
 #include <sys/wait.h>
 
-sn_server new_server(uint64_t max_bytes) {
-    sn_server server;
-    OK(sn_server_create(NULL, OPTIONS(sn_server_options, .max_bytes = max_bytes), &server));
+sn_store_server new_server(uint64_t max_bytes) {
+    sn_store_server server;
+    OK(sn_store_server_create(NULL, OPTIONS(sn_store_server_options, .max_bytes = max_bytes), &server));
     return server;
 }
 
 COLD_PEER(store_server_process) {
-    SN_SCOPED sn_server server = new_server(0);
+    SN_SCOPED sn_store_server server = new_server(0);
     tell(PARENT, 0);
     await_fd(PARENT, POLLIN, NEVER);
 }

@@ -7,7 +7,7 @@
 #define ENTRY_SIZE (2 * MiB)
 
 /* Serves the default store in this process, or in one of its own that never starts CUDA. */
-sn_server new_server(uint64_t max_bytes);
+sn_store_server new_server(uint64_t max_bytes);
 struct peer start_server(void);
 void restart_server(struct peer *server);
 sn_store open_store(void);

@@ -10,7 +10,7 @@ static sennet::parcel weights_of(float value, const sennet::stream &stream) {
 }
 
 static bool train(const std::string &name) {
-    sennet::server server(name); // Usually `sennet store serve` does this.
+    sennet::store_server server(name); // Usually `sennet store serve` does this.
     sennet::store store(name);
     sennet::stream stream(sennet::device(0));
     store.put("model", weights_of(1, stream));

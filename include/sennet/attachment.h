@@ -2,11 +2,12 @@
  * Attachments: a store's key at fixed addresses, so that pointers, tensors and captured graphs outlast its versions.
  *
  * Moving to another version or going to sleep changes the memory under those addresses. Each first waits on the host
- * for the streams that have used the attachment's buffers, and for those that were added to it. Queue no work on its
- * memory during a move, or while it is asleep: sennet's own calls then fail with SN_OUT_OF_RANGE, but a raw pointer
- * faults the device.
+ * for the streams that have used the attachment's buffers, and for those given to sn_attached_use_on(). Queue no work
+ * on its memory during a move, or while it is asleep: sennet's own calls then fail with SN_OUT_OF_RANGE, but a raw
+ * pointer faults the device.
  *
- * The memory is read-only unless the entry is writable. The store lists the version that is mapped as held. */
+ * The memory is read-only unless the entry is writable. The store lists the version that is mapped as held.
+ * `version` outputs may be null. The handle is sn_attached: sn_attachment, in memory.h, is about managed memory. */
 #ifndef SENNET_ATTACHMENT_H
 #define SENNET_ATTACHMENT_H
 
@@ -25,14 +26,14 @@ SN_EXPORT sn_status sn_attached_release(sn_attached attachment);
 SN_API sn_status sn_attached_get_tensor(sn_attached attachment, const char *name, sn_buffer *out, sn_tensor_info *info);
 
 /** Gives the version that is mapped as a parcel, for its names, bytes and metadata. Release it, or it keeps that
- * version alive. While the attachment is asleep, this is SN_NOT_FOUND. `out` or `version` may be null. */
+ * version alive. While the attachment is asleep, this is SN_NOT_FOUND. `out` may be null. */
 SN_API sn_status sn_attached_parcel(sn_attached attachment, sn_parcel *out, uint64_t *version);
 
 /** Makes every move wait for this stream too. Use it for work that reaches the memory by raw pointers or a graph.
  *
  * Once the stream is released, a move waits only for what was queued before that, so keep the handle of a borrowed
  * stream. The default stream is an exception: it is waited for as long as the attachment lives. */
-SN_API sn_status sn_attached_add_stream(sn_attached attachment, sn_stream stream);
+SN_API sn_status sn_attached_use_on(sn_attached attachment, sn_stream stream);
 
 /** Waits for a newer version, and maps it at the same addresses.
  *

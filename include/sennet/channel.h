@@ -12,13 +12,11 @@
 
 #include <sennet/element.h>
 
-/** The most consumers and slots of a channel, the most parts and user bytes of a frame, and the highest rank of a part.
- */
+/** The most consumers and slots of a channel, and the most parts and user bytes of a frame. */
 #define SN_MAX_CONSUMERS 64
 #define SN_MAX_SLOTS 1024
 #define SN_MAX_PARTS 1024
 #define SN_MAX_USER_SIZE 65536
-#define SN_MAX_RANK 8
 
 /** The most bytes of a description, the most deliveries of a frame, the most dropped frames that a producer remembers,
  * and the most consumers in one sn_consumer_receive_any(). */
@@ -193,7 +191,8 @@ SN_API sn_status sn_consumer_receive(sn_consumer consumer, int timeout_ms, sn_bu
  * unless it reconnects. So are null handles, and consumers that hold `max_held` frames.
  *
  * `source` is `count` if the status concerns no single consumer: SN_TIMEOUT, SN_NOT_FOUND once all have ended, SN_LIMIT
- * if all the rest hold `max_held` frames, or a bad argument. Interrupting any of the consumers ends the wait. */
+ * if all the rest hold `max_held` frames, or a bad argument. Interrupting any of the consumers ends the wait.
+ * `info` may be null. */
 SN_API sn_status sn_consumer_receive_any(const sn_consumer *consumers, size_t count, int timeout_ms, size_t *source,
                                          sn_buffer *frame, sn_frame_info *info);
 
@@ -228,7 +227,7 @@ typedef struct sn_consumer_stats {
 
 /** More about a consumer. One of release 0.1.0 reports neither `received` nor `age_ns`. */
 typedef struct sn_consumer_details {
-    uint32_t worker;
+    uint32_t worker;   /**< Nonzero if it joined as a worker. */
     uint32_t blocking; /**< Nonzero if no slot is free, and this consumer is why. */
     uint64_t received;
     uint64_t redelivered; /**< How many of the received frames had been delivered before. */
@@ -252,7 +251,7 @@ typedef struct sn_channel_stats {
     uint32_t queue;   /**< Nonzero for a work queue, which has the counts below. */
     uint64_t waiting; /**< Frames that no worker has at present. */
     uint64_t finished;
-    uint64_t dropped;
+    uint64_t dropped;     /**< Frames that used up their deliveries. */
     uint64_t redelivered; /**< How often a frame has been put back for another delivery. */
 } sn_channel_stats;
 

@@ -162,6 +162,7 @@ struct description {
     std::string bytes;
 };
 
+/** Receives a channel's frames, as arrays of T. */
 template <typename T> class consumer : public owner<sn_consumer> {
 public:
     using owner::owner;

@@ -37,7 +37,7 @@ typedef struct sn_save_options {
     void *argument;
 } sn_save_options;
 
-/** The same, with progress that can cancel it. */
+/** As sn_parcel_save(), with a progress callback that can cancel it. */
 SN_API sn_status sn_parcel_save_with(sn_parcel parcel, const char *path, const sn_save_options *options);
 
 #endif

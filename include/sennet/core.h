@@ -89,7 +89,7 @@ typedef struct sn_surface { uint64_t id; } sn_surface;   /**< A way for kernels 
 typedef struct sn_semaphore { uint64_t id; } sn_semaphore; /**< Orders streams with Vulkan's queues. */
 typedef struct sn_gl { uint64_t id; } sn_gl;             /**< An OpenGL buffer or image, registered with CUDA. */
 typedef struct sn_partition { uint64_t id; } sn_partition; /**< Some of a device's multiprocessors. */
-typedef struct sn_server { uint64_t id; } sn_server;     /**< A store that this process serves. */
+typedef struct sn_store_server { uint64_t id; } sn_store_server; /**< A store that this process serves. */
 typedef struct sn_store { uint64_t id; } sn_store;       /**< A client's connection to a store. */
 typedef struct sn_attached { uint64_t id; } sn_attached; /**< A store's key at fixed addresses. */
 typedef struct sn_memory_region { uint64_t id; } sn_memory_region; /**< Memory that can sleep and wake. */
@@ -97,7 +97,7 @@ typedef struct sn_memory_region { uint64_t id; } sn_memory_region; /**< Memory t
 /** @cond */
 #define SN_RELEASABLE_(X) X(stream) X(event) X(buffer) X(pool) X(range) X(physical) \
     X(library) X(kernel) X(graph) X(executable) X(parcel) X(listener) X(producer) X(consumer) \
-    X(array) X(texture) X(surface) X(semaphore) X(gl) X(partition) X(server) X(store) X(attached) \
+    X(array) X(texture) X(surface) X(semaphore) X(gl) X(partition) X(store_server) X(store) X(attached) \
     X(memory_region)
 #define SN_HANDLES_(X) X(device) SN_RELEASABLE_(X)
 /** @endcond */

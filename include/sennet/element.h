@@ -5,6 +5,9 @@
 
 #include <sennet/core.h>
 
+/** The most dimensions of a tensor, or of a frame's part. A scalar has none. */
+#define SN_MAX_RANK 8
+
 typedef enum sn_element {
     SN_U8 = 0,
     SN_I8 = 1,
@@ -48,7 +51,7 @@ typedef struct sn_dlpack_type {
     uint16_t lanes;
 } sn_dlpack_type;
 
-/** Gives all zeros past the last element. */
+/** Gives an element's type in DLPack, or all zeros for a value that is no sn_element. */
 SN_EXPORT sn_dlpack_type sn_element_dlpack(sn_element element);
 
 /** Fills in the `rank` strides, in bytes, of a dense array whose last dimension varies fastest.

@@ -150,6 +150,7 @@ SN_API sn_status sn_executable_launch(sn_executable executable, sn_stream stream
  * Its executables cannot be updated, and have no native handle. */
 SN_API sn_status sn_buffer_create_stand_in(sn_device device, size_t size, sn_buffer *out);
 
+/** Says which buffer one replay uses in the place of a stand-in. */
 typedef struct sn_binding {
     sn_buffer stand_in; /**< From sn_buffer_create_stand_in(). */
     sn_buffer buffer;   /**< What the replay uses in its place: a frame, a loan, or any other buffer. */

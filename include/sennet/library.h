@@ -32,6 +32,7 @@ SN_EXPORT sn_status sn_library_release(sn_library library);
  * This call also loads the kernel onto the device, so that its first launch does not have to. */
 SN_API sn_status sn_library_kernel(sn_library library, const char *name, sn_kernel *out);
 
+/** Which of the driver's two kinds of kernel handle sn_kernel_borrow() is given. */
 typedef enum sn_native_kind {
     SN_NATIVE_FUNCTION = 0, /**< A CUfunction or cudaFunction_t, of the device's primary context. */
     SN_NATIVE_KERNEL = 1    /**< A CUkernel or cudaKernel_t, which belongs to no device. */

@@ -105,7 +105,7 @@ public:
         sn_tensor_info info{};
         info.element = static_cast<sn_element>(detail::element_of<T>());
         for (uint64_t extent : shape)
-            if (info.rank++ < SN_TENSOR_MAX_RANK) // C refuses a higher rank.
+            if (info.rank++ < SN_MAX_RANK) // C refuses a higher rank.
                 info.shape[info.rank - 1] = extent;
         check(sn_parcel_put_tensor(*this, name, memory, detail::sized(info), detail::sized(options)));
     }

@@ -3,7 +3,9 @@
  *
  * Pointers and captured graphs outlast a sleep. While the region is asleep, sennet's own calls on its memory fail with
  * SN_OUT_OF_RANGE, putting it into a parcel included, but work that uses a raw pointer faults the device. A buffer that
- * sn_buffer_wrap() makes of a region's memory follows the same rules as the region's own. */
+ * sn_buffer_wrap() makes of a region's memory follows the same rules as the region's own.
+ *
+ * The handle is sn_memory_region: sn_region, in array.h, is a box of texels. */
 #ifndef SENNET_REGION_H
 #define SENNET_REGION_H
 

@@ -6,21 +6,21 @@
  * replaced and its last holder has let go. If the server is killed and started again, its clients give it back the
  * current versions that they hold.
  *
- * A store's name is as in socket.h, and null means "store". A key is any UTF-8 text of 1 to SN_STORE_MAX_KEY bytes.
- * Options and `version` outputs may be null. However short a timeout is, the server gets SN_STORE_GRACE_MS to answer.
- * While there is no server, calls wait for one until their timeout. */
+ * A store's name is as in socket.h, and null means "store". A key is any UTF-8 text of 1 to SN_STORE_MAX_KEY_SIZE
+ * bytes. Options and `version` outputs may be null. However short a timeout is, the server gets SN_STORE_GRACE_MS to
+ * answer. While there is no server, calls wait for one until their timeout. */
 #ifndef SENNET_STORE_H
 #define SENNET_STORE_H
 
 #include <sennet/checkpoint.h>
 
-#define SN_STORE_MAX_KEY 1024       /**< Bytes in a key. */
+#define SN_STORE_MAX_KEY_SIZE 1024  /**< Bytes in a key. */
 #define SN_STORE_MAX_KEYS 100000    /**< Keys in one store. */
 #define SN_STORE_MAX_CLIENTS 10000  /**< Open sn_store handles to one server. */
 #define SN_STORE_GRACE_MS 1000      /**< The least time that a server gets to answer. */
 #define SN_STORE_MISSING UINT64_MAX /**< In sn_put_options, the version of a key that has none. */
 
-typedef struct sn_server_options {
+typedef struct sn_store_server_options {
     uint32_t struct_size;
     uint32_t allow_group; /**< Nonzero admits the members of `group`. Otherwise only this user may connect. */
     uint32_t group;
@@ -28,23 +28,23 @@ typedef struct sn_server_options {
     /** The most GPU memory that its versions may take, the old ones that clients still hold included. A put beyond that
      * is SN_LIMIT, and names the holders. Nothing is ever evicted. 0 is no limit. */
     uint64_t max_bytes;
-} sn_server_options;
+} sn_store_server_options;
 
 /** Takes the name and serves a store there, on threads of its own. It does not start CUDA. Each allocation in the store
  * takes one of this process's descriptors and each client two, so raise `ulimit -n` first.
  *
  * The server keeps a journal beside its socket. For a second after a restart, the keys in it are pending: gets wait for
  * the clients that hold them, even with a timeout of 0. A change that cannot be written to the journal is refused. */
-SN_API sn_status sn_server_create(const char *name, const sn_server_options *options, sn_server *out);
+SN_API sn_status sn_store_server_create(const char *name, const sn_store_server_options *options, sn_store_server *out);
 
 /** Stops serving. What clients hold stays valid, and the rest of the store is freed. */
-SN_EXPORT sn_status sn_server_release(sn_server server);
+SN_EXPORT sn_status sn_store_server_release(sn_store_server server);
 
 /** Gives SN_TIMEOUT while the server is running, and the cause once it cannot go on, as when its name is lost. */
-SN_API sn_status sn_server_wait(sn_server server, int timeout_ms);
+SN_API sn_status sn_store_server_wait(sn_store_server server, int timeout_ms);
 
 /** As sn_channel_list(), for the names of stores. One whose server was killed is listed too. */
-SN_API sn_status sn_server_list(void (*found)(const char *name, void *argument), void *argument);
+SN_API sn_status sn_store_server_list(void (*found)(const char *name, void *argument), void *argument);
 
 /** Connects, waiting up to `timeout_ms` for a server. The handle outlasts restarts of the server, and threads may share
  * it. A name that belongs to a channel or a listener is SN_IN_USE. */
@@ -150,17 +150,18 @@ typedef struct sn_entry_info {
 SN_API sn_status sn_store_list(sn_store store, int timeout_ms,
                                void (*found)(const sn_entry_info *entry, void *argument), void *argument);
 
+/** The totals of a whole store. */
 typedef struct sn_store_stats {
     uint32_t struct_size;
     int32_t process; /**< The server's, as it sees itself. */
     uint32_t key_count;
     uint32_t client_count;
     uint64_t device_bytes; /**< What counts against `max_bytes`. */
-    uint64_t parked_bytes;
-    uint64_t max_bytes;
+    uint64_t parked_bytes; /**< The host memory that parked keys take. */
+    uint64_t max_bytes;    /**< The server's limit, or 0 if it has none. */
 } sn_store_stats;
 
-/** Fills `stats`, whose `struct_size` you have set. */
+/** Asks the server for its totals, and fills `stats`, whose `struct_size` you have set. */
 SN_API sn_status sn_store_describe(sn_store store, int timeout_ms, sn_store_stats *stats);
 
 #endif

@@ -40,16 +40,17 @@ private:
 } // namespace detail
 /** @endcond */
 
-class server : public owner<sn_server> {
+/** Serves a store from this process, for as long as it lives. */
+class store_server : public owner<sn_store_server> {
 public:
     using owner::owner;
-    explicit server(text name, sn_server_options options = {}) {
-        check(sn_server_create(name, detail::sized(options), out()));
+    explicit store_server(text name, sn_store_server_options options = {}) {
+        check(sn_store_server_create(name, detail::sized(options), out()));
     }
 
     /** Returns if the server is still running after that time, and throws the cause once it cannot go on. */
     void wait(timeout duration = forever) const {
-        if (sn_status status = sn_server_wait(*this, duration.ms()); status != SN_TIMEOUT)
+        if (sn_status status = sn_store_server_wait(*this, duration.ms()); status != SN_TIMEOUT)
             check(status);
     }
 };
@@ -71,6 +72,7 @@ struct entry_info : sn_entry_info {
     std::vector<int32_t> holders;
 };
 
+/** An attachment: a key at fixed addresses, as in attachment.h. */
 class attached : public owner<sn_attached> {
 public:
     using owner::owner;
@@ -86,7 +88,7 @@ public:
         check(sn_attached_parcel(*this, found.out(), &found.version_));
         return found;
     }
-    void add_stream(sn_stream user) const { check(sn_attached_add_stream(*this, user)); }
+    void use_on(sn_stream user) const { check(sn_attached_use_on(*this, user)); }
     void sleep(timeout wait = forever) const { check(sn_attached_sleep(*this, wait.ms())); }
 
     /** These return the version that is now mapped. */
@@ -96,6 +98,7 @@ public:
     uint64_t wake(timeout wait = forever) const { return detail::get<uint64_t>(sn_attached_wake, *this, wait.ms()); }
 };
 
+/** A client's connection to a store. Its members are the calls of store.h. */
 class store : public owner<sn_store> {
 public:
     using owner::owner;
@@ -161,7 +164,7 @@ public:
     }
     void remove(text key, timeout wait = forever) const { check(sn_store_remove(*this, key, wait.ms())); }
     void park(text key, timeout wait = forever) const { check(sn_store_park(*this, key, wait.ms())); }
-    sn_store_stats describe(timeout wait = forever) const {
+    sn_store_stats stats(timeout wait = forever) const {
         return detail::describe<sn_store_stats>(sn_store_describe, *this, wait.ms());
     }
 };

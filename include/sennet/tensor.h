@@ -12,7 +12,6 @@
 #include <sennet/parcel.h>
 
 #define SN_PARCEL_ARRAYS "sennet.arrays" /**< The item that describes a parcel's tensors. */
-#define SN_TENSOR_MAX_RANK 8             /**< The most dimensions of a tensor. A scalar has none. */
 
 /** Where a tensor's elements lie in its buffer. */
 typedef struct sn_tensor_info {
@@ -21,9 +20,9 @@ typedef struct sn_tensor_info {
     uint32_t rank;
     /** Nonzero makes sn_parcel_get_tensor() give a read-only handle, even to a writable mapping. A copy keeps this. */
     uint32_t read_only;
-    uint64_t offset;                     /**< Of the first element, in bytes from the buffer's start. */
-    uint64_t shape[SN_TENSOR_MAX_RANK];  /**< Outermost first. */
-    int64_t strides[SN_TENSOR_MAX_RANK]; /**< In bytes, and maybe negative. See `strided`. */
+    uint64_t offset;              /**< Of the first element, in bytes from the buffer's start. */
+    uint64_t shape[SN_MAX_RANK];  /**< Outermost first. */
+    int64_t strides[SN_MAX_RANK]; /**< In bytes, and maybe negative. See `strided`. */
     /** Nonzero takes `strides` as they are. With 0 the tensor is dense, with its last dimension varying fastest. A
      * description that sennet gives you always has its strides filled in, and this is 0 if they are the dense ones. */
     uint32_t strided;

@@ -98,7 +98,7 @@ cdef class AttachmentCore(Handle):
 
     cdef Stream add_stream(self, Stream stream):
         with nogil:
-            status = sn_attached_add_stream(sn_attached(self.id), sn_stream(stream.id))
+            status = sn_attached_use_on(sn_attached(self.id), sn_stream(stream.id))
         check(status)
         return stream
 

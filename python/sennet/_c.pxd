@@ -4,7 +4,7 @@ from libc.stdint cimport int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
 cdef extern from "<sennet/sennet.h>" nogil:
     ctypedef bint c_bool "bool"
     enum:
-        SN_FOREVER, SN_MAX_RANK, SN_MAX_CONSUMERS, SN_TENSOR_MAX_RANK, SN_MAX_DESCRIPTION_SIZE, SN_MAX_SOURCES
+        SN_FOREVER, SN_MAX_RANK, SN_MAX_CONSUMERS, SN_MAX_DESCRIPTION_SIZE, SN_MAX_SOURCES
         SN_EVENT_NO_TIMING, SN_EVENT_INTERPROCESS
 
     ctypedef enum sn_status:
@@ -39,7 +39,7 @@ cdef extern from "<sennet/sennet.h>" nogil:
         uint64_t id
     ctypedef struct sn_consumer:
         uint64_t id
-    ctypedef struct sn_server:
+    ctypedef struct sn_store_server:
         uint64_t id
     ctypedef struct sn_store:
         uint64_t id
@@ -168,8 +168,8 @@ cdef extern from "<sennet/sennet.h>" nogil:
         uint32_t struct_size, rank, read_only, strided
         sn_element element
         uint64_t offset
-        uint64_t shape[SN_TENSOR_MAX_RANK]
-        int64_t strides[SN_TENSOR_MAX_RANK]
+        uint64_t shape[SN_MAX_RANK]
+        int64_t strides[SN_MAX_RANK]
     sn_status sn_buffer_create_packed(sn_device, size_t, const uint64_t *, sn_buffer *)
     sn_status sn_parcel_put_tensor(
         sn_parcel, const char *, sn_buffer, const sn_tensor_info *, const sn_export_options *
@@ -252,7 +252,7 @@ cdef extern from "<sennet/sennet.h>" nogil:
     sn_status sn_channel_observe(const char *, int, sn_channel_stats *)
 
     const uint64_t SN_STORE_MISSING
-    ctypedef struct sn_server_options:
+    ctypedef struct sn_store_server_options:
         uint32_t struct_size, allow_group, group
         uint64_t max_bytes
     ctypedef struct sn_put_options:
@@ -269,8 +269,8 @@ cdef extern from "<sennet/sennet.h>" nogil:
         uint32_t struct_size, key_count, client_count
         int32_t process
         uint64_t device_bytes, parked_bytes, max_bytes
-    sn_status sn_server_create(const char *, const sn_server_options *, sn_server *)
-    sn_status sn_server_wait(sn_server, int)
+    sn_status sn_store_server_create(const char *, const sn_store_server_options *, sn_store_server *)
+    sn_status sn_store_server_wait(sn_store_server, int)
     sn_status sn_store_open(const char *, int, sn_store *)
     sn_status sn_store_set_wait_callback(sn_store, c_bool (*)(void *) noexcept nogil, void *)
     sn_status sn_store_put(sn_store, const char *, sn_parcel, const sn_put_options *, int, uint64_t *)
@@ -289,7 +289,7 @@ cdef extern from "<sennet/sennet.h>" nogil:
     sn_status sn_store_attach(sn_store, const char *, sn_device, int, sn_attached *)
     sn_status sn_attached_get_tensor(sn_attached, const char *, sn_buffer *, sn_tensor_info *)
     sn_status sn_attached_parcel(sn_attached, sn_parcel *, uint64_t *)
-    sn_status sn_attached_add_stream(sn_attached, sn_stream)
+    sn_status sn_attached_use_on(sn_attached, sn_stream)
     sn_status sn_attached_update(sn_attached, int, uint64_t *)
     sn_status sn_attached_sleep(sn_attached, int)
     sn_status sn_attached_wake(sn_attached, int, uint64_t *)

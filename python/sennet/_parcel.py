@@ -130,9 +130,11 @@ class Parcel(ParcelCore, Mapping[Any, Any]):
     Arrays in device memory are shared in place, after their queued work, and stay alive while any process holds them.
     `copy=True` packs a snapshot into new memory on `device` instead, which outlives this process and can be
     `read_only`. Arrays in host memory can only be copied: by default with a warning, and with `copy=False` not at all.
+
+    `version` is the version of a parcel that came from a store, and otherwise None.
     """
 
-    version: int | None = None  # of a parcel that came from a store
+    version: int | None = None
 
     def __init__(
         self,

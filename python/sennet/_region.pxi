@@ -47,12 +47,12 @@ cdef class RegionCore(Handle):
     def host_size(self) -> int:
         return self.describe().host_size
 
-    def sleep(self, bint keep) -> None:
+    def sleep(self, *, bint discard=False) -> None:
         global any_region_has_slept
         any_region_has_slept = True
         cdef sn_sleep_options options
         init_struct(&options)
-        options.discard = not keep
+        options.discard = discard
         wait_for(attempt_region_sleep, self, &options, NO_DEADLINE, None, 1.0)
 
     def wake(self) -> None:

@@ -111,6 +111,7 @@ class Region:
 
     @property
     def is_asleep(self) -> bool:
+        """True from a sleep() until a wake() succeeds."""
         return self._memory.is_asleep
 
     def _refuse_if_asleep(self) -> None:
@@ -148,11 +149,11 @@ class Region:
             if not entry.is_captured:
                 self._idle_pools.append(entry.pool)
 
-    def sleep(self, keep: bool = True) -> None:
+    def sleep(self, *, discard: bool = False) -> None:
         """Waits for the GPU's queued work, and gives the region's memory back. Use no tensor of it until wake().
 
-        With `keep`, the values are copied to the host first. Without it, they are unspecified after waking. While a
-        parcel or another process holds any of the memory, this raises InUse and names the holder.
+        The values are copied to the host first, unless `discard` leaves them unspecified after waking. While a parcel
+        or another process holds any of the memory, this raises InUse and names the holder.
         """
         import torch
 
@@ -164,7 +165,7 @@ class Region:
             if self._entered:
                 raise InUse("a thread is still inside `with region:`; leave that block first")
             torch.cuda.synchronize(self._ordinal)
-            self._memory.sleep(keep)
+            self._memory.sleep(discard=discard)
 
     def wake(self) -> None:
         """Puts memory at every address again. After OutOfMemory, the region is still asleep and can be woken later."""

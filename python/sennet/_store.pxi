@@ -51,7 +51,7 @@ cdef void note_entry(const sn_entry_info *entry, void *found) noexcept with gil:
 
 cdef int attempt_server_wait(object server, void *_, int timeout_ms) except -1:
     with nogil:
-        status = sn_server_wait(sn_server((<Handle>server).id), timeout_ms)
+        status = sn_store_server_wait(sn_store_server((<Handle>server).id), timeout_ms)
     if status == SN_BAD_HANDLE:
         raise Interrupted("the server was closed")
     return status
@@ -64,14 +64,14 @@ cdef class StoreServer(Handle):
     """
 
     def __init__(self, name: object = None, *, max_bytes: int | None = None, group: int | None = None) -> None:
-        cdef sn_server_options options
+        cdef sn_store_server_options options
         init_struct(&options)
         options.allow_group, options.group, options.max_bytes = group is not None, group or 0, max_bytes or 0
         cdef bytes path = None if name is None else c_string(name)
         cdef const char *c_path = NULL if path is None else <char *>path
         check_new(self.id != 0)
         with nogil:
-            status = sn_server_create(c_path, &options, <sn_server *>&self.id)
+            status = sn_store_server_create(c_path, &options, <sn_store_server *>&self.id)
         check(status)
 
     def wait(self, timeout: float | None = None) -> None:

@@ -32,6 +32,8 @@ class StoreEntry:
 
 @dataclass(frozen=True)
 class StoreStats:
+    """A store's totals. `process` is the server's, and `device_bytes` is what counts against `max_bytes`."""
+
     process: int
     key_count: int
     client_count: int
@@ -43,7 +45,7 @@ class StoreStats:
 class Attachment(AttachmentCore, Mapping[Any, Any]):
     """A key's tensors at fixed addresses, so that the arrays made from them, and captured graphs, follow its updates.
 
-    Closing it leaves those arrays valid, with the version that they have.
+    `key` is that key, and `device` is its GPU. Closing it leaves those arrays valid, with the version that they have.
     """
 
     __eq__, __hash__ = object.__eq__, object.__hash__  # A Mapping compares values, and each lookup makes a new Buffer.
@@ -218,4 +220,5 @@ class Store(StoreCore):
         return [StoreEntry(*entry) for entry in self._entries(timeout)]
 
     def stats(self, *, timeout: float | None = None) -> StoreStats:
+        """Asks the server for its totals. It does not start CUDA."""
         return StoreStats(*self._stats(timeout))

@@ -10,7 +10,7 @@
 // clang-format off
 #define KINDS(X) X(device) X(stream) X(event) X(buffer) X(pool) X(range) X(physical) \
     X(library) X(kernel) X(graph) X(executable) X(parcel) X(listener) X(producer) X(consumer) \
-    X(array) X(texture) X(surface) X(semaphore) X(gl) X(partition) X(server) X(store) X(attached) \
+    X(array) X(texture) X(surface) X(semaphore) X(gl) X(partition) X(store_server) X(store) X(attached) \
     X(memory_region)
 #define KIND_ENUMERATOR(kind) KIND_##kind,
 enum kind { KIND_none, KINDS(KIND_ENUMERATOR) KIND_COUNT };

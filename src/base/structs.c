@@ -5,6 +5,7 @@
 /* Callers index arrays of these structs, and have their sizes built in. They have no `struct_size` and cannot grow. */
 #define KEEPS_STRIDE(type, size) _Static_assert(sizeof(type) == (size), #type " is used in arrays, so it cannot grow")
 KEEPS_STRIDE(sn_arg, sizeof(void *) + 8);
+KEEPS_STRIDE(sn_binding, 16);
 KEEPS_STRIDE(sn_consumer_details, 32);
 KEEPS_STRIDE(sn_consumer_stats, 32);
 KEEPS_STRIDE(sn_header, 2 * sizeof(char *));

@@ -16,7 +16,7 @@ struct stored_tensor {
     uint64_t offset, size; /* in that file */
     sn_element element;
     uint32_t rank;
-    uint64_t shape[SN_TENSOR_MAX_RANK];
+    uint64_t shape[SN_MAX_RANK];
 };
 
 struct pair {

@@ -99,7 +99,7 @@ struct gather {
     CUdeviceptr buffer;
     CUstream stream;
     char *window;
-    uint64_t steps[SN_TENSOR_MAX_RANK + 1]; /* the strides of the dense bytes */
+    uint64_t steps[SN_MAX_RANK + 1]; /* the strides of the dense bytes */
 };
 
 static void rearrange(const struct gather *gather, const struct block *block, size_t dimension, const char *from,

@@ -11,8 +11,8 @@ enum { MAX_BLOCK = 8 << 20 };
 struct block {
     int64_t offset; /* of its first byte, in the buffer */
     size_t rank;
-    uint64_t shape[SN_TENSOR_MAX_RANK + 1];
-    int64_t strides[SN_TENSOR_MAX_RANK + 1];
+    uint64_t shape[SN_MAX_RANK + 1];
+    int64_t strides[SN_MAX_RANK + 1];
 };
 
 /* The whole of a tensor that is not empty, and whose dense size fits in 63 bits. */

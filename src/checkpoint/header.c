@@ -34,7 +34,7 @@ struct entry {
     const struct dtype *dtype; /* null if the format has no such type */
     char dtype_name[32];
     size_t rank;
-    uint64_t shape[SN_TENSOR_MAX_RANK], values;
+    uint64_t shape[SN_MAX_RANK], values;
     bool overflows;
 };
 
@@ -56,7 +56,7 @@ static sn_status read_shape(struct json *json, struct entry *entry) {
         uint64_t length;
         TRY(json_unsigned(json, &length));
         entry->overflows |= __builtin_mul_overflow(entry->values, length, &entry->values);
-        if (entry->rank++ < SN_TENSOR_MAX_RANK)
+        if (entry->rank++ < SN_MAX_RANK)
             entry->shape[entry->rank - 1] = length;
     }
     return SN_OK;
@@ -128,9 +128,9 @@ static sn_status keep(struct header *header, const struct entry *entry) {
         return fail_to_keep(SN_UNSUPPORTED, header, entry, "has the unknown type \"%s\"", entry->dtype_name);
     if (entry->dtype->lacks_element)
         return fail_to_keep(SN_UNSUPPORTED, header, entry, "is of type %s, which has no sn_element", entry->dtype_name);
-    if (entry->rank > SN_TENSOR_MAX_RANK)
+    if (entry->rank > SN_MAX_RANK)
         return fail_to_keep(SN_LIMIT, header, entry, "has %zu dimensions, and the limit is %d", entry->rank,
-                            SN_TENSOR_MAX_RANK);
+                            SN_MAX_RANK);
     struct stored_tensor tensor = {.name = (char *)entry->extent.name,
                                    .shard = header->shard,
                                    .offset = header->data_offset + entry->extent.begin,

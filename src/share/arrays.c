@@ -179,13 +179,13 @@ static sn_status index_items(struct parcel *parcel) {
 sn_status tensor_check(const char *name, sn_tensor_info *info, uint64_t *size) {
     if (sn_element_size(info->element) == 0)
         return fail(SN_INVALID_ARGUMENT, "the element of \"%s\", %d, is not an sn_element", name, info->element);
-    if (info->rank > SN_TENSOR_MAX_RANK)
-        return fail(SN_LIMIT, "\"%s\" has %u dimensions, and the limit is %d", name, info->rank, SN_TENSOR_MAX_RANK);
+    if (info->rank > SN_MAX_RANK)
+        return fail(SN_LIMIT, "\"%s\" has %u dimensions, and the limit is %d", name, info->rank, SN_MAX_RANK);
     if (info->reserved)
         return fail(SN_UNSUPPORTED, "sn_tensor_info sets a field that this sennet does not know; update it");
-    int64_t dense[SN_TENSOR_MAX_RANK] = {0}, low, high;
+    int64_t dense[SN_MAX_RANK] = {0}, low, high;
     bool has_dense = dense_strides(info->element, info->rank, info->shape, dense), fit = has_dense || info->strided;
-    for (size_t i = 0; i < SN_TENSOR_MAX_RANK; i++) {
+    for (size_t i = 0; i < SN_MAX_RANK; i++) {
         info->shape[i] = i < info->rank ? info->shape[i] : 0;
         info->strides[i] = i < info->rank && info->strided ? info->strides[i] : dense[i];
         fit &= info->shape[i] <= INT64_MAX;
@@ -200,11 +200,11 @@ sn_status tensor_check(const char *name, sn_tensor_info *info, uint64_t *size) {
     return SN_OK;
 }
 
-static sn_status read_numbers(struct json *json, int64_t numbers[SN_TENSOR_MAX_RANK], uint32_t *count) {
+static sn_status read_numbers(struct json *json, int64_t numbers[SN_MAX_RANK], uint32_t *count) {
     TRY(json_enter(json, JSON_ARRAY));
     JSON_EACH(json) {
-        if (*count == SN_TENSOR_MAX_RANK)
-            return json_fail(json, "it has more than %d dimensions", SN_TENSOR_MAX_RANK);
+        if (*count == SN_MAX_RANK)
+            return json_fail(json, "it has more than %d dimensions", SN_MAX_RANK);
         TRY(json_signed(json, &numbers[(*count)++]));
     }
     return SN_OK;

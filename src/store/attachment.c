@@ -295,7 +295,7 @@ static sn_status add_default_stream(struct attached *attached) {
     return resource_use(&attached->range->storage.resource, attached->default_stream);
 }
 
-sn_status sn_attached_add_stream(sn_attached attachment, sn_stream stream) {
+sn_status sn_attached_use_on(sn_attached attachment, sn_stream stream) {
     BEGIN();
     RESOLVE(attached, a, attachment);
     RESOLVE(stream, s, stream);

@@ -20,7 +20,7 @@ struct file_record {
     uint32_t checksum; /* of all that follows it */
     uint16_t key_size, flags;
     uint64_t version;
-    char key[SN_STORE_MAX_KEY + 1];
+    char key[SN_STORE_MAX_KEY_SIZE + 1];
 };
 enum { RECORD_HEAD_SIZE = offsetof(struct file_record, key) };
 
@@ -49,7 +49,7 @@ static enum reading decode(const char **at, const char *end, struct file_record 
     if (end - *at < RECORD_HEAD_SIZE)
         return END_OF_JOURNAL;
     memcpy(record, *at, RECORD_HEAD_SIZE);
-    if (record->key_size == 0 || record->key_size > SN_STORE_MAX_KEY || record->version >= VERSION_LIMIT)
+    if (record->key_size == 0 || record->key_size > SN_STORE_MAX_KEY_SIZE || record->version >= VERSION_LIMIT)
         return DAMAGED;
     if (end - *at < RECORD_HEAD_SIZE + record->key_size)
         return END_OF_JOURNAL;

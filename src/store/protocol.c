@@ -26,8 +26,8 @@ sn_status check_key(const char *key) {
     REQUIRE(key);
     if (!*key)
         return fail(SN_INVALID_ARGUMENT, "the key is empty");
-    if (strnlen(key, SN_STORE_MAX_KEY + 1) > SN_STORE_MAX_KEY)
-        return fail(SN_LIMIT, "the key %s is longer than %d bytes", QUOTED_KEY(key), SN_STORE_MAX_KEY);
+    if (strnlen(key, SN_STORE_MAX_KEY_SIZE + 1) > SN_STORE_MAX_KEY_SIZE)
+        return fail(SN_LIMIT, "the key %s is longer than %d bytes", QUOTED_KEY(key), SN_STORE_MAX_KEY_SIZE);
     for (size_t at = 0, size; key[at]; at += size)
         if ((size = read_character(key + at, &(uint32_t){0})) == 0)
             return fail(SN_INVALID_ARGUMENT, "the key %s is not UTF-8 text, from byte %zu on", QUOTED_KEY(key), at);

@@ -84,7 +84,7 @@ struct listed_totals {
     uint64_t device_bytes, parked_bytes, max_bytes;
 };
 
-/* Gives SN_OK for UTF-8 text of 1 to SN_STORE_MAX_KEY bytes. */
+/* Gives SN_OK for UTF-8 text of 1 to SN_STORE_MAX_KEY_SIZE bytes. */
 sn_status check_key(const char *key);
 
 /* Gives a key as it should appear in a message: in quotes, with control characters escaped, and cut if it is long. */

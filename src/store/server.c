@@ -170,11 +170,11 @@ static void server_destroy(struct object *object) {
     free(server);
 }
 
-sn_status server_open(const char *name, const sn_server_options *options, struct server **out) {
+sn_status server_open(const char *name, const sn_store_server_options *options, struct server **out) {
     static const struct object_type type = {server_destroy, server_closed};
-    READ_STRUCT(sn_server_options, chosen, options);
+    READ_STRUCT(sn_store_server_options, chosen, options);
     if (chosen.reserved)
-        return fail(SN_UNSUPPORTED, "sn_server_options sets a field that this sennet does not know; update it");
+        return fail(SN_UNSUPPORTED, "sn_store_server_options sets a field that this sennet does not know; update it");
     NEW_OBJECT(server, server, &type);
     server->name = NO_NAME;
     server->journal.fd = server->epoll = server->stop_fd = server->spare_fd = -1;
@@ -202,21 +202,21 @@ static sn_status start_thread_of(struct server *server) {
     return server->is_running ? SN_OK : fail_errno("cannot start the server's thread");
 }
 
-sn_status sn_server_create(const char *name, const sn_server_options *options, sn_server *out) {
+sn_status sn_store_server_create(const char *name, const sn_store_server_options *options, sn_store_server *out) {
     BEGIN_WITH_OUTPUT(out);
     UNREFFED struct server *server = NULL;
     TRY(server_open(name, options, &server));
     TRY(start_thread_of(server));
-    return OPEN_HANDLE(server, TAKE(server), out);
+    return OPEN_HANDLE(store_server, TAKE(server), out);
 }
 
-sn_status sn_server_release(sn_server server) {
-    return RELEASE(server, server);
+sn_status sn_store_server_release(sn_store_server server) {
+    return RELEASE(store_server, server);
 }
 
-sn_status sn_server_wait(sn_server server, int timeout_ms) {
+sn_status sn_store_server_wait(sn_store_server server, int timeout_ms) {
     BEGIN();
-    RESOLVE(server, s, server);
+    RESOLVE_AS(store_server, server, s, server);
     DEADLINE(deadline, timeout_ms);
     LOCK(&watcher_lock);
     while (s->is_running && condition_wait(&s->stopped, &watcher_lock, deadline)) {
@@ -224,7 +224,7 @@ sn_status sn_server_wait(sn_server server, int timeout_ms) {
     return s->is_running ? fail(SN_TIMEOUT, "the server is still running") : fail(s->ending, "%s", s->ending_reason);
 }
 
-sn_status sn_server_list(void (*found)(const char *name, void *argument), void *argument) {
+sn_status sn_store_server_list(void (*found)(const char *name, void *argument), void *argument) {
     BEGIN();
     REQUIRE(found);
     return list_names(NAME_OF_STORE, found, argument);

@@ -115,7 +115,7 @@ static inline bool is_pending(const struct key *key) {
 
 /* server.c */
 /* Takes the name and reads its journal, but starts no thread. Drop the reference to close it. */
-sn_status server_open(const char *name, const sn_server_options *options, struct server **out);
+sn_status server_open(const char *name, const sn_store_server_options *options, struct server **out);
 /* Serves what is ready, after waiting for something until the deadline. It fails once the server must stop. */
 sn_status server_turn(struct server *server, int64_t deadline);
 

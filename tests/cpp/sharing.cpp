@@ -36,7 +36,7 @@ TEST(cpp_parcel_carries_typed_tensors_over_a_socket) {
 }
 
 TEST(cpp_store_gives_versions_and_attachments) {
-    sennet::server server("store");
+    sennet::store_server server("store");
     sennet::store store(nullptr);
     std::string path = std::string(folder) + "/model.safetensors";
     weights_of({1, 2}).save(path);
@@ -48,14 +48,14 @@ TEST(cpp_store_gives_versions_and_attachments) {
 
     uint64_t second = store.put("model", weights_of({3, 4}));
     CHECK(model.update(20s) == second && weights.download(stream) == floats{3, 4});
-    CHECK(store.get("model").version() == second && store.describe().key_count == 1);
+    CHECK(store.get("model").version() == second && store.stats().key_count == 1);
     store.remove("model");
     THROWS(SN_NOT_FOUND, "model", store.get("model", 0s));
     server.wait(0s);
 }
 
 TEST(cpp_store_callbacks_let_no_exception_cross_c) {
-    sennet::server server("store");
+    sennet::store_server server("store");
     sennet::store store("store"), next("store");
     PASSES_MISHAP_ON(store.get_or_make("a", []() -> sennet::parcel { throw mishap(); }));
     // This would time out if the first client were still the maker.
@@ -74,7 +74,7 @@ TEST(cpp_store_callbacks_let_no_exception_cross_c) {
 }
 
 TEST(cpp_manual_makes_a_key_once) {
-    sennet::server server("store");
+    sennet::store_server server("store");
     floats values{1, 2, 3};
 #include "manual/cpp.4.cpp"
     CHECK(weights.download(stream) == values);

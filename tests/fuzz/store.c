@@ -98,7 +98,8 @@ static void check_totals(const struct server *server) {
 
 static struct server *new_server(void) {
     struct server *server;
-    require(server_open(name, &(sn_server_options){sizeof(sn_server_options), .max_bytes = 4}, &server) == SN_OK);
+    require(server_open(name, &(sn_store_server_options){sizeof(sn_store_server_options), .max_bytes = 4}, &server) ==
+            SN_OK);
     return server;
 }
 

@@ -96,7 +96,7 @@ def test_addresses_and_values_outlast_sleeps():
         assert not region.is_asleep and holds(small, 1) and holds(large, seed - 1)
         large.copy_(torch.from_numpy(pattern(seed, 8 * MIB)))
     region.trim()
-    region.sleep(keep=False)
+    region.sleep(discard=True)
     assert region.host_size == 0
     region.wake()
     assert small.fill_(7).sum().item() == 7000
@@ -190,7 +190,7 @@ def test_store_takes_a_snapshot(store):
     region = Region()
     x = filled(region, 1)
     store.put("key", {"x": x})
-    region.sleep(keep=False)
+    region.sleep(discard=True)
     assert (host(store.get("key")["x"]) == pattern(1, 1000)).all()
 
 

@@ -48,8 +48,8 @@ def test_memory_is_shared_in_place_and_sleeps(region):
     with sennet.Parcel({"x": tensor}, copy=False) as parcel:
         parcel["x"].copy_from(pattern(1, 64))
         with pytest.raises(sennet.InUse, match="a parcel in this process"):
-            region.sleep(True)
-    region.sleep(True)
+            region.sleep()
+    region.sleep()
     assert region.is_asleep and region.host_size == PAGE and allocate(PAGE, 0, None) is None
     for copy in (False, True):
         with pytest.raises(sennet.OutOfRange, match="asleep"):
@@ -62,7 +62,7 @@ def test_memory_is_shared_in_place_and_sleeps(region):
 
 def test_free_works_while_asleep_and_after_the_region_has_gone(region):
     first, second = allocate(PAGE, 0, None), allocate(PAGE, 0, None)
-    region.sleep(True)
+    region.sleep()
     free(first, PAGE, 0, None)
     assert (region.size, region.host_size) == (PAGE, PAGE)
     region.wake()

@@ -27,11 +27,11 @@ def is_whole(tensors):
     return [(tensor.min().item(), tensor.max().item()) for tensor in tensors] == [(n, n) for n in range(1, 5)]
 
 
-@pytest.mark.parametrize("keep", [True, False])
-def test_sleep_gives_the_memory_back(keep):
+@pytest.mark.parametrize("discard", [False, True])
+def test_sleep_gives_the_memory_back(discard):
     region, _tensors = region_with_tensors()
     before = free_bytes()
-    region.sleep(keep)
+    region.sleep(discard=discard)
     assert free_bytes() - before > 3.5 * SIZE
     region.wake()
     assert abs(free_bytes() - before) < SIZE / 2

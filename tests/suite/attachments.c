@@ -25,7 +25,7 @@ static uint32_t holders_of(sn_store store, uint64_t version) {
 
 /* Opens a store that has the seed 1 at "key", as version `first`, and attaches it. */
 #define ATTACH_FIRST()                                        \
-    SN_SCOPED sn_server server = new_server(0);               \
+    SN_SCOPED sn_store_server server = new_server(0);         \
     SN_SCOPED sn_store store = open_store();                  \
     uint64_t first = put_seed(store, "key", 1);               \
     SN_SCOPED sn_attached attachment = attach(store);         \
@@ -77,7 +77,7 @@ TEST(attachment_moves_only_after_the_work_on_the_old_version) {
         SN_SCOPED sn_stream slow = {0};
         OK(way == DEFAULT ? sn_stream_borrow(device, NULL, &slow) : sn_stream_create(device, NULL, &slow));
         if (way >= ADDED)
-            OK(sn_attached_add_stream(attachment, slow));
+            OK(sn_attached_use_on(attachment, slow));
         if (way == DEFAULT) { /* The work comes through another handle than the one that was added. */
             OK(sn_release(slow));
             OK(sn_stream_borrow(device, NULL, &slow));
@@ -134,7 +134,7 @@ TEST(attachment_refuses_another_layout_and_changes_nothing) {
         {"allocations have other sizes", .allocation = 3 * MiB},
         {"only 1 of the 2", .is_alone = true},
         {"is not writable", .is_read_only = true}};
-    SN_SCOPED sn_server server = new_server(0);
+    SN_SCOPED sn_store_server server = new_server(0);
     SN_SCOPED sn_store store = open_store();
     put_shape(store, (struct shape){0}, 1);
     SN_SCOPED sn_attached attachment = attach(store), sleeper = attach(store);
@@ -191,7 +191,7 @@ static void *update_until_released(void *attachment) {
 }
 
 TEST(attachment_outlasts_its_store_and_its_buffers_outlast_it) {
-    SN_SCOPED sn_server server = new_server(0);
+    SN_SCOPED sn_store_server server = new_server(0);
     SN_SCOPED sn_store store = open_store();
     sn_store other = open_store();
     put_seed(store, "key", 1);
@@ -290,7 +290,7 @@ TEST(attachment_still_has_its_timeout_for_queued_work_after_bringing_a_key_back)
     put_seed(store, "key", 2);
     OK(sn_store_park(store, "key", PATIENCE));
     SN_SCOPED sn_stream slow = new_stream();
-    OK(sn_attached_add_stream(attachment, slow));
+    OK(sn_attached_use_on(attachment, slow));
     struct gate gate = shut_gate(slow);
     after_next_copy(be_slow);
     int64_t began = now();
@@ -315,7 +315,7 @@ static void put_model(sn_store store, unsigned seed, const char *step) {
 }
 
 TEST(attachment_and_parking_keep_aliases_descriptions_and_metadata) {
-    SN_SCOPED sn_server server = new_server(0);
+    SN_SCOPED sn_store_server server = new_server(0);
     SN_SCOPED sn_store store = open_store();
     put_model(store, 1, "9");
     SN_SCOPED sn_attached attachment = attach(store);
@@ -362,7 +362,7 @@ static bool has_scattered(sn_attached attachment, unsigned seed) {
 
 SOFT_TEST(attachment_keeps_its_version_through_any_failure_of_an_update) {
     use_device();
-    SN_SCOPED sn_server server = new_server(0);
+    SN_SCOPED sn_store_server server = new_server(0);
     SN_SCOPED sn_store store = open_store();
     unsigned seed = 1, failures = 0;
     put_scattered(store, seed);
@@ -385,7 +385,7 @@ SOFT_TEST(attachment_keeps_its_version_through_any_failure_of_an_update) {
 }
 
 TEST(parking_keeps_every_allocation_and_offset) {
-    SN_SCOPED sn_server server = new_server(0);
+    SN_SCOPED sn_store_server server = new_server(0);
     SN_SCOPED sn_store store = open_store();
     put_scattered(store, 1);
     SN_SCOPED sn_attached attachment = attach(store);
@@ -402,7 +402,7 @@ TEST(parking_keeps_every_allocation_and_offset) {
 SOFT_TEST(parking_takes_no_device_memory_and_survives_a_full_device) {
     setenv("SENNET_SOFT_MEMORY", "64", 1);
     use_device();
-    SN_SCOPED sn_server server = new_server(0);
+    SN_SCOPED sn_store_server server = new_server(0);
     SN_SCOPED sn_store store = open_store();
     put_scattered(store, 1);
     SN_SCOPED sn_attached attachment = attach(store);
@@ -421,7 +421,7 @@ SOFT_TEST(parking_takes_no_device_memory_and_survives_a_full_device) {
 SOFT_TEST(parking_names_the_driver_that_it_needs) {
     setenv("SENNET_SOFT_VERSION", "12000", 1);
     use_device();
-    SN_SCOPED sn_server server = new_server(0);
+    SN_SCOPED sn_store_server server = new_server(0);
     SN_SCOPED sn_store store = open_store();
     put_seed(store, "key", 1);
     FAILS(SN_UNSUPPORTED, "12.2 or later", sn_store_park(store, "key", PATIENCE));
@@ -442,7 +442,7 @@ SOFT_TEST(attachment_and_parking_keep_to_the_entrys_device) {
     SN_SCOPED sn_parcel parcel = new_parcel();
     OK(sn_stream_create(second, NULL, &far));
     FAILS(SN_IN_USE, "another GPU", sn_store_attach(store, "key", second, 0, &(sn_attached){0}));
-    FAILS(SN_INVALID_ARGUMENT, "device 1", sn_attached_add_stream(attachment, far));
+    FAILS(SN_INVALID_ARGUMENT, "device 1", sn_attached_use_on(attachment, far));
     OK(sn_buffer_create(second, SN_MEMORY_SHARED, ENTRY_SIZE, &buffer));
     OK(sn_parcel_put_buffer(parcel, "data", buffer, NULL));
     OK(sn_store_put(store, "key", parcel, NULL, PATIENCE, NULL));

@@ -189,7 +189,7 @@ static sn_status hand_back_and_finish(int unused) {
     TRY(sn_producer_create(device, "jobs", KiB, OPTIONS(sn_producer_options, .queue = true, .description = &given),
                            &producer));
     TRY(sn_channel_list(ignore_name, NULL));
-    TRY(sn_server_list(ignore_name, NULL));
+    TRY(sn_store_server_list(ignore_name, NULL));
     TRY(sn_channel_description("jobs", PATIENCE, OPTIONS(sn_description, .size = 0), NULL, 0));
     TRY(sn_consumer_open("jobs", OPTIONS(sn_consumer_options, .worker = true), PATIENCE, &worker));
     TRY(sn_consumer_description(worker, OPTIONS(sn_description, .size = 0), NULL, 0));
@@ -276,14 +276,14 @@ static void ignore_entry(const sn_entry_info *entry, void *unused) {}
 
 /* A message that cannot be queued breaks the connection, and the call then goes on over a new one. */
 static sn_status use_store(int unused) {
-    SN_SCOPED sn_server server = {0};
+    SN_SCOPED sn_store_server server = {0};
     SN_SCOPED sn_store store = {0};
     SN_SCOPED sn_buffer buffer = {0};
     SN_SCOPED sn_parcel parcel = {0}, got = {0}, made = {0};
     int watch;
     char name[32]; /* A new name has no journal, so no key is pending. */
     snprintf(name, sizeof name, "store%jd", (intmax_t)now());
-    TRY(sn_server_create(name, NULL, &server));
+    TRY(sn_store_server_create(name, NULL, &server));
     TRY(sn_store_open(name, PATIENCE, &store));
     TRY(sn_store_watch(store, "key", 0, &watch));
     close(watch);
@@ -299,7 +299,7 @@ static sn_status use_store(int unused) {
 }
 
 static sn_status attach_and_park(int unused) {
-    SN_SCOPED sn_server server = {0};
+    SN_SCOPED sn_store_server server = {0};
     SN_SCOPED sn_store store = {0};
     SN_SCOPED sn_stream legacy = {0};
     SN_SCOPED sn_buffer buffer = {0}, fixed = {0};
@@ -307,7 +307,7 @@ static sn_status attach_and_park(int unused) {
     SN_SCOPED sn_attached attachment = {0};
     char name[32];
     snprintf(name, sizeof name, "store%jd", (intmax_t)now());
-    TRY(sn_server_create(name, NULL, &server));
+    TRY(sn_store_server_create(name, NULL, &server));
     TRY(sn_store_open(name, PATIENCE, &store));
     TRY(sn_buffer_create(device, SN_MEMORY_SHARED, KiB, &buffer));
     TRY(sn_parcel_create(&parcel));
@@ -316,7 +316,7 @@ static sn_status attach_and_park(int unused) {
     TRY(sn_store_attach(store, "key", device, PATIENCE, &attachment));
     TRY(sn_attached_get_tensor(attachment, "buffer", &fixed, NULL));
     TRY(sn_stream_borrow(device, NULL, &legacy));
-    TRY(sn_attached_add_stream(attachment, legacy));
+    TRY(sn_attached_use_on(attachment, legacy));
     TRY(sn_attached_sleep(attachment, PATIENCE));
     TRY(sn_store_park(store, "key", PATIENCE));
     sn_status status = sn_attached_wake(attachment, PATIENCE, NULL);
@@ -399,12 +399,12 @@ static sn_status use_checkpoint(int variant) {
 }
 
 static sn_status load_into_store(int unused) {
-    SN_SCOPED sn_server server = {0};
+    SN_SCOPED sn_store_server server = {0};
     SN_SCOPED sn_store store = {0};
     SN_SCOPED sn_parcel parcel = {0};
     char name[32];
     snprintf(name, sizeof name, "store%jd", (intmax_t)now());
-    TRY(sn_server_create(name, NULL, &server));
+    TRY(sn_store_server_create(name, NULL, &server));
     TRY(sn_store_open(name, PATIENCE, &store));
     return sn_store_load(store, "key", device, "small", NULL, PATIENCE, &parcel, NULL);
 }

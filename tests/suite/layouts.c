@@ -138,7 +138,7 @@ static void expect_row(sn_buffer buffer, const struct model *model, const struct
 }
 
 static void follow_every_pair(struct model model, enum route_to_store first_way) {
-    SN_SCOPED sn_server server = new_server(0);
+    SN_SCOPED sn_store_server server = new_server(0);
     SN_SCOPED sn_store store = open_store();
     enter_folder();
     for (enum route_to_store from = first_way; from < WAY_COUNT; from++) {
@@ -174,7 +174,7 @@ TEST(layout_of_tied_tensors_is_the_same_in_any_order) {
 
 /* "b" takes an allocation of its own, and only its first bytes are ever touched. */
 TEST(layout_of_several_allocations_is_the_same_in_any_order) {
-    SN_SCOPED sn_server server = new_server(0);
+    SN_SCOPED sn_store_server server = new_server(0);
     SN_SCOPED sn_store store = open_store();
     SN_SCOPED sn_attached attachment = {0};
     const sn_tensor_info *infos[] = {DENSE(SN_U8, 1, KiB), DENSE(SN_U8, 1, 1024 * MiB), DENSE(SN_U8, 1, KiB)};

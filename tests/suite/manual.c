@@ -42,7 +42,7 @@ PEER(readme_first_worker) {
 }
 
 TEST(readme_loads_a_model_once) {
-    SN_SCOPED sn_server server = new_server(0);
+    SN_SCOPED sn_store_server server = new_server(0);
     SN_SCOPED sn_store store = open_store();
     SN_SCOPED sn_parcel first = {0}, second = {0};
     uint64_t loaded, current;
@@ -183,7 +183,7 @@ static void answer_request(sn_buffer weights, sn_stream on) {
 }
 
 TEST(manual_worker_follows_its_key) {
-    SN_SCOPED sn_server server = new_server(0);
+    SN_SCOPED sn_store_server server = new_server(0);
     SN_SCOPED sn_store store = {0};
     SN_SCOPED sn_attached model = {0};
     SN_SCOPED sn_buffer weights = {0};

@@ -27,7 +27,7 @@ static struct things {
     sn_semaphore semaphore;
     sn_gl gl;
     sn_partition partition;
-    sn_server server;
+    sn_store_server store_server;
     sn_store store;
     sn_attached attached;
     sn_memory_region memory_region;
@@ -404,10 +404,10 @@ static sn_status make_empty(void *argument, sn_parcel *out) {
 }
 
 static void misuse_store(void) {
-    ROW(sn_server_create, NULL, NULL, OUT(sn_server));
-    ROW(sn_server_release, H(server));
-    ROW(sn_server_list, IN("") ? ignore_name : NULL, NULL);
-    ROW(sn_server_wait, H(server), 0);
+    ROW(sn_store_server_create, NULL, NULL, OUT(sn_store_server));
+    ROW(sn_store_server_release, H(store_server));
+    ROW(sn_store_server_list, IN("") ? ignore_name : NULL, NULL);
+    ROW(sn_store_server_wait, H(store_server), 0);
     ROW(sn_store_open, NULL, 0, OUT(sn_store));
     ROW(sn_store_release, H(store));
     ROW(sn_store_put, H(store), IN("x"), H(parcel), NULL, 0, NULL);
@@ -424,7 +424,7 @@ static void misuse_store(void) {
     ROW(sn_attached_release, H(attached));
     ROW(sn_attached_get_tensor, H(attached), IN("data"), OUT(sn_buffer), NULL);
     ROW(sn_attached_parcel, H(attached), NULL, NULL);
-    ROW(sn_attached_add_stream, H(attached), H(stream));
+    ROW(sn_attached_use_on, H(attached), H(stream));
     ROW(sn_attached_update, H(attached), 0, NULL);
     ROW(sn_attached_sleep, H(attached), 0);
     ROW(sn_attached_wake, H(attached), 0, NULL);
@@ -450,7 +450,7 @@ static struct things make_things(void) {
     OK(sn_external_import_semaphore(device, STDERR_FILENO, SN_SEMAPHORE_BINARY, &made.semaphore));
     OK(sn_gl_register_buffer(device, 1, NULL, &made.gl));
     OK(sn_device_split(device, 8, &made.partition, 1, NULL));
-    OK(sn_server_create(NULL, NULL, &made.server));
+    OK(sn_store_server_create(NULL, NULL, &made.store_server));
     OK(sn_store_open(NULL, PATIENCE, &made.store));
     put_seed(made.store, "attached", 1);
     OK(sn_store_attach(made.store, "attached", device, PATIENCE, &made.attached));
@@ -465,7 +465,7 @@ static void release_things(struct things things) {
        sn_release(things.listener) | sn_release(things.producer) | sn_release(things.consumer) |
        sn_release(things.array) | sn_release(things.texture) | sn_release(things.surface) |
        sn_release(things.semaphore) | sn_release(things.gl) | sn_release(things.partition));
-    OK(sn_release(things.attached) | sn_release(things.store) | sn_release(things.server) |
+    OK(sn_release(things.attached) | sn_release(things.store) | sn_release(things.store_server) |
        sn_release(things.memory_region));
     finish_gl_releases();
 }

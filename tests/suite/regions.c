@@ -264,13 +264,13 @@ TEST(region_memory_outlives_its_maker) {
 }
 
 TEST(store_takes_a_region_only_as_a_snapshot) {
-    SN_SCOPED sn_server server = {0};
+    SN_SCOPED sn_store_server server = {0};
     SN_SCOPED sn_store store = {0};
     SN_SCOPED sn_memory_region region = new_region();
     SN_SCOPED sn_buffer buffer = allocate(region, KiB, 1);
     SN_SCOPED sn_parcel stored = {0};
     sn_parcel parcel = parcel_with(1, buffer);
-    OK(sn_server_create(NULL, NULL, &server));
+    OK(sn_store_server_create(NULL, NULL, &server));
     OK(sn_store_open(NULL, PATIENCE, &store));
     FAILS(SN_UNSUPPORTED, "never sleep",
           sn_store_put(store, "key", parcel, OPTIONS(sn_put_options, .in_place = true), PATIENCE, NULL));

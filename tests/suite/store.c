@@ -3,7 +3,7 @@
 #include "stores.h"
 
 TEST(store_keeps_a_snapshot_of_any_memory) {
-    SN_SCOPED sn_server server = new_server(0);
+    SN_SCOPED sn_store_server server = new_server(0);
     SN_SCOPED sn_store store = open_store();
     uint64_t last = 0;
     EACH_ROUTE(route) {
@@ -37,7 +37,7 @@ PEER(store_brief_writer) {
 }
 
 COLD_TEST(store_keeps_memory_alive_in_a_process_that_never_loads_a_driver) {
-    SN_SCOPED sn_server server = new_server(0);
+    SN_SCOPED sn_store_server server = new_server(0);
     SN_SCOPED sn_store store = open_store();
     peer_finish(peer_start(store_brief_writer));
     struct peer reader = start_holder(&(uint64_t){0});
@@ -50,7 +50,7 @@ COLD_TEST(store_keeps_memory_alive_in_a_process_that_never_loads_a_driver) {
 }
 
 TEST(store_lets_readers_write_to_a_writable_entry) {
-    SN_SCOPED sn_server server = new_server(0);
+    SN_SCOPED sn_store_server server = new_server(0);
     SN_SCOPED sn_store store = open_store();
     SN_SCOPED sn_buffer own = new_buffer(SN_MEMORY_SHARED, MiB), got = {0};
     SN_SCOPED sn_parcel parcel = parcel_with(1, own), stored = {0};
@@ -60,7 +60,7 @@ TEST(store_lets_readers_write_to_a_writable_entry) {
 }
 
 COLD_TEST(store_put_can_name_the_version_that_it_replaces) {
-    SN_SCOPED sn_server server = new_server(0);
+    SN_SCOPED sn_store_server server = new_server(0);
     SN_SCOPED sn_store store = open_store();
     SN_SCOPED sn_parcel parcel = bytes_parcel(1);
     uint64_t first, second;
@@ -75,7 +75,7 @@ COLD_TEST(store_put_can_name_the_version_that_it_replaces) {
 }
 
 TEST(store_version_is_held_until_its_last_queued_work_has_run) {
-    SN_SCOPED sn_server server = new_server(0);
+    SN_SCOPED sn_store_server server = new_server(0);
     SN_SCOPED sn_store store = open_store();
     SN_SCOPED sn_buffer wrong = new_counter();
     SN_SCOPED sn_stream slow = new_stream();
@@ -97,7 +97,7 @@ TEST(store_version_is_held_until_its_last_queued_work_has_run) {
 }
 
 TEST(store_tells_apart_the_holders_of_versions_that_share_memory) {
-    SN_SCOPED sn_server server = new_server(0);
+    SN_SCOPED sn_store_server server = new_server(0);
     SN_SCOPED sn_store store = open_store();
     SN_SCOPED sn_parcel parcel = seeded_parcel(SN_MEMORY_SHARED, 1);
     uint64_t versions[2];
@@ -114,7 +114,7 @@ TEST(store_tells_apart_the_holders_of_versions_that_share_memory) {
 }
 
 TEST(store_reader_keeps_its_version_through_many_puts_until_it_is_killed) {
-    SN_SCOPED sn_server server = new_server(0);
+    SN_SCOPED sn_store_server server = new_server(0);
     SN_SCOPED sn_store store = open_store();
     uint64_t first = put_seed(store, "key", 1), held;
     struct peer reader = start_holder(&held);
@@ -134,7 +134,7 @@ TEST(store_reader_keeps_its_version_through_many_puts_until_it_is_killed) {
 }
 
 TEST(store_limit_on_bytes_refuses_a_put_and_names_the_holders) {
-    SN_SCOPED sn_server server = new_server(2 * ENTRY_SIZE);
+    SN_SCOPED sn_store_server server = new_server(2 * ENTRY_SIZE);
     SN_SCOPED sn_store store = open_store();
     put_seed(store, "key", 1);
     struct peer reader = start_holder(&(uint64_t){0});
@@ -163,7 +163,7 @@ static void *wait_for_version(void *argument) {
 }
 
 COLD_TEST(store_get_waits_for_a_newer_version_or_a_release) {
-    SN_SCOPED sn_server server = new_server(0);
+    SN_SCOPED sn_store_server server = new_server(0);
     sn_store store = open_store();
     FAILS(SN_TIMEOUT, "no key", sn_store_get(store, "key", 0, 20, &(sn_parcel){0}, NULL));
     uint64_t first = put_bytes(store, "key", 1);
@@ -180,7 +180,7 @@ COLD_TEST(store_get_waits_for_a_newer_version_or_a_release) {
 }
 
 TEST(store_watch_is_readable_for_a_newer_version_or_a_release) {
-    SN_SCOPED sn_server server = new_server(0);
+    SN_SCOPED sn_store_server server = new_server(0);
     sn_store store = open_store();
     uint64_t first = put_bytes(store, "key", 1);
     int past, next, never;
@@ -203,13 +203,13 @@ TEST(store_watch_is_readable_for_a_newer_version_or_a_release) {
 
 static void check_order(const sn_entry_info *entry, void *last) {
     CHECK(strcmp(last, entry->key) < 0);
-    snprintf(last, SN_STORE_MAX_KEY + 1, "%s", entry->key);
+    snprintf(last, SN_STORE_MAX_KEY_SIZE + 1, "%s", entry->key);
 }
 
 COLD_TEST(store_keys_are_only_text) {
-    SN_SCOPED sn_server server = new_server(0);
+    SN_SCOPED sn_store_server server = new_server(0);
     SN_SCOPED sn_store store = open_store();
-    char longest[SN_STORE_MAX_KEY + 2] = "", last[SN_STORE_MAX_KEY + 1] = "";
+    char longest[SN_STORE_MAX_KEY_SIZE + 2] = "", last[SN_STORE_MAX_KEY_SIZE + 1] = "";
     const char *keys[] = {"org/model:v2",
                           "../../up",
                           "/",
@@ -219,7 +219,7 @@ COLD_TEST(store_keys_are_only_text) {
                           "\"'\\%s%n",
                           "\x1b[2J\n",
                           "\xf0\x9f\xa6\x99",
-                          memset(longest, 'k', SN_STORE_MAX_KEY)};
+                          memset(longest, 'k', SN_STORE_MAX_KEY_SIZE)};
     size_t files = count_entries(folder);
     for (unsigned i = 0; i < COUNT_OF(keys); i++)
         put_bytes(store, keys[i], i);
@@ -231,7 +231,7 @@ COLD_TEST(store_keys_are_only_text) {
     FAILS(SN_INVALID_ARGUMENT, "empty", poll_key(store, ""));
     for (const char *const *bad = (const char *[]){"\xff", "a\xc3", "\xc0\xaf", "\xed\xa0\x80", NULL}; *bad; bad++)
         FAILS(SN_INVALID_ARGUMENT, "UTF-8", poll_key(store, *bad));
-    FAILS(SN_LIMIT, "longer", poll_key(store, memset(longest, 'k', SN_STORE_MAX_KEY + 1)));
+    FAILS(SN_LIMIT, "longer", poll_key(store, memset(longest, 'k', SN_STORE_MAX_KEY_SIZE + 1)));
 }
 
 static void count_name(const char *name, void *count) {
@@ -239,13 +239,13 @@ static void count_name(const char *name, void *count) {
 }
 
 TEST(store_is_neither_a_channel_nor_a_listener) {
-    SN_SCOPED sn_server server = new_server(0);
+    SN_SCOPED sn_store_server server = new_server(0);
     size_t count = 0;
     OK(sn_channel_list(count_name, &count));
     EQUAL(count, 0);
-    OK(sn_server_list(count_name, &count));
+    OK(sn_store_server_list(count_name, &count));
     EQUAL(count, 1);
-    FAILS(SN_IN_USE, "still running", sn_server_create("store", NULL, &(sn_server){0}));
+    FAILS(SN_IN_USE, "still running", sn_store_server_create("store", NULL, &(sn_store_server){0}));
     FAILS(SN_BAD_MESSAGE, "channel protocol", sn_consumer_open("store", NULL, PATIENCE, &(sn_consumer){0}));
     FAILS(SN_TIMEOUT, "no store at", sn_store_open("nothing", 0, &(sn_store){0}));
 
@@ -312,7 +312,7 @@ static void *put_and_get(void *store) {
 }
 
 COLD_TEST(store_handle_is_shared_by_threads) {
-    SN_SCOPED sn_server server = new_server(0);
+    SN_SCOPED sn_store_server server = new_server(0);
     SN_SCOPED sn_store store = open_store();
     pthread_t threads[8];
     for (size_t i = 0; i < COUNT_OF(threads); i++)

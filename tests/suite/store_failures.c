@@ -77,7 +77,7 @@ static void write_journal(const char *bytes, size_t size) {
 }
 
 COLD_TEST(store_reads_a_journal_that_is_cut_at_any_byte_and_doubts_a_damaged_one) {
-    sn_server server = new_server(0);
+    sn_store_server server = new_server(0);
     SN_SCOPED sn_store store = open_store();
     char bytes[256];
     uint64_t version = put_bytes(store, "key", 1);
@@ -148,8 +148,8 @@ TEST(store_never_takes_back_a_lost_key_that_it_has_forgotten) {
 COLD_TEST(store_journal_stays_short_and_comes_back_when_deleted) {
     struct peer server = start_server();
     SN_SCOPED sn_store store = open_store();
-    char key[SN_STORE_MAX_KEY + 1] = "";
-    memset(key, 'k', SN_STORE_MAX_KEY);
+    char key[SN_STORE_MAX_KEY_SIZE + 1] = "";
+    memset(key, 'k', SN_STORE_MAX_KEY_SIZE);
     for (unsigned seed = 0; seed < 1000; seed++)
         put_bytes(store, key, seed);
     struct stat file;
@@ -166,8 +166,9 @@ COLD_TEST(store_journal_stays_short_and_comes_back_when_deleted) {
 }
 
 COLD_TEST(store_journal_has_the_rights_of_the_socket) {
-    SN_SCOPED sn_server server = {0};
-    OK(sn_server_create(NULL, OPTIONS(sn_server_options, .allow_group = true, .group = getegid()), &server));
+    SN_SCOPED sn_store_server server = {0};
+    OK(sn_store_server_create(NULL, OPTIONS(sn_store_server_options, .allow_group = true, .group = getegid()),
+                              &server));
     struct stat journal, socket;
     CHECK(stat(JOURNAL, &journal) == 0 && stat(in_folder("store"), &socket) == 0);
     CHECK((journal.st_mode & 0777) == 0660 && (socket.st_mode & 0777) == 0660 && journal.st_gid == socket.st_gid);
@@ -178,13 +179,13 @@ COLD_TEST(store_journal_in_a_shared_folder_follows_no_link_and_waits_on_no_pipe)
     char name[256], bytes[256];
     snprintf(name, sizeof name, "%s", in_folder("store"));
     CHECK(chmod(folder, 01777) == 0 && chdir(folder) == 0);
-    sn_server server;
-    OK(sn_server_create(name, NULL, &server));
+    sn_store_server server;
+    OK(sn_store_server_create(name, NULL, &server));
     SN_SCOPED sn_store store = open_store();
     put_bytes(store, "key", 1);
     SN_SCOPED sn_parcel held = get_key(store, "key");
     OK(sn_release(server));
-    OK(sn_server_create(name, NULL, &server));
+    OK(sn_store_server_create(name, NULL, &server));
     EQUAL(seed_at(store, "key"), 1);
     OK(sn_release(server));
 
@@ -193,7 +194,7 @@ COLD_TEST(store_journal_in_a_shared_folder_follows_no_link_and_waits_on_no_pipe)
     for (int is_pipe = 0; is_pipe < 2; is_pipe++) {
         CHECK((is_pipe ? mkfifo(JOURNAL, 0666) : symlink("other", JOURNAL)) == 0);
         CHECK(symlink("other", ".store.journal.new") == 0);
-        OK(sn_server_create(name, NULL, &server));
+        OK(sn_store_server_create(name, NULL, &server));
         FAILS(SN_NOT_FOUND, "no key", poll_key(store, "key"));
         put_bytes(store, "new", 2);
         OK(sn_release(server));
@@ -204,7 +205,7 @@ COLD_TEST(store_journal_in_a_shared_folder_follows_no_link_and_waits_on_no_pipe)
 
 COLD_TEST(store_believes_no_journal_of_another_user) {
     need_other_users();
-    sn_server server = new_server(0);
+    sn_store_server server = new_server(0);
     SN_SCOPED sn_store store = open_store();
     put_bytes(store, "key", 1);
     SN_SCOPED sn_parcel held = get_key(store, "key");
@@ -216,7 +217,7 @@ COLD_TEST(store_believes_no_journal_of_another_user) {
 }
 
 COLD_TEST(store_refuses_a_change_that_it_cannot_note) {
-    SN_SCOPED sn_server server = new_server(0);
+    SN_SCOPED sn_store_server server = new_server(0);
     SN_SCOPED sn_store store = open_store();
     SN_SCOPED sn_parcel parcel = bytes_parcel(2);
     put_bytes(store, "key", 1);
@@ -254,7 +255,7 @@ static void leave_a_raw_child(void) {
 }
 
 COLD_PEER(store_peer_with_a_raw_child) {
-    SN_SCOPED sn_server server = hear(PARENT) ? new_server(0) : (sn_server){0};
+    SN_SCOPED sn_store_server server = hear(PARENT) ? new_server(0) : (sn_store_server){0};
     SN_SCOPED sn_store store = open_store();
     SN_SCOPED sn_parcel held = get_key(store, "key");
     leave_a_raw_child();
@@ -277,7 +278,7 @@ COLD_TEST(store_notices_a_death_though_a_child_keeps_the_socket) {
     SN_SCOPED sn_parcel held = get_key(store, "key");
     int first = kill_but_not_its_child(server);
     FAILS(SN_TIMEOUT, "", sn_store_describe(store, 0, OPTIONS(sn_store_stats, 0)));
-    SN_SCOPED sn_server successor = new_server(0);
+    SN_SCOPED sn_store_server successor = new_server(0);
     tell(client.socket, false);
     int second = kill_but_not_its_child(client);
     EVENTUALLY(listed(store, "key", version).holder_count == 1);
@@ -286,7 +287,7 @@ COLD_TEST(store_notices_a_death_though_a_child_keeps_the_socket) {
 
 /* The child outlives its parent, and tells whether it was refused the store. */
 COLD_PEER(store_peer_that_forks) {
-    SN_SCOPED sn_server server = hear(PARENT) ? new_server(0) : (sn_server){0};
+    SN_SCOPED sn_store_server server = hear(PARENT) ? new_server(0) : (sn_store_server){0};
     SN_SCOPED sn_store store = open_store();
     SN_SCOPED sn_parcel held = get_key(store, "key");
     pid_t brief = fork();
@@ -314,7 +315,7 @@ COLD_TEST(store_is_neither_used_nor_disturbed_nor_held_by_a_forked_child) {
     EQUAL(listed(store, "key", version).holder_count, 2);
     int children[] = {dup(server.socket), dup(client.socket)};
     peer_kill(server);
-    SN_SCOPED sn_server successor = new_server(0);
+    SN_SCOPED sn_store_server successor = new_server(0);
     EQUAL(seed_at(store, "key"), 1);
     peer_kill(client);
     EVENTUALLY(listed(store, "key", version).holder_count == 0);
@@ -413,7 +414,7 @@ PEER(store_endless_writer) {
 }
 
 TEST(store_readers_get_a_whole_version_whenever_the_writer_is_stopped_or_killed) {
-    SN_SCOPED sn_server server = new_server(0);
+    SN_SCOPED sn_store_server server = new_server(0);
     SN_SCOPED sn_store store = open_store();
     uint64_t random = 1;
     for (int round = 0; round < 8; round++) {
@@ -462,9 +463,9 @@ static int greeted(void) {
 }
 
 COLD_TEST(store_client_that_is_silent_or_never_reads_delays_nobody) {
-    SN_SCOPED sn_server server = new_server(0);
+    SN_SCOPED sn_store_server server = new_server(0);
     SN_SCOPED sn_store store = open_store();
-    char key[SN_STORE_MAX_KEY] = "";
+    char key[SN_STORE_MAX_KEY_SIZE] = "";
     for (unsigned i = 0; i < 1000; i++) {
         snprintf(key, sizeof key, "%01000u", i);
         put_bytes(store, key, i);
@@ -490,7 +491,7 @@ SOFT_TEST(store_client_that_never_reads_leaves_room_for_descriptors_in_flight) {
     set_limit(RLIMIT_NOFILE, 1024);
     set_privileged(false);
     {
-        SN_SCOPED sn_server server = new_server(0);
+        SN_SCOPED sn_store_server server = new_server(0);
         SN_SCOPED sn_store store = open_store();
         OK(sn_store_put(store, "key", parcel, IN_PLACE, PATIENCE, NULL));
         int deaf = greeted();
@@ -504,7 +505,7 @@ SOFT_TEST(store_client_that_never_reads_leaves_room_for_descriptors_in_flight) {
 }
 
 COLD_TEST(store_server_refuses_what_a_later_release_may_send) {
-    SN_SCOPED sn_server server = new_server(0);
+    SN_SCOPED sn_store_server server = new_server(0);
     int socket = greeted();
     const struct store_header unknown[] = {{.type = 40, .id = 1},
                                            {.type = STORE_GET, .id = 2, .flags = 1 << 20},
@@ -519,7 +520,7 @@ COLD_TEST(store_server_refuses_what_a_later_release_may_send) {
 }
 
 COLD_PEER(store_server_with_a_full_table) {
-    SN_SCOPED sn_server server = new_server(0);
+    SN_SCOPED sn_store_server server = new_server(0);
     for (uint64_t room; tell(PARENT, 0), (room = hear(PARENT)) != 0;) {
         fill_table();
         free_descriptors(room - 1);
@@ -554,16 +555,16 @@ TEST(store_says_when_either_side_is_out_of_descriptors) {
     int watch;
     SQUEEZED(sn_store_watch(store, "key", 0, &watch));
     close(watch);
-    SN_SCOPED sn_server other = {0};
-    SQUEEZED(sn_server_create("other", NULL, &other));
+    SN_SCOPED sn_store_server other = {0};
+    SQUEEZED(sn_store_server_create("other", NULL, &other));
     peer_kill(server);
 }
 
 COLD_TEST(store_server_ends_when_its_name_is_lost) {
-    SN_SCOPED sn_server server = new_server(0);
-    FAILS(SN_TIMEOUT, "still running", sn_server_wait(server, 0));
+    SN_SCOPED sn_store_server server = new_server(0);
+    FAILS(SN_TIMEOUT, "still running", sn_store_server_wait(server, 0));
     char draft[256];
     snprintf(draft, sizeof draft, "%s", in_folder("draft"));
     CHECK(mkfifo(draft, 0600) == 0 && rename(draft, in_folder("store")) == 0);
-    FAILS(SN_IN_USE, "the name is lost", sn_server_wait(server, PATIENCE));
+    FAILS(SN_IN_USE, "the name is lost", sn_store_server_wait(server, PATIENCE));
 }

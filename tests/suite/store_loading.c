@@ -40,7 +40,7 @@ static uint64_t load_model(sn_store store, size_t model, const char *kept) {
 }
 
 TEST(store_load_reads_the_files_only_when_they_or_the_filter_have_changed) {
-    SN_SCOPED sn_server server = new_server(0);
+    SN_SCOPED sn_store_server server = new_server(0);
     SN_SCOPED sn_store store = open_store();
     enter_folder();
     FAILS(SN_NOT_FOUND, "model", sn_store_load(store, "key", device, "model", NULL, 0, &(sn_parcel){0}, NULL));
@@ -66,7 +66,7 @@ TEST(store_load_reads_the_files_only_when_they_or_the_filter_have_changed) {
 }
 
 TEST(store_load_does_not_take_a_put_for_the_files) {
-    SN_SCOPED sn_server server = new_server(0);
+    SN_SCOPED sn_store_server server = new_server(0);
     SN_SCOPED sn_store store = open_store();
     enter_folder();
     write_model("model", 1);
@@ -128,7 +128,7 @@ PEER(store_loader) {
 }
 
 TEST(store_load_has_one_reader_of_the_newest_files_among_many) {
-    SN_SCOPED sn_server server = new_server(0);
+    SN_SCOPED sn_store_server server = new_server(0);
     SN_SCOPED sn_store store = open_store();
     enter_folder();
     write_model("old", 1);
@@ -183,7 +183,7 @@ TEST(store_load_that_was_overtaken_does_not_bring_the_old_files_back) {
 }
 
 TEST(store_load_makes_no_copy) {
-    SN_SCOPED sn_server server = new_server(0);
+    SN_SCOPED sn_store_server server = new_server(0);
     SN_SCOPED sn_store store = open_store();
     SN_SCOPED sn_parcel parcel = {0};
     enter_folder();

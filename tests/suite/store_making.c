@@ -83,7 +83,7 @@ static sn_status make_from_missing_key(void *store, sn_parcel *out) {
 }
 
 TEST(store_maker_may_use_the_store_and_commits_only_to_a_missing_key) {
-    SN_SCOPED sn_server server = new_server(0);
+    SN_SCOPED sn_store_server server = new_server(0);
     SN_SCOPED sn_store store = open_store();
     FAILS(SN_NOT_FOUND, "sn_store_get_or_make: `make` failed: sn_store_get: there is no key \"missing\"",
           sn_store_get_or_make(store, "key", make_from_missing_key, &store, 0, &(sn_parcel){0}, NULL));

@@ -17,7 +17,7 @@ static void expect_seed_in(struct peer holder, unsigned seed) {
 }
 
 TEST(store_parked_key_keeps_its_version_and_comes_back_from_a_holder) {
-    SN_SCOPED sn_server server = new_server(0);
+    SN_SCOPED sn_store_server server = new_server(0);
     SN_SCOPED sn_store store = open_store();
     FAILS(SN_NOT_FOUND, "no key", sn_store_park(store, "key", PATIENCE));
     uint64_t version = put_seed(store, "key", 1), got;
@@ -43,7 +43,7 @@ TEST(store_parked_key_keeps_its_version_and_comes_back_from_a_holder) {
 }
 
 TEST(store_stopped_holder_neither_keeps_a_key_parked_nor_unparks_it_later) {
-    SN_SCOPED sn_server server = new_server(0);
+    SN_SCOPED sn_store_server server = new_server(0);
     SN_SCOPED sn_store store = open_store();
     uint64_t version = put_seed(store, "key", 1);
     struct peer holder = start_holder(&version);
@@ -92,7 +92,7 @@ static void finish_copier(struct peer copier, unsigned seed) {
 }
 
 TEST(store_key_stays_whole_when_its_parker_is_killed_or_overtaken) {
-    SN_SCOPED sn_server server = new_server(0);
+    SN_SCOPED sn_store_server server = new_server(0);
     SN_SCOPED sn_store store = open_store();
     put_seed(store, "key", 1);
     struct peer parker = start_parker();
@@ -108,7 +108,7 @@ TEST(store_key_stays_whole_when_its_parker_is_killed_or_overtaken) {
 }
 
 TEST(store_brings_a_key_back_once_for_all_who_ask_though_the_first_is_killed) {
-    SN_SCOPED sn_server server = new_server(0);
+    SN_SCOPED sn_store_server server = new_server(0);
     SN_SCOPED sn_store store = open_store();
     uint64_t version = put_seed(store, "key", 1);
     park(store);
@@ -153,7 +153,7 @@ TEST(store_parked_key_outlasts_the_server_only_in_a_client) {
 #define LARGE (128 * MiB)
 
 LONE_TEST(store_parking_gives_the_gpu_back_and_a_full_gpu_leaves_the_host_copy) {
-    SN_SCOPED sn_server server = new_server(0);
+    SN_SCOPED sn_store_server server = new_server(0);
     SN_SCOPED sn_store store = open_store();
     size_t before = free_memory(), count = 0;
     {
@@ -179,7 +179,7 @@ LONE_TEST(store_parking_gives_the_gpu_back_and_a_full_gpu_leaves_the_host_copy) 
 }
 
 TEST(store_key_stays_parked_while_the_limit_leaves_no_room) {
-    SN_SCOPED sn_server server = new_server(ENTRY_SIZE);
+    SN_SCOPED sn_store_server server = new_server(ENTRY_SIZE);
     SN_SCOPED sn_store store = open_store();
     put_seed(store, "key", 1);
     park(store);
@@ -191,7 +191,7 @@ TEST(store_key_stays_parked_while_the_limit_leaves_no_room) {
 }
 
 TEST(store_parks_a_writable_key_only_while_nobody_could_write_to_it) {
-    SN_SCOPED sn_server server = new_server(0);
+    SN_SCOPED sn_store_server server = new_server(0);
     SN_SCOPED sn_store store = open_store();
     SN_SCOPED sn_parcel parcel = seeded_parcel(SN_MEMORY_SHARED, 1);
     SN_SCOPED sn_buffer buffer = {0};
@@ -297,7 +297,7 @@ COLD_PEER(store_client_without_a_gpu) {
 }
 
 TEST(store_client_that_cannot_see_the_gpu_is_told_which_it_needs_and_harms_nothing) {
-    SN_SCOPED sn_server server = new_server(0);
+    SN_SCOPED sn_store_server server = new_server(0);
     SN_SCOPED sn_store store = open_store();
     put_seed(store, "key", 1);
     put_seed(store, "other", 2);

@@ -46,7 +46,7 @@ COLD_PEER(waiter_with_a_busy_queue) {
 }
 
 TEST(store_tells_a_busy_client_that_its_key_is_now_missing) {
-    SN_SCOPED sn_server server = new_server(0);
+    SN_SCOPED sn_store_server server = new_server(0);
     SN_SCOPED sn_store store = open_store();
     SN_SCOPED sn_parcel large = new_parcel();
     FREED void *zeros = calloc(8, MiB); /* more than a socket holds */

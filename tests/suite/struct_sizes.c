@@ -181,12 +181,12 @@ static void read_entry(const sn_entry_info *entry, void *copy) {
 }
 
 static void use_a_store(void) {
-    SN_SCOPED sn_server server = {0};
+    SN_SCOPED sn_store_server server = {0};
     SN_SCOPED sn_store store = {0};
     SN_SCOPED sn_parcel parcel = new_parcel();
     sn_store_stats *stats = FENCED(sn_store_stats, 0);
     sn_entry_info *entry = FENCED(sn_entry_info, 0);
-    OK(sn_server_create(NULL, FENCED(sn_server_options, .max_bytes = 7), &server));
+    OK(sn_store_server_create(NULL, FENCED(sn_store_server_options, .max_bytes = 7), &server));
     OK(sn_store_open(NULL, PATIENCE, &store));
     FAILS(SN_IN_USE, "version 5", sn_store_put(store, "none", parcel, FENCED(sn_put_options, .replaces = 5), 0, NULL));
     OK(sn_store_put(store, "key", parcel, FENCED(sn_put_options, .writable = true), 0, NULL));

@@ -18,14 +18,14 @@ static void remove_files(const char *const *const *paths) {
 
 static sn_status store_serves(int for_group) {
     REMOVED_AT_END(JOURNAL);
-    RELEASED(sn_server, server);
-    return sn_server_create(NULL, OPTIONS(sn_server_options, .allow_group = (uint32_t)for_group, .group = getegid()),
-                            &server);
+    RELEASED(sn_store_server, server);
+    return sn_store_server_create(
+        NULL, OPTIONS(sn_store_server_options, .allow_group = (uint32_t)for_group, .group = getegid()), &server);
 }
 
 static sn_status store_watches(int unused) {
     REMOVED_AT_END(JOURNAL);
-    RELEASED(sn_server, server);
+    RELEASED(sn_store_server, server);
     SN_SCOPED sn_store store = {0};
     OWNED int watch = -1;
     SPARED(server = new_server(0));
@@ -41,7 +41,7 @@ static sn_status store_watches(int unused) {
 static sn_status store_parks(int unused) {
     static const char padding[MiB];
     REMOVED_AT_END(JOURNAL);
-    RELEASED(sn_server, server);
+    RELEASED(sn_store_server, server);
     SN_SCOPED sn_store store = {0};
     SN_SCOPED sn_buffer buffer = {0}, back = {0};
     SN_SCOPED sn_parcel parcel = {0};
@@ -61,7 +61,7 @@ static sn_status store_parks(int unused) {
 
 static sn_status store_refills(int unused) {
     REMOVED_AT_END(JOURNAL);
-    RELEASED(sn_server, server);
+    RELEASED(sn_store_server, server);
     SN_SCOPED sn_store store = {0};
     SN_SCOPED sn_parcel parcel = bytes_parcel(1), held = {0};
     RELEASED(sn_parcel, got);
@@ -70,7 +70,7 @@ static sn_status store_refills(int unused) {
     TRY(sn_store_put(store, "key", parcel, NULL, PATIENCE, NULL));
     TRY(sn_store_get(store, "key", 0, PATIENCE, &held, NULL));
     SPARED(OK(sn_release(server)));
-    TRY(sn_server_create(NULL, NULL, &server));
+    TRY(sn_store_server_create(NULL, NULL, &server));
     TRY(sn_store_get(store, "key", 0, PATIENCE, &got, NULL));
     EQUAL(seed_of(got), 1);
     return SN_OK;
