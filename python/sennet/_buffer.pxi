@@ -410,6 +410,16 @@ cdef Buffer bytes_view_of(Memory memory, size_t size):
 cdef object tensor_from_capsule = None, guard_tensor = None  # Each is imported when it is first needed.
 
 
+cdef object import_guard():
+    """Release 0.1.0 gave tensors with any PyTorch, so one that cannot have the guard only gets a warning."""
+    try:
+        from sennet._torch import guard
+    except Unsupported as error:
+        warnings.warn(f"{error}, or a write to a read-only tensor will fault the device", RuntimeWarning)
+        return lambda tensor: tensor
+    return guard
+
+
 @cython.final
 cdef class TensorMaker:
     """Makes PyTorch tensors on the current stream. It looks up once what they have in common."""
@@ -424,7 +434,7 @@ cdef class TensorMaker:
             from torch._C import _from_dlpack as tensor_from_capsule
             meet_torch()
         if guard and guard_tensor is None:
-            from sennet._torch import guard as guard_tensor
+            guard_tensor = import_guard()
 
     cpdef object tensor(self, Buffer buffer):
         cdef Memory memory = buffer.live()

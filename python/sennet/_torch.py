@@ -30,10 +30,7 @@ def _private_interfaces() -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        raise Unsupported(
-            f"tensors cannot be guarded in PyTorch {torch.__version__} ({error}); "
-            "pass guard=False to torch() or tensors()"
-        ) from error
+        raise Unsupported(f"tensors cannot be guarded in PyTorch {torch.__version__} ({error}); use 2.11") from error
 
 
 # PyTorch has no way to add a key. Only its own C++ tests use this one, and it comes before autograd and the transforms.

@@ -213,13 +213,15 @@ buffer = sennet.Parcel({"x": numpy.ones(2)}, copy=True, read_only=True)["x"]
 for name in "_dispatch_keys", "_get_operation_overload", "_jit_get_all_schemas", "_DisableTorchDispatch":
     with pytest.MonkeyPatch.context() as patch:
         patch.delattr(torch._C, name)
-        with pytest.raises(sennet.Unsupported, match=name + ".*pass guard=False"):
-            buffer.torch()
-    assert buffer.torch(guard=False).tolist() == [1, 1]
+        with pytest.raises(sennet.Unsupported, match=name + ".*use 2.11"):
+            import sennet._torch
+del torch._C._dispatch_keys
+with pytest.warns(RuntimeWarning, match="_dispatch_keys.*will fault the device") as caught:
+    assert buffer.torch().tolist() == buffer.torch().tolist() == [1, 1] and len(caught) == 1
 """
 
 
-def test_pytorch_without_an_interface_is_named():
+def test_pytorch_without_an_interface_is_named_and_still_gets_tensors():
     subprocess.run([sys.executable, "-c", WITHOUT_INTERFACES], check=True, timeout=120)
 
 
