@@ -3,7 +3,7 @@
  *
  * The producer loans a frame, queues work that fills it, and publishes it. A consumer receives it when that work has
  * finished, queues work that reads it, and releases it. Neither needs to synchronize a stream. A frame is an
- * sn_buffer that cannot be exported or captured.
+ * sn_buffer that cannot be exported. A graph uses it through a stand-in; see sn_buffer_create_stand_in().
  *
  * A channel gives every frame to every consumer. A work queue also keeps each frame until one worker has finished it.
  */

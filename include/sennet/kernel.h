@@ -1,20 +1,20 @@
 /** @file
- * Kernels that build from one source for both a GPU and the software device. Include this header in the file with the
- * kernels, not in host code.
+ * Kernels that a C compiler can also build, for the software device. That needs no nvcc, and runs faster there than
+ * PTX. Include this header in the file with the kernels, not in host code.
  *
  *     SN_KERNEL(scale, (float *, out), (const float *, in), (float, factor), (unsigned, count)) {
  *         for (size_t i = sn_thread_index(); i < count; i += sn_thread_count())
  *             out[i] = factor * in[i];
  *     }
  *
- * Build the file once for each:
+ * Build the file either way:
  *
- *     nvcc -ptx kernels.cu                                      # for a GPU
+ *     nvcc -ptx kernels.cu                                      # for both devices
  *     cc -x c -O2 -shared -fPIC kernels.cu -o kernels.so -lm    # for the software device
  *
  * threadIdx, blockIdx, blockDim and gridDim work in both builds. A host build runs the threads of a launch one after
- * another, so it has no barriers and no shared memory, and a stray pointer crashes the process. The software device
- * also runs PTX, which is slower but has none of those limits. */
+ * another, so it has no barriers and no shared memory, and a stray pointer crashes the process. PTX has none of
+ * those limits. */
 #ifndef SENNET_KERNEL_H
 #define SENNET_KERNEL_H
 
