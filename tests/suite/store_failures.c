@@ -367,7 +367,7 @@ static size_t descriptors_of(struct peer peer) {
     return count_entries(path);
 }
 
-TEST(store_takes_the_largest_parcel) {
+LONE_TEST(store_takes_the_largest_parcel) {
     struct peer server = start_server();
     SN_SCOPED sn_store store = open_store();
     SN_SCOPED sn_parcel parcel = wide_parcel(SN_PARCEL_MAX_DESCRIPTORS, 63 * MiB);
