@@ -177,6 +177,8 @@ static void kill_and_time(size_t role) {
 static void torment(size_t role, uint64_t kills) {
     unsigned choice = random_below(8);
     pause_up_to(2000);
+    if (choice > 0 && run.play->before_kill)
+        run.play->before_kill(role);
     if (choice < 2) {
         CHECK(kill(run.players[role].pid, SIGSTOP) == 0);
         run.stops++;

@@ -25,10 +25,11 @@ struct play {
     const char *peer; /* the PEER that every process runs, which begins with await_role */
     size_t roles;
     size_t spared_consumer;
-    uint64_t kills;               /* on the software device, unless TORTURE_KILLS is set */
-    uint64_t lap;                 /* how many frames the producer must publish to show that a consumer is not missed */
-    void (*after_producer)(void); /* optional: called once every consumer has heard of the producer's death */
-    void (*before_verdict)(void); /* optional: called once every process has gone */
+    uint64_t kills; /* on the software device, unless TORTURE_KILLS is set */
+    uint64_t lap;   /* how many frames the producer must publish to show that a consumer is not missed */
+    void (*before_kill)(size_t role); /* optional */
+    void (*after_producer)(void);     /* optional: called once every consumer has heard of the producer's death */
+    void (*before_verdict)(void);     /* optional: called once every process has gone */
 };
 
 /* In the test. */

@@ -23,6 +23,7 @@ struct history {
 struct books {
     _Atomic unsigned batch;
     _Atomic uint64_t finished, dropped, after_hand_back, after_death;
+    _Atomic size_t doomed; /* the role of a worker that is to hold its next frame until it is killed, or 0 */
     struct history frames[BATCHES][BATCH]; /* A frame's seed is its index here. */
 };
 _Static_assert(sizeof(struct scoreboard) + sizeof(struct books) <= SCOREBOARD_SIZE, "the books fit");
@@ -86,6 +87,8 @@ _Noreturn static void work(size_t role) {
         SN_SCOPED sn_buffer mark = score_buffer(&ours->has_run);
         OK(sn_launch(kernel_named("count_threads"), &one_thread, stream, SN_ARGS(mark)));
         address_of(frame); /* That makes the mark part of the frame's work. */
+        if (atomic_compare_exchange_strong(&BOOKS->doomed, &(size_t){role}, 0))
+            pause();
         if (random_below(4) == 0)
             usleep(random_below(300));
         ours->is_handed_back = random_below(info.deliveries > 1 ? 3 : 16) == 0;
@@ -155,11 +158,22 @@ static void check_remains_were_taken(void) {
         RULE(last_delivery(&frames[i - 1]) > 0 || last_delivery(&frames[i]) == 0);
 }
 
+static uint64_t doomed_count;
+
+/* A worker mostly waits, and on a GPU its queued work outlasts it. So few kills would cost a frame by chance alone. */
+static void await_held_frame(size_t role) {
+    if (role < FIRST_WORKER || random_below(2) == 0)
+        return;
+    doomed_count++;
+    BOOKS->doomed = role;
+    EVENTUALLY(BOOKS->doomed == 0);
+}
+
 static void print_books(void) {
     printf("%" PRIu64 " frames finished and %" PRIu64 " reported dropped; %" PRIu64
            " moved on after a hand-back and %" PRIu64 " after a death\n",
            BOOKS->finished, BOOKS->dropped, BOOKS->after_hand_back, BOOKS->after_death);
-    CHECK(BOOKS->finished > 0 && BOOKS->after_hand_back > 0);
+    CHECK(BOOKS->finished > 0 && BOOKS->after_hand_back > 0 && BOOKS->after_death >= doomed_count);
 }
 
 /* A lap includes a drain, so it shows that a dead worker's frames have been finished by others. */
@@ -168,6 +182,7 @@ static const struct play play = {"queue_victim",
                                  .spared_consumer = FIRST_WORKER,
                                  .kills = 40,
                                  .lap = BATCH + 2,
+                                 .before_kill = await_held_frame,
                                  .after_producer = check_remains_were_taken,
                                  .before_verdict = print_books};
 
