@@ -240,7 +240,7 @@ def test_sink_says_once_that_it_cannot_open_its_channel(play):
 
 def test_source_says_that_the_software_device_has_no_cuda_memory(play, monkeypatch):
     if "CUDAMemory" not in subprocess.check_output(["gst-inspect-1.0", "sennetsrc"], text=True):
-        pytest.skip("the plugin was built without CUDA memory")
+        pytest.skip("there is no gstreamer-cuda")
     monkeypatch.setenv("SENNET_DRIVER", "soft")
     play(f"{noise()} ! {SINK}")
     assert "software device has only" in play(f"sennetsrc channel=video ! {CUDA} ! fakesink").expect("error")

@@ -13,9 +13,12 @@ TEST(works_inside_a_runtime_api_program) {
     peer_finish(start_foreign(BUILT "/with_runtime"));
 }
 
-TEST(uninstrumented_linked_kernels_launch_or_are_refused_without_a_gpu) {
+TEST(linked_kernels_launch_or_are_refused_without_a_gpu) {
+#if defined(INSTRUMENTED) || !defined(__GLIBC__)
+    skip_test("nvcc's programs need a plain build against glibc");
+#endif
     if (access(BUILT "/with_linked_kernels", X_OK) != 0)
-        skip_test("this needs a build with the CUDA toolkit and no sanitizer");
+        skip_test("there is no nvcc");
     peer_finish(program_start((const char *[]){BUILT "/with_linked_kernels", NULL}, NULL));
 }
 
