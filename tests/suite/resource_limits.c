@@ -2,7 +2,6 @@
  * runs into one names it, leaks nothing, and works once there is room. A GPU's driver needs fewer files and threads
  * than the software device does, so where a call may also succeed, the tests accept that. */
 #include <sys/mman.h>
-#include <sys/syscall.h>
 
 #include "rlimits.h"
 #include "routes.h"
@@ -224,16 +223,19 @@ COLD_TEST(limit_on_threads_is_a_status_and_delays_only_clean_up) {
 }
 
 /* Pinning does not count against the limit, but after mlockall every new mapping does. */
-SOFT_TEST(limit_on_locked_memory_is_a_status) {
+SOFT_TEST(uninstrumented_limit_on_locked_memory_is_a_status) {
+#ifdef INSTRUMENTED
+    skip_test("a sanitizer maps memory of its own at any moment, and aborts if the limit refuses it");
+#endif
     use_device();
     set_privileged(false);
     rlim_t old = set_limit(RLIMIT_MEMLOCK, 64 * KiB);
     SN_SCOPED sn_buffer pinned = {0};
     OK(sn_buffer_create_pinned(device, 8 * MiB, 0, &pinned));
-    CHECK(syscall(SYS_mlockall, MCL_FUTURE) == 0); /* The sanitizers make the C library's function do nothing. */
+    CHECK(mlockall(MCL_FUTURE) == 0);
     for (sn_memory kind = SN_MEMORY_SHARED; kind <= SN_MEMORY_LEGACY; kind++)
         FAILS(SN_LIMIT, "ulimit -l", sn_buffer_create(device, kind, 8 * MiB, &(sn_buffer){0}));
-    CHECK(syscall(SYS_munlockall) == 0);
+    CHECK(munlockall() == 0);
     set_limit(RLIMIT_MEMLOCK, old);
     set_privileged(true);
     OK(sn_release(new_buffer(SN_MEMORY_SHARED, 8 * MiB)));
