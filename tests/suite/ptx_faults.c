@@ -169,11 +169,11 @@ SOFT_TEST(ptx_lanes_at_different_barriers_fault) {
 /* The last thread waits at another kind of barrier, and one has exited. */
 SOFT_TEST(ptx_mbarrier_that_cannot_complete_faults) {
     use_device();
-    run_code(
-        ".shared .b64 b; setp.eq.u32 %p0, %r0, 0; @%p0 mbarrier.init.shared.b64 [b], 64; bar.sync 0; @%p0 exit;"
-        "setp.eq.u32 %p0, %r0, 63; @%p0 bra END; mbarrier.arrive.shared.b64 %x1, [b];"
-        "WAIT: mbarrier.test_wait.shared.b64 %p1, [b], %x1; nanosleep.u32 20; @!%p1 bra WAIT; END: barrier.sync 0;",
-        NULL);
+    run_code(".shared .b64 b; setp.eq.u32 %p0, %r0, 0; @%p0 mbarrier.init.shared.b64 [b], 64; bar.sync 0; @%p0 exit;"
+             "setp.eq.u32 %p0, %r0, 63; @%p0 bra END; mbarrier.arrive.shared.b64 %x1, [b];"
+             "WAIT: mbarrier.test_wait.shared.b64 %p1, [b], %x1; add.u32 %r2, %r2, 1; nanosleep.u32 20; @!%p1 bra WAIT;"
+             "END: barrier.sync 0;",
+             NULL);
     expect_fault("waits at a barrier that cannot complete", "lacks 2 of its 64 arrivals and 0 bytes");
 }
 

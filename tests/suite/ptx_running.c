@@ -123,18 +123,18 @@ SOFT_TEST(ptx_barrier_does_not_wait_for_threads_that_have_exited) {
 }
 
 /* For 2.2 s, the first thread of block 0 only computes. Those of the others test the barrier too, but one also polls
- * global memory, and one goes through an array. */
+ * global memory, one goes through an array, and one counts. */
 SOFT_TEST(ptx_mbarrier_waits_for_a_thread_that_is_at_work) {
     use_device();
     EQUAL(RESULT(".shared .b64 b; setp.eq.u32 %p0, %r0, 0; @%p0 mbarrier.init.shared.b64 [b], 1; bar.sync 0;"
                  "@!%p0 bra WAIT; setp.ne.u32 %p0, %r1, 0; setp.eq.u32 %p2, %r1, 1; setp.eq.u32 %p3, %r1, 2;"
                  "mov.u64 %x1, %globaltimer; add.u64 %x1, %x1, 2200000000; add.u64 %x2, %x0, 8;"
                  "WORK: @%p0 mbarrier.test_wait.parity.shared.b64 %p1, [b], 0; @%p2 ld.volatile.u32 %r2, [%x2];"
-                 "@%p3 xor.b64 %x2, %x2, 4; @%p3 ld.u32 %r2, [%x2];"
+                 "@%p3 xor.b64 %x2, %x2, 4; @%p3 ld.u32 %r2, [%x2]; div.u32 %r4, %r1, 3; add.u32 %r3, %r3, %r4;"
                  "setp.lt.u64 %p1, %globaltimer, %x1; @%p1 bra WORK; mbarrier.arrive.shared.b64 _, [b];"
                  "WAIT: mbarrier.test_wait.parity.shared.b64 %p1, [b], 0; @!%p1 bra WAIT; red.add.u32 [%x0], 1;",
-                 3, 40),
-          3 * 40);
+                 4, 40),
+          4 * 40);
 }
 
 /* ptxas takes the first two only for old GPUs, and the others only for those newer than the differential test's. */

@@ -112,12 +112,8 @@ RARE static bool refuse_outside(struct warp *warp, const struct instruction *in,
 }
 
 /* A thread that waits polls shared memory. Under -G, it also keeps reading a constant from global memory. */
-static bool is_progress(struct block *block, const struct instruction *in, struct attempt attempt) {
-    if (attempt.access != READS || (in->flags & ORDERED))
-        return attempt.access != READS || attempt.space != SHARED;
-    uint64_t last = block->last_read;
-    block->last_read = attempt.address;
-    return attempt.address != last;
+static bool is_progress(const struct instruction *in, struct attempt attempt) {
+    return attempt.access != READS || ((in->flags & ORDERED) && attempt.space != SHARED);
 }
 
 bool ptx_find_window(struct warp *warp, const struct instruction *in, unsigned lane, enum space space, uint64_t address,
@@ -140,8 +136,7 @@ bool ptx_find_window(struct warp *warp, const struct instruction *in, unsigned l
         return refuse(warp, in, lane, attempt, PTX_BAD_ADDRESS, "in read-only memory");
     if (access == UPDATES && attempt.space == LOCAL)
         return refuse(warp, in, lane, attempt, PTX_BAD_ADDRESS, "in local memory, where a GPU has no atomics");
-    if (warp->block->stalls && attempt.space != LOCAL && attempt.space != PARAMETER &&
-        is_progress(warp->block, in, attempt))
+    if (warp->block->stalls && attempt.space != LOCAL && attempt.space != PARAMETER && is_progress(in, attempt))
         warp->block->stalls = 0;
     out->start += address - attempt.address;
     out->count -= size - 1;

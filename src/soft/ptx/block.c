@@ -113,13 +113,26 @@ bool ptx_must_pause(struct warp *warp, uint32_t lanes, size_t instructions) {
     return yields || warp->is_paused;
 }
 
+/* A search may test a flag in each pass, but its registers change. So do those of a wait that backs off, which is told
+ * apart by its sleeps. */
+static bool has_computed(struct warp *warp, unsigned lane) {
+    uint64_t digest = 0, last = warp->digests[lane];
+    for (size_t slot = 0; slot < warp->stack_size; slot++)
+        digest = digest * 31 + warp->stack[slot][lane];
+    warp->digests[lane] = digest;
+    return digest != last && !(warp->slept & bit_of(lane));
+}
+
 /* Only a block's own threads can change its shared memory. A polling loop may have a timeout, so it gets some time. */
 bool ptx_polls_in_vain(struct warp *warp, unsigned lane, const void *word) {
     enum { MIN_STALLS = 100, SECONDS = 2 };
     struct block *block = warp->block;
-    if (warp->watched[lane] != word)
+    /* Digests are slow to take, so they begin late. Those of the first such stall have nothing to be compared with. */
+    bool is_at_work = block->stalls >= MIN_STALLS && has_computed(warp, lane) && block->stalls > MIN_STALLS;
+    if (is_at_work || warp->watched[lane] != word)
         block->stalls = 0;
     warp->watched[lane] = word;
+    warp->slept &= ~bit_of(lane);
     warp->stalled |= bit_of(lane);
     for (unsigned i = 0; i < block->warp_count; i++)
         if (block->warps[i].live & ~block->warps[i].waiting & ~block->warps[i].stalled)
@@ -128,7 +141,7 @@ bool ptx_polls_in_vain(struct warp *warp, unsigned lane, const void *word) {
         block->warps[i].stalled = 0;
     if (block->stalls++ == 0)
         block->first_stall_time = now();
-    return block->stalls > MIN_STALLS && now() - block->first_stall_time > SECONDS * SECOND;
+    return block->stalls > 2 * MIN_STALLS && now() - block->first_stall_time > SECONDS * SECOND;
 }
 
 /* Lanes in deeper calls go first, and then those at lower ranks. */

@@ -48,6 +48,7 @@ static STEP(trap) {
 /* PTX lets a sleep last no time at all. A loop that sleeps is waiting, though. */
 static STEP(nanosleep_briefly) {
     note_poll(warp, 0);
+    warp->slept |= lanes;
     return in + 1;
 }
 

@@ -43,6 +43,7 @@ struct warp {
     uint32_t gathering; /* wait for other lanes of this warp */
     uint32_t yielded;   /* seem to be waiting in a loop, so the others go first */
     uint32_t stalled;   /* have polled shared memory since the block's last stall */
+    uint32_t slept;     /* have slept since they last polled it */
 
     row *registers; /* of the running lanes' call */
     const struct instruction *next[LANES];
@@ -66,6 +67,7 @@ struct warp {
     unsigned turns;
     uint64_t polled, last_polled; /* digests of what the last two passes of a loop saw in memory */
     const void *watched[LANES];   /* the word of shared memory that the lane last polled */
+    uint64_t digests[LANES];      /* of the lane's registers at that time, if the block had long stalled */
     bool is_paused, is_spinning;
 };
 
@@ -80,7 +82,6 @@ struct block {
      */
     unsigned stalls;
     int64_t first_stall_time;
-    uint64_t last_read; /* the address of the last plain load while `stalls` was not 0 */
     char *shared;
     size_t shared_size;
     struct warp warps[];
