@@ -13,7 +13,7 @@ def as_bytes(given: bytes | bytearray | memoryview, what: str) -> bytes:
     try:
         return memoryview(given).tobytes()
     except TypeError:
-        raise TypeError(f"{what} is a {type(given).__name__}; give bytes, such as json.dumps(x).encode()") from None
+        raise TypeError(f"{what} has type {type(given).__name__}; give bytes, such as json.dumps(x).encode()") from None
 
 
 @dataclass(frozen=True, init=False)
@@ -50,7 +50,7 @@ class Description:
 def completed(given: Description | None, layout: Layout) -> Description:
     """Takes the missing shape and type from a producer's layout, if that is one array. A scalar has neither."""
     if not isinstance(given := Description() if given is None else given, Description):
-        raise TypeError(f"the description is a {type(given).__name__}; give a sennet.Description(media_type, data)")
+        raise TypeError(f"the description has type {type(given).__name__}; give a sennet.Description(media_type, data)")
     shape, dtype = given.shape, given.dtype
     if len(layout.parts) == 1 and (only := layout.parts[0]).name != TREE_PART:
         shape, dtype = only.shape if shape is None else shape, dtype or only.dtype

@@ -208,7 +208,7 @@ def get_or_move(
 
     def make_parcel() -> Parcel:
         if not isinstance(made := make(), torch.nn.Module):
-            raise TypeError(f"make gave a {type(made).__name__}; it must give a torch.nn.Module with its weights")
+            raise TypeError(f"make returned {type(made).__name__}; it must give a torch.nn.Module with its weights")
         moves.append(_Move(made, device))
         return moves[-1].run()
 

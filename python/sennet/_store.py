@@ -208,7 +208,7 @@ class Store(StoreCore):
         if kind_of(type(module)) is not MODULE:
             raise TypeError(f"a {type(module).__name__} is not a torch.nn.Module; give the module to attach")
         if make is not None and (not callable(make) or kind_of(type(make)) is MODULE):
-            raise TypeError(f"make is a {type(make).__name__}; give a function, such as lambda: load(path)")
+            raise TypeError(f"make has type {type(make).__name__}; give a function, such as lambda: load(path)")
         from ._attached_module import ModuleAttachment
         from ._modules import get_or_move
 

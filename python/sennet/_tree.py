@@ -113,7 +113,7 @@ def _plain_key(key: object, path: Path) -> object:
         return key
     if isinstance(key, numbers.Integral):
         return int(key)
-    raise TypeError(f"{spell(path)}: the key {key!r} is a {type(key).__name__}; use a string or an integer")
+    raise TypeError(f"{spell(path)}: the key {key!r} has type {type(key).__name__}; use a string or an integer")
 
 
 def mapping_tag(mapping: object) -> str:

@@ -129,7 +129,7 @@ static enum readiness poll_slot(struct endpoint *endpoint, void *argument) {
                                                                          : ledger_find_slot(producer, NULL);
     request->status = check_reachable(producer, 1);
     if (request->status == SN_OK && at_limit)
-        request->status = fail(SN_LIMIT, "%zu loans are out, which is the `loans` option; publish or release one",
+        request->status = fail(SN_LIMIT, "the `loans` option is %zu, and all are out; publish or release one",
                                producer->loans_out);
     if (request->status != SN_OK)
         return READY;

@@ -48,9 +48,9 @@ def test_bad_description_is_refused(names, given, error, words):
 
 
 def test_what_is_not_bytes_is_named():
-    with pytest.raises(TypeError, match="description's data is a dict; give bytes"):
+    with pytest.raises(TypeError, match="description's data has type dict; give bytes"):
         Description("application/json", {"fx": 500})
-    with sennet.Producer("frames", 4) as producer, pytest.raises(TypeError, match="user is a str; give bytes"):
+    with sennet.Producer("frames", 4) as producer, pytest.raises(TypeError, match="user has type str; give bytes"):
         producer.send(b"1234", user="left")
 
 

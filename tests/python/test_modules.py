@@ -300,7 +300,7 @@ def test_version_of_a_wrapped_module_names_the_way_out(store, attached):
 
 def test_make_that_fails_changes_nothing(store):
     before = identities(model := on_meta())
-    with pytest.raises(TypeError, match="make gave a dict"):
+    with pytest.raises(TypeError, match="make returned dict"):
         store.attach("net", model, make=dict)
     with pytest.raises(TypeError, match="dict is not a torch.nn.Module"):
         store.attach("net", {}, make=pytest.fail)
