@@ -60,13 +60,15 @@ static bool survive_end(GstSennetSrc *self, const GError *end) {
     return true;
 }
 
-/* An element that keeps many buffers, as an encoder does, would fill the ring. So it gets half of the slots, and then
- * copies. A copy would defeat `max-held` and `mode=latest`, and would finish a worker's frame early. */
+/* An element that keeps many buffers, as an encoder does, would fill the ring. So the consumers share half of the
+ * slots, and then get copies. A copy would defeat `max-held` and `mode=latest`, and would finish a worker's frame
+ * early. */
 static guint lending_limit(GstSennetSrc *self) {
     sn_channel_stats stats = {.struct_size = sizeof stats};
     bool has_limit =
         self->mode == MODE_EVERY && !self->max_held && sn_channel_observe(self->name, ANSWER_MS, &stats) == SN_OK;
-    return has_limit ? stats.slots / 2 : G_MAXUINT;
+    guint half = stats.slots / 2, share = half / MAX(stats.consumer_count, 1);
+    return has_limit ? MAX(share, MIN(half, 2)) : G_MAXUINT; /* A sink keeps one buffer until it has the next. */
 }
 
 /* Where no such limit applies, that element would otherwise hang with no word. */
@@ -357,7 +359,7 @@ static void install_properties(GObjectClass *class) {
                                          FALSE, SETTING),
         [MAX_HELD] = g_param_spec_uint("max-held", "Maximum held",
                                        "How many slots downstream may hold at once (0 = 2 with mode=latest, or else "
-                                       "half of the ring and then copies)",
+                                       "a share of half of the ring, and then copies)",
                                        0, SN_MAX_SLOTS, 0, SETTING),
         [COPY] =
             g_param_spec_boolean("copy", "Copy", "Copy each frame, so that downstream holds no slot", FALSE, SETTING),

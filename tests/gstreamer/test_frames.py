@@ -99,6 +99,12 @@ def test_copies_let_downstream_keep_more_than_the_ring(play, option, copies):
     assert receiver.count("source", "copies") == (30 if on_gpu() else copies)
 
 
+def test_two_encoders_do_not_fill_the_ring_between_them(play):
+    sender = play(f"{noise(60)} ! sennetsink name=out channel=video consumers=2")
+    receivers = [play(f"sennetsrc channel=video ! {OUT}", f"keep {count}", "play") for count in (21, 29)]
+    assert pictures(receivers[0].to_end()) == pictures(receivers[1].to_end()) == pictures(sender.to_end())
+
+
 def test_live_source_needs_no_queue_before_a_sink_that_keeps_time(play):
     play(f"{noise(more='is-live=true')} ! sennetsink channel=video")
     receiver = play("sennetsrc channel=video mode=latest ! fakesink name=out sync=true")
