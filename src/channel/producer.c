@@ -129,8 +129,8 @@ static enum readiness poll_slot(struct endpoint *endpoint, void *argument) {
                                                                          : ledger_find_slot(producer, NULL);
     request->status = check_reachable(producer, 1);
     if (request->status == SN_OK && at_limit)
-        request->status = fail(SN_LIMIT, "the `loans` option is %zu, and all are out; publish or release one",
-                               producer->loans_out);
+        request->status =
+            fail(SN_LIMIT, "the `loans` option is %zu, and all are out; publish or release one", producer->loans_out);
     if (request->status != SN_OK)
         return READY;
     size_t slot;
