@@ -40,7 +40,12 @@ static inline int exchange(int sending, void *bytes, size_t size, int fd) {
         char bytes[CMSG_SPACE(sizeof(int))];
     } control = {0};
     struct iovec part = {bytes, size};
-    struct msghdr message = {NULL, 0, &part, 1, &control, sending && fd < 0 ? 0 : sizeof control, 0};
+    struct msghdr message;
+    memset(&message, 0, sizeof message);
+    message.msg_iov = &part;
+    message.msg_iovlen = 1;
+    message.msg_control = &control;
+    message.msg_controllen = sending && fd < 0 ? 0 : sizeof control;
     struct cmsghdr *header = (struct cmsghdr *)&control;
     header->cmsg_len = CMSG_LEN(sizeof fd);
     header->cmsg_level = SOL_SOCKET;
