@@ -68,7 +68,7 @@ static guint lending_limit(GstSennetSrc *self) {
     bool has_limit =
         self->mode == MODE_EVERY && !self->max_held && sn_channel_observe(self->name, ANSWER_MS, &stats) == SN_OK;
     guint half = stats.slots / 2, share = half / MAX(stats.consumer_count, 1);
-    return has_limit ? MAX(share, MIN(half, 2)) : G_MAXUINT; /* A sink keeps one buffer until it has the next. */
+    return has_limit ? MAX(share, MIN(half, 2)) : G_MAXUINT; /* 2, since a sink keeps a buffer until it has the next. */
 }
 
 /* Where no such limit applies, that element would otherwise hang with no word. */

@@ -113,8 +113,8 @@ bool ptx_must_pause(struct warp *warp, uint32_t lanes, size_t instructions) {
     return yields || warp->is_paused;
 }
 
-/* A search may test a flag in each pass, but its registers change. So do those of a wait that backs off, which is told
- * apart by its sleeps. */
+/* Whether the lane's registers have changed since the last call, as those of a search do between its tests of a flag.
+ * A lane that has slept does not count, since a wait that backs off changes its registers too. */
 static bool has_computed(struct warp *warp, unsigned lane) {
     uint64_t digest = 0, last = warp->digests[lane];
     for (size_t slot = 0; slot < warp->stack_size; slot++)
@@ -127,7 +127,7 @@ static bool has_computed(struct warp *warp, unsigned lane) {
 bool ptx_polls_in_vain(struct warp *warp, unsigned lane, const void *word) {
     enum { MIN_STALLS = 100, SECONDS = 2 };
     struct block *block = warp->block;
-    /* Digests are slow to take, so they begin late. Those of the first such stall have nothing to be compared with. */
+    /* has_computed is slow, so it begins at stall MIN_STALLS. That stall only notes the registers for the next. */
     bool is_at_work = block->stalls >= MIN_STALLS && has_computed(warp, lane) && block->stalls > MIN_STALLS;
     if (is_at_work || warp->watched[lane] != word)
         block->stalls = 0;
