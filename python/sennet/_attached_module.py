@@ -32,7 +32,7 @@ def _view(tensor: torch.Tensor) -> object:
 def _difference(slot: Slot, stored: torch.Tensor | None) -> str | None:
     ours = slot.tensor
     if slot.kind == "parameter" and type(ours) not in (torch.nn.Parameter, SleepingParameter):
-        return f"is a {type(ours).__name__}, and only a plain Parameter can be attached"
+        return f"has type {type(ours).__name__}, and only a plain Parameter can be attached"
     if stored is None:
         is_saved = slot.kind in ("parameter", "buffer")
         return "is not in the store" + ("" if is_saved else "; put the module, not its state_dict")

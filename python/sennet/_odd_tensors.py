@@ -19,7 +19,7 @@ def check_subclass(torch: Any, cls: type) -> None:
     if cls.__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:  # type: ignore[attr-defined]
         known = (_SUBCLASS_REMEDIES[base.__name__] for base in cls.__mro__ if base.__name__ in _SUBCLASS_REMEDIES)
         other = "works out its own values; send a plain tensor of them, or the plain tensors that it wraps"
-        raise TypeError(f"the tensor is a {cls.__name__}, which {next(known, other)}")
+        raise TypeError(f"the tensor has type {cls.__name__}, which {next(known, other)}")
 
 
 def layout_error(tensor: Any) -> TypeError:

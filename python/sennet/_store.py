@@ -206,7 +206,7 @@ class Store(StoreCore):
         if module is None and make is None:
             return Attachment(self, key, device=device, timeout=timeout)
         if kind_of(type(module)) is not MODULE:
-            raise TypeError(f"a {type(module).__name__} is not a torch.nn.Module; give the module to attach")
+            raise TypeError(f"module has type {type(module).__name__}; give the torch.nn.Module to attach")
         if make is not None and (not callable(make) or kind_of(type(make)) is MODULE):
             raise TypeError(f"make has type {type(make).__name__}; give a function, such as lambda: load(path)")
         from ._attached_module import ModuleAttachment

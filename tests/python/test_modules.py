@@ -139,7 +139,9 @@ MISMATCHES = {
     "attribute 'table' is not in the store": lambda: with_change(lambda m: setattr(m, "table", m.angles + 1)),
     r"gains\[1\] would stay on the meta device": lambda: with_change(lambda m: m.gains.append(m.angles + 1)),
     r"gains\[1\]\['a'\] would stay on": lambda: with_change(lambda m: m.gains.append({"a": m.angles + 1})),
-    "'head.weight' is a UninitializedParameter": lambda: with_change(lambda m: m.add_module("head", nn.LazyLinear(16))),
+    "'head.weight' has type UninitializedParameter": lambda: with_change(
+        lambda m: m.add_module("head", nn.LazyLinear(16))
+    ),
     "'again.bias' and 'conv.bias' are in one shared submodule": on_meta,
 }
 
@@ -302,7 +304,7 @@ def test_make_that_fails_changes_nothing(store):
     before = identities(model := on_meta())
     with pytest.raises(TypeError, match="make returned dict"):
         store.attach("net", model, make=dict)
-    with pytest.raises(TypeError, match="dict is not a torch.nn.Module"):
+    with pytest.raises(TypeError, match="has type dict; give the torch.nn.Module"):
         store.attach("net", {}, make=pytest.fail)
     for make in (trained(1), "folder"):
         with pytest.raises(TypeError, match="give a function"):

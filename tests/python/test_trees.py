@@ -165,7 +165,7 @@ def test_array_without_a_name_is_refused(route):
 def test_mistakes_with_a_whole_tree_name_the_way_out():
     with pytest.raises(BufferError, match=r"with tree\(\) or sennet.torch.tensors"):
         np.from_dlpack(by_frame([pattern(1, 2), pattern(2, 2)]))
-    with pytest.raises(TypeError, match="^a Parcel cannot be pickled.*sennet.save"):
+    with pytest.raises(TypeError, match="^this Parcel cannot be pickled.*sennet.save"):
         pickle.dumps(sennet.Parcel([1]))
 
 
