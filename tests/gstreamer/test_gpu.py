@@ -146,6 +146,17 @@ def test_downstream_that_keeps_cuda_buffers_gets_half_of_the_ring_and_then_copie
     assert receiver.do("kept") == "30 0" and receiver.count("source", "copies") == 26
 
 
+def test_two_encoders_of_cuda_memory_do_not_fill_the_ring_between_them(play):
+    need("cudaupload")
+    play(f"{noise(60)} ! cudaupload ! {CUDA} ! sennetsink channel=video consumers=2")
+    receiving = f"sennetsrc name=source channel=video ! {CUDA} ! {OUT}"
+    receivers = [play(receiving, f"keep {count}", "play") for count in (21, 29)]
+    wanted = pictures(play(f"{noise(60)} ! {OUT}").to_end())
+    for receiver in receivers:
+        assert pictures(receiver.to_end()) == wanted
+        assert 0 < receiver.count("source", "copies") < 60
+
+
 def test_cuda_pipelines_pause_seek_change_caps_and_survive_a_death(play):
     need("cudaupload")
     sending = f"{noise()} ! cudaupload ! {CUDA} ! identity name=out ! sennetsink name=sink channel=video slots=4"
