@@ -7,9 +7,10 @@ set -eu
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 
+# Source files keep their folders below src, since abidiff reads only the first of two files that have one name.
 abidw --headers-dir "$2" --drop-private-types --exported-interfaces-only --drop-undefined-syms --no-show-locs \
-    --no-corpus-path --no-comp-dir-path --no-elf-needed --no-parameter-names --short-locs --type-id-style hash \
-    --out-file "$work/whole" "$3"
+    --no-corpus-path --no-comp-dir-path --no-elf-needed --no-parameter-names --type-id-style hash --out-file "$work/whole" "$3"
+sed -i "/<abi-instr /s|path='.*/src/|path='|" "$work/whole"
 grep -q "name='struct_size'" "$work/whole" || { echo "$3 has no debugging information" >&2; exit 1; }
 if [ "$1" = describe ]; then
     cat "$work/whole"

@@ -4,7 +4,7 @@ set -eu
 abi=$(cd "$(dirname "$0")/../../cmake" && pwd)/abi.sh work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 cd "$work"
-mkdir include
+mkdir -p include src/one src/two
 cat >original <<'END'
 enum kind { FIRST, SECOND };
 struct element { int a, b; };
@@ -12,16 +12,18 @@ struct options { unsigned struct_size; int x; int y; enum kind kind; struct elem
 struct fixed { int z; };
 END
 cat >original.c <<'END'
-#include "include/library.h"
+#include "../../include/library.h"
 int use(struct options *options, struct fixed *fixed, int count) { return count; }
 int other(void) { return 0; }
 END
+echo 'int namesake(void) { return 0; }' >namesake.c
 
 # build EDIT: builds the library with a sed script applied to its source.
 build() {
     sed "$1" original >include/library.h
-    sed "$1" original.c >library.c
-    cc -g -shared -fPIC library.c -o library.so
+    sed "$1" original.c >src/one/library.c
+    sed "$1" namesake.c >src/two/library.c
+    cc -g -shared -fPIC "$PWD"/src/*/library.c -o library.so
 }
 
 allows() {
@@ -56,4 +58,5 @@ reports "a renumbered constant" 's/FIRST,/& INSERTED,/'
 reports "a removed function" '/^int other/d'
 reports "a parameter of another type" 's/int count/long count/'
 reports "a new parameter" 's/other(void)/other(int added)/'
+reports "a change in the second of two files with one name" 's/namesake(void)/namesake(int added)/'
 echo "abi.sh allows each harmless change and reports each break"
