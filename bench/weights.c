@@ -155,7 +155,7 @@ static double free_bytes(void) {
 
 static sn_store_stats totals(void) {
     sn_store_stats stats = {.struct_size = sizeof stats};
-    check(sn_store_describe(private.store, PATIENCE_MS, &stats));
+    check(sn_store_observe(private.store, PATIENCE_MS, &stats));
     return stats;
 }
 

@@ -120,7 +120,7 @@ static bool run(const struct request *request) {
     SN_SCOPED sn_store store = {0};
     setenv("SENNET_DRIVER", "none",
            1); /* for print_current(), and before the store's thread can read the environment */
-    if (!open_store(request, &store) || !ok(sn_store_describe(store, answer_timeout(request), &stats)) ||
+    if (!open_store(request, &store) || !ok(sn_store_observe(store, answer_timeout(request), &stats)) ||
         !ok(sn_store_list(store, answer_timeout(request), on_entry, &listing)))
         return false;
     if (listing.key && listing.count == 0)

@@ -73,7 +73,7 @@ static void sample_store(struct subject *subject) {
     SN_SCOPED sn_store store = {0};
     sample->store.struct_size = sizeof sample->store;
     if (record(sample, sn_store_open(subject->name, 0, &store)))
-        record(sample, sn_store_describe(store, subject->timeout_ms, &sample->store));
+        record(sample, sn_store_observe(store, subject->timeout_ms, &sample->store));
     /* A store's client gets SN_TIMEOUT from a dead server too, but an observer can tell that nobody is there. */
     if (sample->status == SN_TIMEOUT &&
         sn_channel_observe(subject->name, 0, &(sn_channel_stats){.struct_size = sizeof(sn_channel_stats)}) ==
@@ -201,7 +201,7 @@ bool is_live(const struct sample *sample) {
 }
 
 bool has_details(const sn_channel_stats *stats) {
-    return stats->memory > 0;
+    return stats->device_bytes > 0;
 }
 
 uint64_t worst_lag(const sn_channel_stats *stats) {

@@ -75,7 +75,7 @@ static void add_producer(struct table *table, const struct sample *sample) {
     table_add_count(table, stats->queue, stats->redelivered);
     add_age(table, oldest);
     add_blockers(table, stats);
-    table_add(table, "%s", has_details(stats) ? SIZE_TEXT(stats->memory) : "-");
+    table_add(table, "%s", has_details(stats) ? SIZE_TEXT(stats->device_bytes) : "-");
     table_add(table, "%" PRIu64, held);
     table_add_count(table, stats->queue, stats->dropped);
     table_add_description(table, &sample->description);

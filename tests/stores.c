@@ -95,7 +95,7 @@ sn_status poll_key(sn_store store, const char *key) {
 
 sn_store_stats totals_of(sn_store store) {
     sn_store_stats stats = {sizeof stats};
-    OK(sn_store_describe(store, PATIENCE, &stats));
+    OK(sn_store_observe(store, PATIENCE, &stats));
     return stats;
 }
 

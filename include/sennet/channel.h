@@ -246,10 +246,10 @@ typedef struct sn_channel_stats {
     sn_consumer_stats consumers[SN_MAX_CONSUMERS];
     /** These go with `consumers`, index for index. From here on, all is 0 for a producer of release 0.1.0. */
     sn_consumer_details details[SN_MAX_CONSUMERS];
-    uint64_t memory;  /**< The ring's bytes on the GPU. */
-    uint32_t full;    /**< Nonzero if no slot is free. */
-    uint32_t queue;   /**< Nonzero for a work queue, which has the counts below. */
-    uint64_t waiting; /**< Frames that no worker has at present. */
+    uint64_t device_bytes; /**< The ring's bytes on the GPU. */
+    uint32_t full;         /**< Nonzero if no slot is free. */
+    uint32_t queue;        /**< Nonzero for a work queue, which has the counts below. */
+    uint64_t waiting;      /**< Frames that no worker has at present. */
     uint64_t finished;
     uint64_t dropped;     /**< Frames that used up their deliveries. */
     uint64_t redelivered; /**< How often a frame has been put back for another delivery. */

@@ -162,6 +162,6 @@ typedef struct sn_store_stats {
 } sn_store_stats;
 
 /** Asks the server for its totals, and fills `stats`, whose `struct_size` you have set. */
-SN_API sn_status sn_store_describe(sn_store store, int timeout_ms, sn_store_stats *stats);
+SN_API sn_status sn_store_observe(sn_store store, int timeout_ms, sn_store_stats *stats);
 
 #endif

@@ -165,7 +165,7 @@ public:
     void remove(text key, timeout wait = forever) const { check(sn_store_remove(*this, key, wait.ms())); }
     void park(text key, timeout wait = forever) const { check(sn_store_park(*this, key, wait.ms())); }
     sn_store_stats stats(timeout wait = forever) const {
-        return detail::describe<sn_store_stats>(sn_store_describe, *this, wait.ms());
+        return detail::describe<sn_store_stats>(sn_store_observe, *this, wait.ms());
     }
 };
 

@@ -226,7 +226,7 @@ cdef extern from "<sennet/sennet.h>" nogil:
         int64_t age_ns
     ctypedef struct sn_channel_stats:
         uint32_t struct_size, slots, max_parts, max_user_size, consumer_count, full, queue
-        uint64_t frame_size, published, memory, waiting, finished, dropped, redelivered
+        uint64_t frame_size, published, device_bytes, waiting, finished, dropped, redelivered
         int32_t process
         sn_consumer_stats consumers[SN_MAX_CONSUMERS]
         sn_consumer_details details[SN_MAX_CONSUMERS]
@@ -285,7 +285,7 @@ cdef extern from "<sennet/sennet.h>" nogil:
     sn_status sn_store_park(sn_store, const char *, int)
     sn_status sn_store_watch(sn_store, const char *, uint64_t, int *)
     sn_status sn_store_list(sn_store, int, void (*)(const sn_entry_info *, void *) noexcept nogil, void *)
-    sn_status sn_store_describe(sn_store, int, sn_store_stats *)
+    sn_status sn_store_observe(sn_store, int, sn_store_stats *)
     sn_status sn_store_attach(sn_store, const char *, sn_device, int, sn_attached *)
     sn_status sn_attached_get_tensor(sn_attached, const char *, sn_buffer *, sn_tensor_info *)
     sn_status sn_attached_parcel(sn_attached, sn_parcel *, uint64_t *)

@@ -31,7 +31,7 @@ class ChannelStats:
     max_user_size: int
     published: int
     consumers: list[ConsumerStats]
-    memory: int = 0
+    device_bytes: int = 0
     full: bool = False
     queue: bool = False
     waiting: int = 0

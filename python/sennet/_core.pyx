@@ -131,8 +131,9 @@ cdef class Closing:
 
     def __reduce__(self) -> object:
         raise TypeError(
-            f"this {type(self).__name__.removeprefix('Raw')} cannot be pickled; only multiprocessing can carry a Buffer, "
-            "Event or Parcel. Open anything else in the process that uses it, and write arrays out with sennet.save"
+            f"this {type(self).__name__.removeprefix('Raw')} cannot be pickled; only multiprocessing can carry a "
+            "Buffer, Event or Parcel. Open anything else in the process that uses it, and write arrays out with "
+            "sennet.save"
         )
 
 

@@ -74,7 +74,7 @@ cdef object unpack_stats(const sn_channel_stats *stats):
         consumers.append(ConsumerStats(*basics, *details))
     ring = stats.frame_size, stats.slots, stats.max_parts, stats.max_user_size
     queue = stats.queue != 0, stats.waiting, stats.finished, stats.dropped, stats.redelivered
-    return ChannelStats(stats.process, *ring, stats.published, consumers, stats.memory, stats.full != 0, *queue)
+    return ChannelStats(stats.process, *ring, stats.published, consumers, stats.device_bytes, stats.full != 0, *queue)
 
 
 def observe(name: object, timeout: float | None = 0) -> ChannelStats:

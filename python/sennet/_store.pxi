@@ -197,7 +197,7 @@ cdef class StoreCore(Handle):
         cdef sn_store_stats stats
         init_struct(&stats)
         with nogil:
-            status = sn_store_describe(sn_store(self.id), timeout_ms, &stats)
+            status = sn_store_observe(sn_store(self.id), timeout_ms, &stats)
         check_store(status)
         sizes = stats.device_bytes, stats.parked_bytes, stats.max_bytes or None
         return stats.process, stats.key_count, stats.client_count, *sizes

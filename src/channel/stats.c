@@ -58,7 +58,7 @@ void producer_stats(struct producer *producer, sn_channel_stats *stats) {
                                 .published = producer->published,
                                 .process = getpid(),
                                 .consumer_count = (uint32_t)producer->member_count,
-                                .memory = geometry->ring_size,
+                                .device_bytes = geometry->ring_size,
                                 .full = is_full,
                                 .queue = producer->options.queue != 0,
                                 .waiting = queue_count_waiting(producer),

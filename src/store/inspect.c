@@ -71,11 +71,11 @@ sn_status sn_store_list(sn_store store, int timeout_ms, void (*found)(const sn_e
     return SN_OK;
 }
 
-sn_status sn_store_describe(sn_store store, int timeout_ms, sn_store_stats *stats) {
+sn_status sn_store_observe(sn_store store, int timeout_ms, sn_store_stats *stats) {
     BEGIN_WITH_STRUCT(sn_store_stats, stats);
     RESOLVE(store, s, store);
     UNREFFED struct cargo *cargo = NULL;
-    TRY(ask_for(s, STORE_DESCRIBE, timeout_ms, &cargo));
+    TRY(ask_for(s, STORE_OBSERVE, timeout_ms, &cargo));
     struct listed_totals totals;
     if (!cargo || cargo->size < sizeof totals)
         return fail(SN_BAD_MESSAGE, "the server's totals are malformed");

@@ -29,7 +29,7 @@ enum store_message_type {
     STORE_REMOVE = 10,
     STORE_PARK = 11,
     STORE_LIST = 12,
-    STORE_DESCRIBE = 13,
+    STORE_OBSERVE = 13,
 
     /* From the server. Its text is a reason. */
     STORE_WELCOME = 64,
@@ -77,7 +77,7 @@ struct listed_entry {
     unsigned char spare[16];
 };
 
-/* The cargo that answers STORE_DESCRIBE. */
+/* The cargo that answers STORE_OBSERVE. */
 struct listed_totals {
     int32_t process;
     uint32_t key_count, client_count, spare;

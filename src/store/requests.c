@@ -141,7 +141,7 @@ static sn_status serve_listing(struct client *client, const struct store_header 
 
 static sn_status check_known(const struct store_header *request) {
     static const unsigned char zeros[sizeof request->spare];
-    if (request->type <= STORE_HELLO || request->type > STORE_DESCRIBE ||
+    if (request->type <= STORE_HELLO || request->type > STORE_OBSERVE ||
         (request->flags & ~(uint32_t)STORE_KNOWN_FLAGS) || memcmp(request->spare, zeros, sizeof zeros) != 0)
         return fail(SN_UNSUPPORTED, "the server does not know this request; update its sennet");
     return SN_OK;
@@ -150,7 +150,7 @@ static sn_status check_known(const struct store_header *request) {
 static sn_status dispatch(struct client *client, const struct store_message *message) {
     const struct store_header *request = &message->header;
     TRY(check_known(request));
-    if (request->type == STORE_LIST || request->type == STORE_DESCRIBE)
+    if (request->type == STORE_LIST || request->type == STORE_OBSERVE)
         return serve_listing(client, request);
     if (request->type != STORE_END)
         return serve_for_key(client, message);

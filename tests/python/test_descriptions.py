@@ -74,7 +74,7 @@ def test_statistics_tell_who_holds_the_producer_back():
         producer.send(b"1234")
         frame = consumer.receive(PATIENCE)
         stats = sennet.observe("frames", PATIENCE)
-        assert stats == producer.stats() and stats.full and stats.memory >= 4 and not stats.queue
+        assert stats == producer.stats() and stats.full and stats.device_bytes >= 4 and not stats.queue
         (one,) = stats.consumers
         assert (frame.deliveries, one.worker, one.blocking, one.received, one.redelivered) == (1, False, True, 1, 0)
         assert one.age_ns > 0

@@ -76,7 +76,7 @@ TEST(the_statistics_name_who_keeps_the_ring_full) {
     expect_frames(worker, 1, 2);
     sn_channel_stats stats = observed();
     CHECK(stats.full && stats.details[0].blocking && !stats.details[1].blocking && !stats.details[2].blocking);
-    CHECK(stats.waiting == 2 && stats.consumers[2].lag == 2 && stats.memory >= 4 * FRAME_SIZE);
+    CHECK(stats.waiting == 2 && stats.consumers[2].lag == 2 && stats.device_bytes >= 4 * FRAME_SIZE);
     expect_frames(slow, 1, 4);
     publish(producer, 2);
     EVENTUALLY(observed().details[2].blocking && !observed().details[0].blocking && !observed().details[1].blocking);

@@ -419,7 +419,7 @@ static void misuse_store(void) {
     ROW(sn_store_park, H(store), IN("x"), 0);
     ROW(sn_store_watch, H(store), IN("x"), 0, FD);
     ROW(sn_store_list, H(store), 0, IN("") ? ignore_entry : NULL, NULL);
-    ROW(sn_store_describe, H(store), 0, INFO(sn_store_stats));
+    ROW(sn_store_observe, H(store), 0, INFO(sn_store_stats));
     ROW(sn_store_attach, H(store), IN("x"), (sn_device){0}, 0, OUT(sn_attached));
     ROW(sn_attached_release, H(attached));
     ROW(sn_attached_get_tensor, H(attached), IN("data"), OUT(sn_buffer), NULL);

@@ -277,7 +277,7 @@ COLD_TEST(store_notices_a_death_though_a_child_keeps_the_socket) {
     uint64_t version = put_bytes(store, "key", 1);
     SN_SCOPED sn_parcel held = get_key(store, "key");
     int first = kill_but_not_its_child(server);
-    FAILS(SN_TIMEOUT, "", sn_store_describe(store, 0, OPTIONS(sn_store_stats, 0)));
+    FAILS(SN_TIMEOUT, "", sn_store_observe(store, 0, OPTIONS(sn_store_stats, 0)));
     SN_SCOPED sn_store_server successor = new_server(0);
     tell(client.socket, false);
     int second = kill_but_not_its_child(client);

@@ -190,7 +190,7 @@ static void use_a_store(void) {
     OK(sn_store_open(NULL, PATIENCE, &store));
     FAILS(SN_IN_USE, "version 5", sn_store_put(store, "none", parcel, FENCED(sn_put_options, .replaces = 5), 0, NULL));
     OK(sn_store_put(store, "key", parcel, FENCED(sn_put_options, .writable = true), 0, NULL));
-    OK(sn_store_describe(store, 0, stats));
+    OK(sn_store_observe(store, 0, stats));
     OK(sn_store_list(store, 0, read_entry, entry));
     CHECK(stats->max_bytes == 7 && entry->writable);
 }
