@@ -13,8 +13,8 @@
 #include "base/worker_pool.h"
 
 enum { CHUNKS = 8, MAX_CHUNK = STAGING_SIZE / CHUNKS, PIECE = 128 << 10, HUGE_PAGE = 2 << 20 };
-/* This many workers fill a PCIe 5 link, and more would only slow each other. */
-enum { MOST_WORKERS = 12, MIN_WORKERS = 4 };
+/* This many workers fill a PCIe 5 link. Only a long upload gains from more, since it waits for the host's memory. */
+enum { MOST_WORKERS = 12, LONG_UPLOAD_WORKERS = 14, MIN_WORKERS = 4 };
 
 static pthread_mutex_t staging_lock = PTHREAD_MUTEX_INITIALIZER; /* held through a copy */
 char *staging_buffer;
@@ -77,6 +77,10 @@ struct copy {
     atomic_size_t done[CHUNKS];      /* how many bytes of each chunk the workers have moved */
 };
 
+static bool is_long_upload(const struct copy *copy) {
+    return copy->upload && copy->size / 2 > STAGING_SIZE;
+}
+
 /* A memcpy with non-temporal stores. A plain store would first fetch each cache line that it overwrites. Only a long
  * upload is quicker without these, since it goes round the staging buffer, which then stays in the cache. */
 static void copy_past_cache(char *to, const char *from, size_t size) {
@@ -104,7 +108,7 @@ static bool move_piece(struct copy *copy) {
             return false;
     while (!atomic_compare_exchange_weak(&copy->next, &at, at + PIECE));
     size_t size = smaller(PIECE, copy->size - at);
-    if (copy->upload && copy->size / 2 > STAGING_SIZE)
+    if (is_long_upload(copy))
         memcpy(staged(copy, at), copy->on_host + at, size);
     else if (copy->upload)
         copy_past_cache(staged(copy, at), copy->on_host + at, size);
@@ -185,11 +189,11 @@ static void copy_end(struct copy *copy) {
 }
 
 static sn_status copy_with_workers(CUstream stream, CUdeviceptr on_device, char *on_host, size_t size, bool upload) {
-    size_t workers = smaller(worker_pool_size(), MOST_WORKERS);
     size_t chunk = smaller(round_up(size / CHUNKS, PIECE), MAX_CHUNK);
     __attribute__((cleanup(copy_end))) struct copy copy = {stream, on_device, on_host, size, chunk, upload};
     for (size_t i = 0; i < CHUNKS; i++)
         TRY(DRIVER(cuEventCreate, &copy.moved[i], CU_EVENT_DISABLE_TIMING));
+    size_t workers = smaller(worker_pool_size(), is_long_upload(&copy) ? LONG_UPLOAD_WORKERS : MOST_WORKERS);
     worker_pool_run(workers, run_worker, &copy);
     return driver_check(copy.result, "cuMemcpyAsync");
 }
