@@ -4,7 +4,7 @@
 static struct result {
     struct row row;
     double goal;
-} results[128];
+} results[512];
 static size_t result_count;
 
 static int in_order(const void *a, const void *b) {
