@@ -13,8 +13,8 @@
 #include "base/worker_pool.h"
 
 enum { CHUNKS = 8, MAX_CHUNK = STAGING_SIZE / CHUNKS, PIECE = 128 << 10, HUGE_PAGE = 2 << 20 };
-/* This many workers fill a PCIe 5 link. Only a long upload gains from more, since it waits for the host's memory. */
-enum { MOST_WORKERS = 12, LONG_UPLOAD_WORKERS = 14, MIN_WORKERS = 4 };
+/* LINK_WORKERS fill a PCIe 5 link. Only a long upload gains from more, since it waits for the host's memory. */
+enum { LINK_WORKERS = 12, LONG_UPLOAD_WORKERS = 14, MIN_WORKERS = 4 };
 
 static pthread_mutex_t staging_lock = PTHREAD_MUTEX_INITIALIZER; /* held through a copy */
 char *staging_buffer;
@@ -193,7 +193,7 @@ static sn_status copy_with_workers(CUstream stream, CUdeviceptr on_device, char 
     __attribute__((cleanup(copy_end))) struct copy copy = {stream, on_device, on_host, size, chunk, upload};
     for (size_t i = 0; i < CHUNKS; i++)
         TRY(DRIVER(cuEventCreate, &copy.moved[i], CU_EVENT_DISABLE_TIMING));
-    size_t workers = smaller(worker_pool_size(), is_long_upload(&copy) ? LONG_UPLOAD_WORKERS : MOST_WORKERS);
+    size_t workers = smaller(worker_pool_size(), is_long_upload(&copy) ? LONG_UPLOAD_WORKERS : LINK_WORKERS);
     worker_pool_run(workers, run_worker, &copy);
     return driver_check(copy.result, "cuMemcpyAsync");
 }
