@@ -43,7 +43,8 @@ SN_EXPORT sn_status sn_store_server_release(sn_store_server server);
 /** Gives SN_TIMEOUT while the server is running, and the cause once it cannot go on, as when its name is lost. */
 SN_API sn_status sn_store_server_wait(sn_store_server server, int timeout_ms);
 
-/** As sn_channel_list(), for the names of stores. One whose server was killed is listed too. */
+/** As sn_channel_list(), for the names of stores. One whose server was killed is listed too, and opening it gives
+ * SN_TIMEOUT. */
 SN_API sn_status sn_store_server_list(void (*found)(const char *name, void *argument), void *argument);
 
 /** Connects, waiting up to `timeout_ms` for a server. The handle outlasts restarts of the server, and threads may share
