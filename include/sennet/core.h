@@ -16,7 +16,7 @@
 
 /** The version of these headers. */
 #define SN_VERSION_MAJOR 0
-#define SN_VERSION_MINOR 1
+#define SN_VERSION_MINOR 2
 #define SN_VERSION_PATCH 0
 
 #ifdef __cplusplus
